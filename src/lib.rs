@@ -37,6 +37,7 @@
 mod admin;
 #[cfg(feature = "daemon")]
 mod audit;
+mod cached_table;
 #[cfg(feature = "daemon")]
 mod cli;
 #[cfg(feature = "daemon")]
@@ -45,8 +46,8 @@ mod config;
 mod daemon;
 mod fault;
 mod fill;
+mod fresh_value;
 mod key;
-mod listing;
 mod lsn;
 mod manifest;
 mod name;
@@ -56,7 +57,6 @@ mod reader;
 mod redis;
 #[cfg(feature = "daemon")]
 mod sandbox;
-mod stamp;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

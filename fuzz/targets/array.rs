@@ -1,7 +1,7 @@
 //! Whatever the array parser accepts becomes valid JSON, and any list of strings survives being a literal.
 #![no_main]
 
-#[path = "../../src/daemon/render/array.rs"]
+#[path = "../../src/daemon/stream/render/array.rs"]
 mod array;
 
 use serde_json::Value;

@@ -2,7 +2,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../src/daemon/pgoutput.rs"]
+#[path = "../../src/daemon/stream/pgoutput.rs"]
 mod pgoutput;
 
 use pgoutput::{Datum, Message, decode};

@@ -1,15 +1,15 @@
 //! What walcache keeps in Postgres: the schema with the manifest, the publication and the slot.
 
-pub(crate) mod assess;
-pub(crate) mod intent;
-pub(crate) mod mend;
+pub(crate) mod desired;
+pub(crate) mod manifest_diff;
+pub(crate) mod preflight;
 pub(crate) mod prerequisites;
 pub(crate) mod publication;
-pub(crate) mod revise;
+pub(crate) mod repair;
 pub(crate) mod setup;
+pub(crate) mod shape;
 pub(crate) mod slot;
 pub(crate) mod store;
-pub(crate) mod survey;
 
 use std::time::Duration;
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::intent::Intent;
+use super::desired::Desired;
+use super::preflight::Preflight;
 use super::publication::{self, additions, removals};
 use super::store::{Store, json};
-use super::survey::Survey;
 use crate::config::Config;
 use crate::fault::{Fault, Result};
 use crate::manifest::Manifest;
@@ -16,12 +16,12 @@ use crate::postgres::session::Session;
 const NOT_ALLOWED: &str = "42501";
 
 /// All that an administrator has to run, once or twice, for the URL's role and the `readers`.
-pub(crate) fn script(survey: &Survey, config: &Config, readers: &[String]) -> String {
-    let (name, catalog) = (&survey.intent.settings.publication, &survey.catalog);
-    let mut steps = additions(name, catalog, survey.sound_tables());
-    steps.extend(removals(name, catalog, &survey.intent.names()));
+pub(crate) fn script(preflight: &Preflight, config: &Config, readers: &[String]) -> String {
+    let (name, catalog) = (&preflight.desired.settings.publication, &preflight.catalog);
+    let mut steps = additions(name, catalog, preflight.sound_tables());
+    steps.extend(removals(name, catalog, &preflight.desired.names()));
     let roles = std::iter::once(config.postgres.user()).chain(readers.iter().map(String::as_str));
-    let grants: String = roles.map(|role| grant_select(survey, role)).collect();
+    let grants: String = roles.map(|role| grant_select(preflight, role)).collect();
     format!(
         "BEGIN;\nSET LOCAL lock_timeout = '5s';\n\n{}\n{grants}\n{}\nCOMMIT;\n",
         install(config),
@@ -29,12 +29,12 @@ pub(crate) fn script(survey: &Survey, config: &Config, readers: &[String]) -> St
     )
 }
 
-pub(crate) fn grant_select(survey: &Survey, role: &str) -> String {
+pub(crate) fn grant_select(preflight: &Preflight, role: &str) -> String {
     let role = quote(role);
-    let schemas: BTreeSet<_> = survey.sound_tables().map(|table| quote(&table.schema)).collect();
+    let schemas: BTreeSet<_> = preflight.sound_tables().map(|table| quote(&table.schema)).collect();
     let usage = schemas.iter().map(|schema| format!("GRANT USAGE ON SCHEMA {schema} TO {role};\n"));
     usage
-        .chain(survey.sound_tables().map(|table| format!("GRANT SELECT ON {} TO {role};\n", table.sql())))
+        .chain(preflight.sound_tables().map(|table| format!("GRANT SELECT ON {} TO {role};\n", table.sql())))
         .collect()
 }
 
@@ -45,31 +45,31 @@ fn install(config: &Config) -> String {
 }
 
 /// Makes the database match the configuration. After an error the session must be dropped.
-pub(crate) async fn apply(session: &Session, survey: &Survey, config: &Config) -> Result<()> {
+pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Config) -> Result<()> {
     let refused = |fault: Fault| match fault.has_code(NOT_ALLOWED) {
         true => fault.definite().reword(|cause| {
             format!(
                 "the role {:?} may not set walcache up ({cause}).\n\n{}\n\
                  -- Have an administrator run the SQL above, which `walcache setup --print` also gives.",
                 config.postgres.user(),
-                script(survey, config, &[])
+                script(preflight, config, &[])
             )
         }),
         false => fault,
     };
-    let (name, catalog) = (&survey.intent.settings.publication, &survey.catalog);
+    let (name, catalog) = (&preflight.desired.settings.publication, &preflight.catalog);
     // Tables that are in the manifest already are left to the running daemon, which suspends only them.
     let listed = |table: &TableName| {
-        survey.manifest.as_ref().is_some_and(|found| found.tables.contains_key(&table.to_string()))
+        preflight.manifest.as_ref().is_some_and(|found| found.tables.contains_key(&table.to_string()))
     };
-    let mut sql = if survey.installed { String::new() } else { install(config) };
-    if !survey.sound_tables().all(listed) || catalog.publication.is_none() {
-        sql += &publication::script(&additions(name, catalog, survey.sound_tables()));
+    let mut sql = if preflight.installed { String::new() } else { install(config) };
+    if !preflight.sound_tables().all(listed) || catalog.publication.is_none() {
+        sql += &publication::script(&additions(name, catalog, preflight.sound_tables()));
     }
     session.execute(&sql).await.map_err(refused)?;
-    Store { session, schema: &config.schema }.update(Some(&survey.intent)).await.map_err(refused)?;
-    log_changes(survey.manifest.as_ref(), &survey.intent);
-    for step in removals(name, catalog, &survey.intent.names()) {
+    Store { session, schema: &config.schema }.update(Some(&preflight.desired)).await.map_err(refused)?;
+    log_changes(preflight.manifest.as_ref(), &preflight.desired);
+    for step in removals(name, catalog, &preflight.desired.names()) {
         if let Err(fault) = session.execute(&step.repeatable()).await {
             tracing::warn!(
                 "a table that is not cached stays in the publication ({fault}); to take it out, run: {};",
@@ -80,8 +80,8 @@ pub(crate) async fn apply(session: &Session, survey: &Survey, config: &Config) -
     Ok(())
 }
 
-fn log_changes(old: Option<&Manifest>, new: &Intent) {
-    let Some(old) = old.map(Intent::of) else {
+fn log_changes(old: Option<&Manifest>, new: &Desired) {
+    let Some(old) = old.map(Desired::of) else {
         return tracing::info!(tables = new.tables.len(), "wrote the manifest");
     };
     if old.settings != new.settings {

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use tokio_postgres::types::Type;
 
-use super::intent::Intent;
-use super::revise::{Moment, Revision, cause};
+use super::desired::Desired;
+use super::manifest_diff::{Moment, Revision, cause};
 use crate::fault::{Fault, Result};
 use crate::key::Pattern;
 use crate::lsn::Lsn;
@@ -34,27 +34,27 @@ impl Store<'_> {
 
     /// Brings the manifest in line with the catalog, and with a `new` configuration if there is one.
     /// After an error the session is in a failed transaction, and must be dropped.
-    pub async fn update(&self, new: Option<&Intent>) -> Result<()> {
+    pub async fn update(&self, new: Option<&Desired>) -> Result<()> {
         // This lock assigns no transaction ID, so the one below is later than the look at the catalog.
         self.session
             .execute(&in_schema("BEGIN; LOCK {schema}.manifest IN SHARE ROW EXCLUSIVE MODE", self.schema))
             .await?;
         let old = manifest::read(self.session, self.schema, None).await?;
-        let intent = new.cloned().or(old.as_ref().map(Intent::of)).ok_or_else(|| self.missing())?;
-        let catalog = intent.catalog(self.session).await?;
+        let desired = new.cloned().or(old.as_ref().map(Desired::of)).ok_or_else(|| self.missing())?;
+        let catalog = desired.catalog(self.session).await?;
         let sql =
             in_schema("SELECT pg_current_xact_id()::text::bigint, {schema}.wal_position()", self.schema);
         let row = self.session.row(&sql, &[]).await?;
         let now = Moment { xid: row.try_get::<_, i64>(0)? as u64, position: row.try_get(1)? };
 
-        if old.as_ref().is_none_or(|old| old.settings != intent.settings) {
+        if old.as_ref().is_none_or(|old| old.settings != desired.settings) {
             let sql = "INSERT INTO {schema}.manifest (format, settings) VALUES ($1, $2::jsonb) \
                 ON CONFLICT (only_row) DO UPDATE SET settings = excluded.settings";
-            self.write(sql, &[(&FORMAT, Type::INT4), (&json(&intent.settings), Type::TEXT)]).await?;
+            self.write(sql, &[(&FORMAT, Type::INT4), (&json(&desired.settings), Type::TEXT)]).await?;
             // Gives every entry a new revision, with no new version and so no sweep.
             self.write("UPDATE {schema}.tables SET version = version", &[]).await?;
         }
-        for (label, revision) in intent.revisions(old.as_ref(), &catalog, now)? {
+        for (label, revision) in desired.revisions(old.as_ref(), &catalog, now)? {
             let was = old
                 .as_ref()
                 .and_then(|old| old.tables.get(label))
@@ -65,7 +65,7 @@ impl Store<'_> {
             self.put(label, &revision).await?;
         }
         for (label, entry) in
-            old.iter().flat_map(|old| &old.tables).filter(|(label, _)| !intent.tables.contains_key(*label))
+            old.iter().flat_map(|old| &old.tables).filter(|(label, _)| !desired.tables.contains_key(*label))
         {
             self.retire(&entry.definition.shape.pattern).await?;
             self.write("DELETE FROM {schema}.tables WHERE name = $1", &[(label, Type::TEXT)]).await?;

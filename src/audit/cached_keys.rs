@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
+use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::key::{Parts, Placed};
-use crate::listing::Listing;
 use crate::manifest::Shape;
 use crate::redis::connect::Redis;
 
@@ -14,14 +14,14 @@ use crate::redis::connect::Redis;
 /// so one whose row leaves it out is passed over.
 pub(crate) async fn primary_keys(
     redis: &Redis,
-    listing: &Listing,
+    cached_table: &CachedTable,
     keys: &[Vec<u8>],
     most: usize,
 ) -> Result<Vec<Parts>> {
-    let shape = &listing.entry.definition.shape;
+    let shape = &cached_table.entry.definition.shape;
     let ours = keys.iter().filter_map(|key| {
-        let (untagged, partition) = Placed::untag(key, redis.is_cluster())?;
-        Some((Placed { key: key.clone(), partition }, shape.pattern.parse(untagged)?))
+        let (untagged, bucket) = Placed::untag(key, redis.is_cluster())?;
+        Some((Placed { key: key.clone(), bucket }, shape.pattern.parse(untagged)?))
     });
     let (placed, parts): (Vec<_>, Vec<_>) = ours.take(most).unzip();
     if !shape.pattern.hashed {

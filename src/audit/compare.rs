@@ -11,13 +11,13 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
+use crate::cached_table::CachedTable;
 use crate::fault::{Fault, Kind, Result};
+use crate::fresh_value::FreshValue;
 use crate::key::{Parts, Placed};
-use crate::listing::Listing;
 use crate::postgres::source::Source;
 use crate::reader::Token;
 use crate::redis::connect::Redis;
-use crate::stamp::Stamp;
 
 pub(crate) const NOT_SERVED: &str = "not served";
 /// A mark can also be lost to another verifier, or to eviction.
@@ -45,8 +45,8 @@ pub(crate) fn not_served(table: &impl Display) -> Fault {
 
 pub(crate) async fn compare(source: &Source, redis: &Redis, keys: &[Parts]) -> Result<Comparison> {
     let plan = source.plan().await?;
-    let listing = plan.listing.clone().ok_or_else(|| not_served(&plan.table))?;
-    let comparer = Comparer { source, redis, listing };
+    let cached_table = plan.cached_table.clone().ok_or_else(|| not_served(&plan.table))?;
+    let comparer = Comparer { source, redis, cached_table };
     let mut comparison = comparer.glance(keys).await?;
     let mut suspects: Vec<_> = comparison.differences.drain(..).map(|suspect| suspect.key).collect();
     for _ in 0..ROUNDS {
@@ -60,14 +60,14 @@ pub(crate) async fn compare(source: &Source, redis: &Redis, keys: &[Parts]) -> R
 struct Comparer<'a> {
     source: &'a Source,
     redis: &'a Redis,
-    listing: Arc<Listing>,
+    cached_table: Arc<CachedTable>,
 }
 
 impl Comparer<'_> {
     /// Reads Redis and then Postgres.
     async fn glance(&self, keys: &[Parts]) -> Result<Comparison> {
         let placed: Vec<_> =
-            keys.iter().map(|key| self.listing.row_key(key, self.redis.is_cluster())).collect();
+            keys.iter().map(|key| self.cached_table.row_key(key, self.redis.is_cluster())).collect();
         let values = self.redis.get_many(&placed).await?;
         let found = keys
             .iter()
@@ -107,13 +107,15 @@ impl Comparer<'_> {
     /// Adds the real differences to `found`, and gives the keys that remain in doubt.
     async fn examine(&self, keys: &[Parts], found: &mut Vec<Difference>) -> Result<Vec<Parts>> {
         let mark = uuid::Uuid::new_v4().simple().to_string();
-        let patience = self.listing.settings.max_staleness().max(LEAST_PATIENCE);
-        let guards: Vec<_> =
-            keys.iter().map(|key| self.guard(&self.listing.row_key(key, self.redis.is_cluster()))).collect();
+        let patience = self.cached_table.settings.max_staleness().max(LEAST_PATIENCE);
+        let guards: Vec<_> = keys
+            .iter()
+            .map(|key| self.guard(&self.cached_table.row_key(key, self.redis.is_cluster())))
+            .collect();
         try_join_all(guards.iter().map(|guard| {
             let mut set = redis::cmd("SET");
             set.arg(guard.key.as_slice()).arg(&mark).arg("PX").arg(2 * patience.as_millis() as u64);
-            async move { self.redis.node(guard.partition).query::<()>(&set).await }
+            async move { self.redis.node(guard.bucket).query::<()>(&set).await }
         }))
         .await?;
         let judged = self.judge(keys, mark.as_bytes(), patience, found).await;
@@ -131,11 +133,12 @@ impl Comparer<'_> {
         let suspects = self.glance(keys).await?.differences;
         let (token, began) = (Token::take(&self.source.database).await?, Instant::now());
         let watched = suspects.iter().flat_map(|Difference { placed, .. }| {
-            [self.listing.fresh_key_beside(placed), placed.clone(), self.guard(placed)]
+            [self.cached_table.fresh_key_beside(placed), placed.clone(), self.guard(placed)]
         });
         let watched: Vec<_> = watched.collect();
         let has_passed = |fresh: &Option<Vec<u8>>| {
-            let stamp = fresh.as_ref().and_then(|fresh| Stamp::parse(fresh, &self.listing.stamp_head));
+            let stamp =
+                fresh.as_ref().and_then(|fresh| FreshValue::parse(fresh, &self.cached_table.fresh_head));
             stamp.is_some_and(|stamp| token.is_covered_by(&stamp))
         };
         loop {
@@ -155,13 +158,13 @@ impl Comparer<'_> {
                 return Ok(doubtful.into_iter().map(|(suspect, _)| suspect.key).collect());
             }
             if began.elapsed() > patience {
-                return Err(not_served(&self.listing.label));
+                return Err(not_served(&self.cached_table.label));
             }
             sleep(PAUSE).await;
         }
     }
 
     fn guard(&self, row: &Placed) -> Placed {
-        Placed { key: self.listing.bookkeeping.guard(&row.key), partition: row.partition }
+        Placed { key: self.cached_table.bookkeeping.guard(&row.key), bucket: row.bucket }
     }
 }

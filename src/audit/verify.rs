@@ -78,20 +78,20 @@ impl<F: FnMut(usize, &Comparison) -> Result<()>> Verifier<'_, F> {
         Ok(comparison)
     }
 
-    async fn listing(&self) -> Result<std::sync::Arc<crate::listing::Listing>> {
+    async fn cached_table(&self) -> Result<std::sync::Arc<crate::cached_table::CachedTable>> {
         let plan = self.source.plan().await?;
-        plan.listing.clone().ok_or_else(|| not_served(&plan.table))
+        plan.cached_table.clone().ok_or_else(|| not_served(&plan.table))
     }
 
     async fn scan(&self) -> Result<Scan> {
         Ok(Scan::new(
             self.redis,
-            [self.listing().await?.entry.definition.shape.pattern.head()],
+            [self.cached_table().await?.entry.definition.shape.pattern.head()],
             self.pace.page_size(),
         ))
     }
 
     async fn primary_keys(&self, page: &[Vec<u8>]) -> Result<Vec<Parts>> {
-        primary_keys(self.redis, &*self.listing().await?, page, usize::MAX).await
+        primary_keys(self.redis, &*self.cached_table().await?, page, usize::MAX).await
     }
 }

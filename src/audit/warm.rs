@@ -81,7 +81,7 @@ async fn load_when_served(source: &Source, redis: &Redis, keys: &[Parts]) -> Res
             return Ok(load);
         }
         let plan = source.plan().await?;
-        let bound = plan.listing.as_ref().map(|listing| listing.settings.max_staleness());
+        let bound = plan.cached_table.as_ref().map(|cached_table| cached_table.settings.max_staleness());
         if bound.is_none_or(|bound| began.elapsed() > bound.max(LEAST_PATIENCE)) {
             return Err(not_served(&plan.table));
         }

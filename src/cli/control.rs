@@ -22,8 +22,11 @@ pub(super) struct Arguments {
 
 async fn open<'a>(config: &'a Config, arguments: &Arguments) -> Result<(Installation<'a>, Vec<String>)> {
     let installation = Installation::open(config).await?;
-    let labels =
-        installation.listings(&arguments.tables)?.iter().map(|listing| listing.label.clone()).collect();
+    let labels = installation
+        .cached_tables(&arguments.tables)?
+        .iter()
+        .map(|cached_table| cached_table.label.clone())
+        .collect();
     Ok((installation, labels))
 }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use crate::admin;
 use crate::admin::slot::Slot;
 use crate::admin::store::Store;
+use crate::cached_table::CachedTable;
 use crate::config::Config;
-use crate::daemon::REDIS_TIMEOUT;
+use crate::daemon::context::REDIS_TIMEOUT;
 use crate::fault::{Fault, Kind, Result};
-use crate::listing::Listing;
 use crate::manifest::Manifest;
 use crate::name::{TableName, suggestion};
 use crate::postgres::pool::{Limits, Pool};
@@ -45,14 +45,14 @@ impl<'a> Installation<'a> {
     }
 
     /// The tables of the manifest that were named, or all if none was.
-    pub fn listings(&self, named: &[String]) -> Result<Vec<Arc<Listing>>> {
+    pub fn cached_tables(&self, named: &[String]) -> Result<Vec<Arc<CachedTable>>> {
         let labels = || self.manifest.tables.keys();
         if named.is_empty() {
-            return Ok(labels().filter_map(|label| Listing::of(&self.manifest, label)).collect());
+            return Ok(labels().filter_map(|label| CachedTable::of(&self.manifest, label)).collect());
         }
         let find = |typed: &String| {
             let candidates = TableName::candidates(typed)?;
-            candidates.iter().find_map(|name| Listing::of(&self.manifest, &name.to_string())).ok_or_else(
+            candidates.iter().find_map(|name| CachedTable::of(&self.manifest, &name.to_string())).ok_or_else(
                 || {
                     let nearest = suggestion(typed, labels());
                     Fault::new(
@@ -66,8 +66,9 @@ impl<'a> Installation<'a> {
     }
 
     /// A source for each of the tables, which must all be in a state to be served.
-    pub async fn sources(&self, named: &[String]) -> Result<Vec<(Arc<Listing>, Source)>> {
-        let listings = self.listings(if named.is_empty() { &self.config.flagged_tables } else { named })?;
+    pub async fn sources(&self, named: &[String]) -> Result<Vec<(Arc<CachedTable>, Source)>> {
+        let cached_tables =
+            self.cached_tables(if named.is_empty() { &self.config.flagged_tables } else { named })?;
         if !self.has_daemon().await? {
             return Err(Fault::postgres(
                 "no daemon is running, so nothing vouches for the cache: start `walcache run`",
@@ -79,8 +80,8 @@ impl<'a> Installation<'a> {
             schema: Some(self.config.schema.clone()),
         };
         let database = Arc::new(database);
-        let source = |listing: Arc<Listing>| {
-            let (label, entry) = (&listing.label, &listing.entry);
+        let source = |cached_table: Arc<CachedTable>| {
+            let (label, entry) = (&cached_table.label, &cached_table.entry);
             if let Some(problem) = &entry.definition.problem {
                 return Err(Fault::postgres(format!("{label} is suspended: {problem}")));
             } else if entry.paused {
@@ -89,8 +90,8 @@ impl<'a> Installation<'a> {
                 )));
             }
             let source = Source::new(database.clone(), &entry.definition.options.table.sql(), None);
-            Ok((listing, source))
+            Ok((cached_table, source))
         };
-        listings.into_iter().map(source).collect()
+        cached_tables.into_iter().map(source).collect()
     }
 }

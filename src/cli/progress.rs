@@ -3,13 +3,17 @@
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio_postgres::types::Type;
 
+use crate::cached_table::CachedTable;
 use crate::fault::Result;
-use crate::listing::Listing;
 use crate::postgres::session::{Query, Session};
 
 /// Its length is `rows`, or else the planner's estimate.
-pub(super) async fn bar(session: &Session, listing: &Listing, rows: Option<u64>) -> Result<ProgressBar> {
-    let members: Vec<_> = listing.entry.definition.shape.members.keys().collect();
+pub(super) async fn bar(
+    session: &Session,
+    cached_table: &CachedTable,
+    rows: Option<u64>,
+) -> Result<ProgressBar> {
+    let members: Vec<_> = cached_table.entry.definition.shape.members.keys().collect();
     let sql = "SELECT coalesce(sum(greatest(reltuples, 0)), 0)::bigint FROM pg_class WHERE oid = ANY ($1) AND relkind = 'r'";
     let estimate: i64 = session.value(sql, &[(&members, Type::OID_ARRAY)]).await?;
     let length = rows.unwrap_or(estimate.unsigned_abs());
@@ -21,6 +25,6 @@ pub(super) async fn bar(session: &Session, listing: &Listing, rows: Option<u64>)
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     Ok(ProgressBar::new(length)
         .with_style(style)
-        .with_prefix(listing.label.clone())
+        .with_prefix(cached_table.label.clone())
         .with_finish(ProgressFinish::AndClear))
 }

@@ -1,7 +1,7 @@
 //! `walcache setup`
 
 use super::say;
-use crate::admin::survey::Survey;
+use crate::admin::preflight::Preflight;
 use crate::admin::{self, setup};
 use crate::config::Config;
 use crate::fault::Result;
@@ -18,14 +18,15 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
     let session = admin::connect(&config.postgres).await?;
-    let survey = Survey::take(&session, config).await?.accept()?;
+    let preflight = Preflight::take(&session, config).await?.accept()?;
     if arguments.print {
-        return say(setup::script(&survey, config, &arguments.readers).trim_end());
+        return say(setup::script(&preflight, config, &arguments.readers).trim_end());
     }
-    setup::apply(&session, &survey, config).await?;
-    admin::mend::mend(&admin::store::Store { session: &session, schema: &config.schema }).await?;
+    setup::apply(&session, &preflight, config).await?;
+    admin::repair::repair_publication(&admin::store::Store { session: &session, schema: &config.schema })
+        .await?;
     for role in &arguments.readers {
-        session.execute(&setup::grant_select(&survey, role)).await?;
+        session.execute(&setup::grant_select(&preflight, role)).await?;
     }
     say("Set up. `walcache run` creates the slot and starts streaming.")
 }

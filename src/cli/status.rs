@@ -13,14 +13,14 @@ use super::installation::Installation;
 use super::say;
 use crate::admin::slot::Slot;
 use crate::admin::store::json;
+use crate::cached_table::CachedTable;
 use crate::config::Config;
 use crate::fault::{Fault, Kind, Result};
+use crate::fresh_value::FreshValue;
 use crate::key::{Bookkeeping, Placed};
-use crate::listing::Listing;
 use crate::manifest::Mode;
 use crate::redis::connect::Redis;
 use crate::redis::state::State;
-use crate::stamp::Stamp;
 
 const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -80,9 +80,9 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
 /// Fails if Redis does, but only after showing what Postgres knows: the retained WAL matters most just then.
 async fn show(config: &Config, as_json: bool, before: &str) -> Result<()> {
     let installation = Installation::open(config).await?;
-    let listings = installation.listings(&[])?;
-    let cached = Cached::read(&installation, &listings).await;
-    let status = Status::read(&installation, &listings, cached.as_ref()).await?;
+    let cached_tables = installation.cached_tables(&[])?;
+    let cached = Cached::read(&installation, &cached_tables).await;
+    let status = Status::read(&installation, &cached_tables, cached.as_ref()).await?;
     say(format_args!("{before}{}", if as_json { json(&status) } else { status.text() }))?;
     cached.map(drop)
 }
@@ -95,12 +95,12 @@ struct Cached {
 }
 
 impl Cached {
-    async fn read(installation: &Installation<'_>, listings: &[Arc<Listing>]) -> Result<Self> {
+    async fn read(installation: &Installation<'_>, cached_tables: &[Arc<CachedTable>]) -> Result<Self> {
         let redis = installation.redis().await?;
         let states = State::read(&redis, &Bookkeeping::new(&installation.manifest.settings.prefix)).await?;
         let mut cached = Self { states, staleness: Vec::new() };
-        for listing in listings {
-            cached.staleness.push(staleness(&redis, listing).await?);
+        for cached_table in cached_tables {
+            cached.staleness.push(staleness(&redis, cached_table).await?);
         }
         Ok(cached)
     }
@@ -109,7 +109,7 @@ impl Cached {
 impl Status {
     async fn read(
         installation: &Installation<'_>,
-        listings: &[Arc<Listing>],
+        cached_tables: &[Arc<CachedTable>],
         cached: Result<&Cached, &Fault>,
     ) -> Result<Self> {
         let settings = &installation.manifest.settings;
@@ -124,10 +124,10 @@ impl Status {
             .flatten();
         let running = slot.as_ref().is_some_and(|slot| slot.holder.is_some());
         let staleness = |number: usize| cached.ok().and_then(|cached| cached.staleness[number]);
-        let tables = listings
+        let tables = cached_tables
             .iter()
             .enumerate()
-            .map(|(number, listing)| TableStatus::new(listing, states, staleness(number), running));
+            .map(|(number, cached_table)| TableStatus::new(cached_table, states, staleness(number), running));
         Ok(Self {
             running,
             slot: settings.slot.clone(),
@@ -173,13 +173,13 @@ impl Status {
 
 impl TableStatus {
     fn new(
-        listing: &Listing,
+        cached_table: &CachedTable,
         states: Result<&[State], &Fault>,
         staleness: Option<Duration>,
         running: bool,
     ) -> Self {
-        let (entry, options) = (&listing.entry, &listing.entry.definition.options);
-        let record = State::agreed(states.unwrap_or_default(), &listing.label)
+        let (entry, options) = (&cached_table.entry, &cached_table.entry.definition.options);
+        let record = State::agreed(states.unwrap_or_default(), &cached_table.label)
             .filter(|record| record.version == entry.version);
         let waiting =
             |cause: &str| format!("{cause}: waiting for the sweep, the stream or an open transaction");
@@ -201,7 +201,7 @@ impl TableStatus {
             },
         };
         Self {
-            name: listing.label.clone(),
+            name: cached_table.label.clone(),
             state,
             reason,
             mode: options.mode,
@@ -213,20 +213,21 @@ impl TableStatus {
 }
 
 /// The age of the table's oldest fresh key, if it has them all.
-async fn staleness(redis: &Redis, listing: &Listing) -> Result<Option<Duration>> {
-    let lives = try_join_all(Placed::everywhere(&listing.fresh_key, redis.is_cluster()).into_iter().map(
-        |fresh| async move {
+async fn staleness(redis: &Redis, cached_table: &CachedTable) -> Result<Option<Duration>> {
+    let lives = try_join_all(
+        Placed::everywhere(&cached_table.fresh_key, redis.is_cluster()).into_iter().map(|fresh| async move {
             let mut read = redis::pipe();
             read.cmd("GET").arg(fresh.key.as_slice()).cmd("PTTL").arg(fresh.key.as_slice());
-            let (value, millis): (Option<Vec<u8>>, i64) = redis.node(fresh.partition).pipeline(&read).await?;
-            let vouches = value.is_some_and(|value| Stamp::parse(&value, &listing.stamp_head).is_some());
+            let (value, millis): (Option<Vec<u8>>, i64) = redis.node(fresh.bucket).pipeline(&read).await?;
+            let vouches =
+                value.is_some_and(|value| FreshValue::parse(&value, &cached_table.fresh_head).is_some());
             Result::<_>::Ok(u64::try_from(millis).ok().filter(|_| vouches).map(Duration::from_millis))
-        },
-    ));
+        }),
+    );
     Ok(lives
         .await?
         .into_iter()
         .min()
         .flatten()
-        .map(|left| listing.settings.max_staleness().saturating_sub(left)))
+        .map(|left| cached_table.settings.max_staleness().saturating_sub(left)))
 }

@@ -9,7 +9,7 @@ use super::say;
 use crate::admin;
 use crate::admin::slot::{IN_USE, Slot};
 use crate::config::Config;
-use crate::daemon::REDIS_TIMEOUT;
+use crate::daemon::context::REDIS_TIMEOUT;
 use crate::fault::{Fault, Result};
 use crate::key::{Bookkeeping, Pattern, Placed};
 use crate::manifest::Manifest;
@@ -119,10 +119,10 @@ async fn delete_keys(config: &Config, manifest: &Manifest) -> Result<usize> {
     redis.delete(&bookkeeping.fresh_everywhere(manifest.tables.keys(), redis.is_cluster())).await?;
 
     let ours = |key: Vec<u8>| {
-        let (untagged, partition) = Placed::untag(&key, redis.is_cluster())?;
+        let (untagged, bucket) = Placed::untag(&key, redis.is_cluster())?;
         let is_ours =
             untagged.starts_with(bookkeeping.head()) || patterns.iter().any(|pattern| pattern.fits(untagged));
-        is_ours.then_some(Placed { key, partition })
+        is_ours.then_some(Placed { key, bucket })
     };
     let mut scan = Scan::new(
         &redis,

@@ -36,8 +36,8 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<ExitCod
     let redis = installation.redis().await?;
     let sample = arguments.sample.map(NonZeroU32::get);
     let mut any_differs = false;
-    for (listing, source) in sources {
-        let bar = progress::bar(&installation.session, &listing, sample.map(u64::from)).await?;
+    for (cached_table, source) in sources {
+        let bar = progress::bar(&installation.session, &cached_table, sample.map(u64::from)).await?;
         let (mut compared, mut different) = (0, 0);
         let report = |rows: usize, comparison: &Comparison| {
             bar.inc(rows as u64);
@@ -63,7 +63,7 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<ExitCod
         let repaired = if arguments.repair && different > 0 { ", repaired" } else { "" };
         say(format_args!(
             "{}: {compared} cached rows compared, {different} different{repaired}",
-            listing.label
+            cached_table.label
         ))?;
         any_differs |= different > 0;
     }

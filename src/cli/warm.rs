@@ -23,11 +23,11 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
     let installation = Installation::open(config).await?;
     let sources = installation.sources(&arguments.tables).await?;
     let redis = installation.redis().await?;
-    for (listing, source) in sources {
-        let bar = progress::bar(&installation.session, &listing, None).await?;
+    for (cached_table, source) in sources {
+        let bar = progress::bar(&installation.session, &cached_table, None).await?;
         let tally = warm(&source, &redis, Pace::new(arguments.rate), |rows| bar.inc(rows as u64)).await?;
         drop(bar);
-        say(format_args!("{}: {} rows, {} loaded", listing.label, tally.rows, tally.loaded))?;
+        say(format_args!("{}: {} rows, {} loaded", cached_table.label, tally.rows, tally.loaded))?;
     }
     Ok(())
 }

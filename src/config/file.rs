@@ -27,6 +27,7 @@ pub(super) struct File {
     pub max_staleness: Option<Span>,
     pub max_retained_wal: Option<Size<1_000_000>>,
     pub max_row_size: Option<Size<100>>,
+    pub wants: Option<bool>,
     pub tables: BTreeMap<String, TableSection>,
 }
 
@@ -41,6 +42,27 @@ pub(super) struct TableSection {
     pub hash_key: bool,
     pub lookups: Vec<String>,
     pub warm: bool,
+    pub lists: Vec<Grouping>,
+    pub max_staleness: Option<Span>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "a grouping must be a column or a list of columns, as in lists = [\"customer_id\", [\"shop_id\", \"status\"]]"
+)]
+pub(super) enum Grouping {
+    Column(String),
+    Columns(Vec<String>),
+}
+
+impl Grouping {
+    pub fn into_columns(self) -> Vec<String> {
+        match self {
+            Self::Column(column) => vec![column],
+            Self::Columns(columns) => columns,
+        }
+    }
 }
 
 #[derive(Clone, Deserialize)]

@@ -7,7 +7,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use file::{File, TableSection};
+use file::{File, Grouping, TableSection};
 
 use crate::fault::{Fault, Result};
 use crate::manifest::{Options, Settings};
@@ -85,6 +85,8 @@ impl WantedTable {
             hash_key: section.hash_key,
             lookups: section.lookups,
             warm: section.warm,
+            lists: section.lists.into_iter().map(Grouping::into_columns).collect(),
+            max_staleness_ms: section.max_staleness.map(|bound| bound.0.as_millis() as u64),
         }
     }
 }
@@ -119,11 +121,13 @@ impl Config {
                 max_staleness_ms: file.max_staleness.map_or(30_000, |bound| bound.0.as_millis() as u64),
                 max_retained_wal: file.max_retained_wal.map_or(10_000_000_000, |size| size.0),
                 max_row_size: file.max_row_size.map_or(8_000_000, |size| size.0),
+                wants: file.wants.unwrap_or(true),
             },
             tables: tables(file.tables.into_iter().collect(), flags.table_flags.clone(), default_ttl)?,
             flagged_tables: flags.table_flags,
         };
         config.check_names()?;
+        config.check_bounds()?;
         Ok(config)
     }
 
@@ -144,6 +148,18 @@ impl Config {
             ));
         }
         Ok(())
+    }
+
+    fn check_bounds(&self) -> Result<()> {
+        let general = self.settings.max_staleness();
+        let is_higher = |table: &&WantedTable| table.section.max_staleness.is_some_and(|own| own.0 > general);
+        self.tables.iter().find(is_higher).map_or(Ok(()), |table| {
+            Err(Fault::usage(format!(
+                "the max_staleness of {} is above the general one, {}: lower it, or raise that",
+                table.typed,
+                humantime::format_duration(general)
+            )))
+        })
     }
 
     fn check_names(&self) -> Result<()> {

@@ -8,15 +8,16 @@ use bytesize::ByteSize;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::types::Type;
 
+use super::context::{Context, REDIS_TIMEOUT};
 use super::leader::{SILENT, lead};
-use super::obstacle::{Obstacle, PUBLICATION, UNDECODABLE};
+use super::stream::replication;
 use super::takeover::Takeover;
-use super::{Daemon, REDIS_TIMEOUT, replication};
-use crate::admin::mend::mend;
+use crate::admin::preflight::Preflight;
+use crate::admin::repair::repair_publication;
 use crate::admin::slot::{IN_USE, Slot, open_writers};
 use crate::admin::store::Store;
-use crate::admin::survey::Survey;
 use crate::admin::{self, prerequisites, setup};
+use crate::daemon::stuck_slot::{PUBLICATION, StuckSlot, UNDECODABLE};
 use crate::fault::Result;
 use crate::manifest::Settings;
 use crate::postgres::manifest;
@@ -25,16 +26,16 @@ use crate::redis::connect::Redis;
 
 const STANDBY_INTERVAL: Duration = Duration::from_millis(200);
 
-pub(super) const DROP_REASONS: [&str; 4] = [RETAINED_WAL, INVALIDATED, PUBLICATION, UNDECODABLE];
+pub(crate) const DROP_REASONS: [&str; 4] = [RETAINED_WAL, INVALIDATED, PUBLICATION, UNDECODABLE];
 const RETAINED_WAL: &str = "retained_wal";
 const INVALIDATED: &str = "invalidated";
 
-pub(super) struct Supervisor {
-    daemon: Arc<Daemon>,
+pub(crate) struct Supervisor {
+    context: Arc<Context>,
     is_set_up: bool,
     /// Until the daemon has once led or stood by, a fault that needs a person ends it.
     has_started: bool,
-    obstacle: Obstacle,
+    stuck_slot: StuckSlot,
     /// The backend of our last stream, which may not have noticed that we are gone.
     last_sender: Option<i32>,
     /// A large transaction is silent too, and is decoded anew each time, so each silence doubles the patience.
@@ -42,12 +43,12 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(daemon: Arc<Daemon>) -> Self {
+    pub fn new(context: Arc<Context>) -> Self {
         Self {
-            daemon,
+            context,
             is_set_up: false,
             has_started: false,
-            obstacle: Obstacle::default(),
+            stuck_slot: StuckSlot::default(),
             last_sender: None,
             silences: 0,
         }
@@ -63,27 +64,27 @@ impl Supervisor {
         loop {
             let began = Instant::now();
             let Err(fault) = self.attempt().await else { return Ok(()) };
-            self.daemon.metrics.leader.set(0);
+            self.context.metrics.leader.set(0);
             if fault.definite && !self.has_started {
                 return Err(fault);
             }
-            if self.daemon.health.vouched_at() > began {
+            if self.context.health.vouched_at() > began {
                 (pauses, self.silences) = (schedule.build(), 0);
-                self.daemon.forget_complaints();
+                self.context.forget_complaints();
             }
-            self.obstacle.meet(&fault);
+            self.stuck_slot.meet(&fault);
             self.silences += u32::from(fault.has_code(SILENT));
             // Losing the race for the slot is how a daemon becomes the standby.
             if !fault.has_code(IN_USE) {
-                self.daemon.complain("streaming", &fault);
+                self.context.complain("streaming", &fault);
             }
             sleep(pauses.next().unwrap_or(STANDBY_INTERVAL)).await;
         }
     }
 
     async fn attempt(&mut self) -> Result<()> {
-        let daemon = self.daemon.clone();
-        let config = &daemon.config;
+        let context = self.context.clone();
+        let config = &context.config;
         let session = admin::connect(&config.postgres).await?;
         let settings = match manifest::read(&session, &config.schema, Some(&[])).await? {
             Some(manifest) if self.is_set_up => manifest.settings,
@@ -95,40 +96,40 @@ impl Supervisor {
         let redis = self.redis().await?;
         prerequisites::not_synchronous_now(&session, config).await?;
         if !slot_exists {
-            create_slot(&daemon, &session, &settings).await?;
+            create_slot(&context, &session, &settings).await?;
         }
         let snapshots = admin::connect(&config.postgres).await?;
-        let takeover = Takeover::begin(&daemon, session, &redis, &settings).await?;
+        let takeover = Takeover::begin(&context, session, &redis, &settings).await?;
         self.last_sender = takeover.sender;
 
         let patience = (2 * settings.max_staleness()).clamp(Duration::from_secs(10), Duration::from_secs(60));
         let patience = patience * 2u32.pow(self.silences.min(10));
         let claimed = || {
             self.has_started = true;
-            daemon.metrics.leader.set(1);
+            context.metrics.leader.set(1);
             tracing::info!(postgres = %config.postgres, redis = %config.redis, "streaming");
         };
-        lead(daemon.clone(), takeover, snapshots, redis, patience, claimed).await
+        lead(context.clone(), takeover, snapshots, redis, patience, claimed).await
     }
 
     async fn redis(&self) -> Result<Redis> {
-        let redis = Redis::connect(&self.daemon.config.redis, REDIS_TIMEOUT).await?;
-        prerequisites::no_template_on_cluster(&self.daemon.config, &redis)?;
+        let redis = Redis::connect(&self.context.config.redis, REDIS_TIMEOUT).await?;
+        prerequisites::no_template_on_cluster(&self.context.config, &redis)?;
         Ok(redis)
     }
 
     /// Checks all that it can before it changes anything.
     async fn set_up(&mut self, session: &Session) -> Result<Settings> {
-        let config = &self.daemon.config;
+        let config = &self.context.config;
         prerequisites::no_pooler(session)?;
         prerequisites::logical_wal(session).await?;
-        let survey = Survey::take(session, config).await?.accept()?;
+        let preflight = Preflight::take(session, config).await?.accept()?;
         Slot::read(session, &config.settings.slot).await?;
         replication::open(&config.postgres, session).await?;
         if let Some(fault) = self.redis().await.err().filter(|fault| fault.definite) {
             return Err(fault);
         }
-        setup::apply(session, &survey, config).await?;
+        setup::apply(session, &preflight, config).await?;
         self.is_set_up = true;
         Ok(config.settings.clone())
     }
@@ -136,11 +137,11 @@ impl Supervisor {
     /// Stands by while another daemon holds the slot, and then drops it if it is useless or a danger.
     /// Gives the settings as they are by then, and whether there is a slot.
     async fn await_slot(&mut self, session: &Session, mut settings: Settings) -> Result<(Settings, bool)> {
-        let daemon = self.daemon.clone();
+        let context = self.context.clone();
         let mut looks = 0u64;
         let slot = loop {
             let slot = Slot::read(session, &settings.slot).await?;
-            daemon.metrics.show_limits(&settings, slot.as_ref().map_or(0, |slot| slot.retained_bytes));
+            context.metrics.show_limits(&settings, slot.as_ref().map_or(0, |slot| slot.retained_bytes));
             let Some(held) = slot.as_ref().filter(|slot| slot.holder.is_some()) else { break slot };
             if held.holder == self.last_sender {
                 // Where our role may not, wal_sender_timeout will.
@@ -153,19 +154,19 @@ impl Supervisor {
                     (self.has_started, self.last_sender) = (true, None);
                 }
                 if looks >= 2 {
-                    daemon.metrics.lag_bytes.set(0);
-                    daemon.health.stand_by();
+                    context.metrics.lag_bytes.set(0);
+                    context.health.stand_by();
                 }
             }
             sleep(STANDBY_INTERVAL).await;
         };
         self.last_sender = None;
         if looks > 0 {
-            settings = Store { session, schema: &daemon.config.schema }.read().await?.settings;
+            settings = Store { session, schema: &context.config.schema }.read().await?.settings;
         }
         let Some(slot) = slot else { return Ok((settings, false)) };
-        daemon.metrics.lag_bytes.set(slot.unconfirmed_bytes as i64);
-        let condemned = self.obstacle.verdict(slot.confirmed);
+        context.metrics.lag_bytes.set(slot.unconfirmed_bytes as i64);
+        let condemned = self.stuck_slot.verdict(slot.confirmed);
         let over_limit = slot.retained_bytes > settings.max_retained_wal;
         let Some(reason) =
             slot.invalidated.then_some(INVALIDATED).or(over_limit.then_some(RETAINED_WAL)).or(condemned)
@@ -173,7 +174,7 @@ impl Supervisor {
             return Ok((settings, true));
         };
         Slot::drop(session, &settings.slot).await?;
-        daemon.metrics.slots_dropped.with_label_values(&[reason]).inc();
+        context.metrics.slots_dropped.with_label_values(&[reason]).inc();
         let (retained, open_transactions) = (ByteSize(slot.retained_bytes), open_writers(session).await?);
         tracing::warn!(%reason, %retained, %open_transactions, "dropped the slot; the cache will be reset");
         Ok((settings, false))
@@ -181,15 +182,15 @@ impl Supervisor {
 }
 
 /// A slot cannot decode anything from before its publication existed.
-async fn create_slot(daemon: &Daemon, session: &Session, settings: &Settings) -> Result<()> {
+async fn create_slot(context: &Context, session: &Session, settings: &Settings) -> Result<()> {
     let exists = "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1)";
     let name = [(&settings.publication as _, Type::TEXT)];
-    let store = Store { session, schema: &daemon.config.schema };
-    if let Err(fault) = mend(&store).await
+    let store = Store { session, schema: &context.config.schema };
+    if let Err(fault) = repair_publication(&store).await
         && !session.value::<bool>(exists, &name).await?
     {
         return Err(fault);
     }
-    Slot::create(&daemon.config.postgres, session, &settings.slot).await?;
+    Slot::create(&context.config.postgres, session, &settings.slot).await?;
     store.raise_horizons().await
 }

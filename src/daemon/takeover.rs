@@ -3,24 +3,24 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Daemon;
-use super::continuity::{Continuity, Present, explain, has_gap, judge};
-use super::probe::{Probe, Prober, Signals};
-use super::replication::{self, Stream};
-use super::tables::Tables;
-use super::writer::{Bulletin, Ledger};
 use crate::admin::slot::Slot;
 use crate::admin::store::Store;
+use crate::daemon::context::Context;
+use crate::daemon::stream::replication::{self, Stream};
+use crate::daemon::stream::writer::{Bulletin, Ledger};
+use crate::daemon::trust::continuity::{Continuity, Present, explain, has_gap, judge};
+use crate::daemon::trust::probe::{Probe, Prober, Signals};
+use crate::daemon::trust::tables::Tables;
 use crate::fault::{Fault, Result};
-use crate::key::{Bookkeeping, Partition};
+use crate::fresh_value::FORMAT;
+use crate::key::{Bookkeeping, Bucket};
 use crate::lsn::Lsn;
 use crate::manifest::Settings;
 use crate::postgres::session::Session;
 use crate::redis::connect::Redis;
 use crate::redis::state::{State, TABLE_FIELD};
-use crate::stamp::FORMAT;
 
-pub(super) struct Takeover {
+pub(crate) struct Takeover {
     pub stream: Stream,
     /// The backend that sends it.
     pub sender: Option<i32>,
@@ -38,12 +38,12 @@ pub(super) struct Takeover {
 
 impl Takeover {
     pub async fn begin(
-        daemon: &Arc<Daemon>,
+        context: &Arc<Context>,
         session: Session,
         redis: &Redis,
         settings: &Settings,
     ) -> Result<Self> {
-        let config = &daemon.config;
+        let config = &context.config;
         let stream = Stream::start(replication::open(&config.postgres, &session).await?, settings).await?;
 
         // From here no other daemon can move the slot or write the marker.
@@ -67,7 +67,7 @@ impl Takeover {
         let kept = match continuity {
             Continuity::Reset(reason) => {
                 tracing::info!(%reason, "reset, because {}", explain(reason));
-                daemon.metrics.resets.with_label_values(&[reason]).inc();
+                context.metrics.resets.with_label_values(&[reason]).inc();
                 None
             }
             _ => Some(&states[..]),
@@ -77,7 +77,7 @@ impl Takeover {
         let is_over_tcp = session.connection.endpoint.is_tcp();
         let signals = Arc::new(Signals::default());
         let mut prober =
-            Prober::new(daemon.clone(), session, redis.clone(), signals.clone(), marker.clone(), manifest);
+            Prober::new(context.clone(), session, redis.clone(), signals.clone(), marker.clone(), manifest);
         let first_probe = prober.probe().await?;
 
         let fields = vec![
@@ -91,17 +91,17 @@ impl Takeover {
             claim.revoked.push(bookkeeping.fresh(removed));
             claim.fields.push((format!("{TABLE_FIELD}{removed}"), None));
         }
-        let ledgers =
-            Partition::all(redis.is_cluster()).into_iter().zip(&states).map(|(partition, state)| {
-                let checkpoint = state.checkpoint.as_ref().filter(|_| kept.is_some());
-                Ledger {
-                    partition,
-                    fence: state.fence.clone(),
-                    applied: checkpoint.map_or(confirmed, |old| old.applied),
-                }
-            });
+        let ledgers = Bucket::all(redis.is_cluster()).into_iter().zip(&states).map(|(bucket, state)| {
+            let checkpoint = state.checkpoint.as_ref().filter(|_| kept.is_some());
+            Ledger {
+                bucket,
+                fence: state.fence.clone(),
+                applied: checkpoint.map_or(confirmed, |old| old.applied),
+            }
+        });
         let ledgers = ledgers.collect();
-        let tables = Tables::new(&first_probe.manifest, kept, first_probe.mark.began, daemon.metrics.clone());
+        let tables =
+            Tables::new(&first_probe.manifest, kept, first_probe.mark.began, context.metrics.clone());
         Ok(Self {
             stream,
             sender,

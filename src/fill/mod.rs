@@ -10,11 +10,11 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use redis::{Cmd, Value};
 
+use crate::cached_table::CachedTable;
 use crate::fault::Result;
-use crate::key::{Partition, Parts, Placed};
-use crate::listing::Listing;
+use crate::key::{Bucket, Parts, Placed};
 use crate::postgres::source::{Selected, Selection, Source};
-use crate::redis::by_partition;
+use crate::redis::by_bucket;
 use crate::redis::connect::Redis;
 use crate::redis::script::Script;
 
@@ -44,7 +44,7 @@ pub(crate) enum Claim {
 /// An attempt on the leases of up to [`MOST_KEYS`] rows.
 pub(crate) struct Leases<'a> {
     redis: &'a Redis,
-    listing: &'a Listing,
+    cached_table: &'a CachedTable,
     token: String,
     keys: &'a [&'a Parts],
     placed: Vec<Placed>,
@@ -55,26 +55,26 @@ pub(crate) struct Leases<'a> {
 impl<'a> Leases<'a> {
     pub async fn take(
         redis: &'a Redis,
-        listing: &'a Listing,
+        cached_table: &'a CachedTable,
         keys: &'a [&'a Parts],
         want_rows: bool,
     ) -> Result<Self> {
         let mut leases = Self {
             redis,
-            listing,
+            cached_table,
             token: uuid::Uuid::new_v4().simple().to_string(),
             keys,
-            placed: keys.iter().map(|parts| listing.row_key(parts, redis.is_cluster())).collect(),
+            placed: keys.iter().map(|parts| cached_table.row_key(parts, redis.is_cluster())).collect(),
             claims: vec![Claim::Unserved; keys.len()],
         };
-        let groups = by_partition(&leases.placed);
-        let answers = try_join_all(groups.iter().map(|(&partition, positions)| {
-            let mut call = leases.call(&LEASE, partition, positions);
-            call.arg(&listing.stamp_head)
+        let groups = by_bucket(&leases.placed);
+        let answers = try_join_all(groups.iter().map(|(&bucket, positions)| {
+            let mut call = leases.call(&LEASE, bucket, positions);
+            call.arg(&cached_table.fresh_head)
                 .arg(&leases.token)
-                .arg(listing.guard_ttl().as_millis() as u64)
+                .arg(cached_table.guard_ttl().as_millis() as u64)
                 .arg(want_rows);
-            async move { LEASE.run::<Vec<Value>>(redis.node(partition), &call).await }
+            async move { LEASE.run::<Vec<Value>>(redis.node(bucket), &call).await }
         }))
         .await?;
         for (positions, answer) in groups.values().zip(answers) {
@@ -110,30 +110,33 @@ impl<'a> Leases<'a> {
 
     /// Whether the rows were read in the shape, version and settings that the leases were taken for.
     fn is_current(&self, selection: &Selection) -> bool {
-        let planned =
-            selection.plan.listing.as_ref().map(|listing| (listing.entry.version, &listing.settings));
+        let planned = selection
+            .plan
+            .cached_table
+            .as_ref()
+            .map(|cached_table| (cached_table.entry.version, &cached_table.settings));
         selection.plan.is_listed_layout
-            && planned == Some((self.listing.entry.version, &self.listing.settings))
+            && planned == Some((self.cached_table.entry.version, &self.cached_table.settings))
     }
 
     async fn store(&self, positions: &[usize], selection: Option<&Selection>) -> Result<usize> {
         let selection = selection.filter(|selection| self.is_current(selection));
         let marker = selection.and_then(|selection| selection.marker.as_deref());
-        let required = format!("{}{} ", self.listing.stamp_head, marker.unwrap_or_default());
-        let groups = by_partition(positions.iter().map(|&position| &self.placed[position]));
-        let calls = groups.into_iter().filter_map(|(partition, mut rows)| {
+        let required = format!("{}{} ", self.cached_table.fresh_head, marker.unwrap_or_default());
+        let groups = by_bucket(positions.iter().map(|&position| &self.placed[position]));
+        let calls = groups.into_iter().filter_map(|(bucket, mut rows)| {
             rows.retain(|&row| self.claims[positions[row]] == Claim::Leased);
             let leased: Vec<_> = rows.iter().map(|&row| positions[row]).collect();
-            let mut call = self.call(&STORE, partition, &leased);
+            let mut call = self.call(&STORE, bucket, &leased);
             call.arg(&required).arg(&self.token);
             for (&row, &position) in rows.iter().zip(&leased) {
                 let value = selection
                     .and_then(|found| self.storable(found, found.rows.get(row)?, self.keys[position]));
                 call.arg(value.unwrap_or_default())
-                    .arg(self.listing.entry.definition.options.jittered_ttl_ms());
+                    .arg(self.cached_table.entry.definition.options.jittered_ttl_ms());
             }
             (!rows.is_empty())
-                .then_some(async move { STORE.run::<usize>(self.redis.node(partition), &call).await })
+                .then_some(async move { STORE.run::<usize>(self.redis.node(bucket), &call).await })
         });
         Ok(try_join_all(calls).await?.into_iter().sum())
     }
@@ -146,22 +149,22 @@ impl<'a> Leases<'a> {
         }
         match &row.json {
             Some(json) => {
-                let fits = json.len() as u64 <= self.listing.settings.max_row_size;
-                (fits && self.listing.watches(row.relation)).then_some(json)
+                let fits = json.len() as u64 <= self.cached_table.settings.max_row_size;
+                (fits && self.cached_table.watches(row.relation)).then_some(json)
             }
             None => selection.plan.can_cache_absence.then_some(b"-"),
         }
     }
 
-    fn call(&self, script: &Script, partition: Partition, positions: &[usize]) -> Cmd {
+    fn call(&self, script: &Script, bucket: Bucket, positions: &[usize]) -> Cmd {
         let keys = || positions.iter().map(|&position| self.placed[position].key.as_slice());
         let mut call = script.call(1 + 2 * positions.len(), 128 * positions.len());
-        call.arg(partition.tagged(self.listing.fresh_key.as_str()));
+        call.arg(bucket.tagged(self.cached_table.fresh_key.as_str()));
         for key in keys() {
             call.arg(key);
         }
         for key in keys() {
-            call.arg(self.listing.bookkeeping.guard(key));
+            call.arg(self.cached_table.bookkeeping.guard(key));
         }
         call
     }
@@ -186,10 +189,10 @@ impl Load {
 
 /// Caches those of the rows that are not cached. `None` if the table may not be served now.
 pub(crate) async fn load(source: &Source, redis: &Redis, keys: &[&Parts]) -> Result<Option<Load>> {
-    let Some(listing) = source.plan().await?.listing.clone() else {
+    let Some(cached_table) = source.plan().await?.cached_table.clone() else {
         return source.refresh().await.map(|_| None);
     };
-    let leases = Leases::take(redis, &listing, keys, false).await?;
+    let leases = Leases::take(redis, &cached_table, keys, false).await?;
     let leased = leases.positions(|claim| *claim == Claim::Leased);
     let mut load =
         Load { refused: leases.positions(|claim| *claim == Claim::Refused).len(), ..Load::default() };

@@ -1,37 +1,33 @@
 //! The names of everything that walcache keeps in Redis.
 
+mod digest;
 mod pattern;
 #[cfg(feature = "daemon")]
 pub(crate) mod template;
 
-use sha2::{Digest, Sha256};
-
+pub(crate) use digest::{digest, short_digest};
 pub(crate) use pattern::Pattern;
 
 /// A primary key, or a lookup's values: one text for each column.
 pub(crate) type Parts = Vec<String>;
 
-const CLUSTER_PARTITIONS: u8 = 64;
+const BUCKETS: u8 = 64;
 
 /// The keys that share a state key and fresh keys, and so live and fail over together.
-/// A single Redis has one partition, with no hash tag.
+/// A single Redis has one bucket, with no hash tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Partition(Option<u8>);
+pub(crate) struct Bucket(Option<u8>);
 
-impl Partition {
+impl Bucket {
     pub fn all(cluster: bool) -> Vec<Self> {
-        if cluster {
-            (0..CLUSTER_PARTITIONS).map(|number| Self(Some(number))).collect()
-        } else {
-            vec![Self(None)]
-        }
+        if cluster { (0..BUCKETS).map(|number| Self(Some(number))).collect() } else { vec![Self(None)] }
     }
 
     pub fn of(untagged_key: &[u8], cluster: bool) -> Self {
-        Self(cluster.then(|| (crc32fast::hash(untagged_key) % u32::from(CLUSTER_PARTITIONS)) as u8))
+        Self(cluster.then(|| (crc32fast::hash(untagged_key) % u32::from(BUCKETS)) as u8))
     }
 
-    /// Its place in [`Partition::all`].
+    /// Its place in [`Bucket::all`].
     pub fn index(self) -> usize {
         self.0.map_or(0, usize::from)
     }
@@ -62,34 +58,30 @@ impl Partition {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Placed {
     pub key: Vec<u8>,
-    pub partition: Partition,
+    pub bucket: Bucket,
 }
 
 impl Placed {
     pub fn new(untagged: impl Into<Vec<u8>>, cluster: bool) -> Self {
         let untagged = untagged.into();
-        let partition = Partition::of(&untagged, cluster);
-        Self { key: partition.tagged(untagged), partition }
+        let bucket = Bucket::of(&untagged, cluster);
+        Self { key: bucket.tagged(untagged), bucket }
     }
 
-    /// A key that each partition has its own of.
+    /// A key that each bucket has its own of.
     pub fn everywhere(untagged: &str, cluster: bool) -> Vec<Self> {
-        Partition::all(cluster)
-            .into_iter()
-            .map(|partition| Self { key: partition.tagged(untagged), partition })
-            .collect()
+        Bucket::all(cluster).into_iter().map(|bucket| Self { key: bucket.tagged(untagged), bucket }).collect()
     }
 
-    /// Takes a key that Redis listed apart into its untagged text and its partition.
-    pub fn untag(key: &[u8], cluster: bool) -> Option<(&str, Partition)> {
+    /// Takes a key that Redis listed apart into its untagged text and its bucket.
+    pub fn untag(key: &[u8], cluster: bool) -> Option<(&str, Bucket)> {
         let text = str::from_utf8(key).ok()?;
         if !cluster {
-            return Some((text, Partition(None)));
+            return Some((text, Bucket(None)));
         }
         let (untagged, digits) = text.strip_suffix('}')?.rsplit_once('{')?;
-        let partition =
-            Partition(Some(u8::from_str_radix(digits, 8).ok().filter(|&n| n < CLUSTER_PARTITIONS)?));
-        (partition.tagged(untagged) == key).then_some((untagged, partition))
+        let bucket = Bucket(Some(u8::from_str_radix(digits, 8).ok().filter(|&n| n < BUCKETS)?));
+        (bucket.tagged(untagged) == key).then_some((untagged, bucket))
     }
 }
 
@@ -127,7 +119,7 @@ impl Bookkeeping {
         format!("{}fresh:{table}", self.head)
     }
 
-    /// The fresh keys of these tables, in every partition.
+    /// The fresh keys of these tables, in every bucket.
     pub fn fresh_everywhere<'a>(
         &self,
         tables: impl Iterator<Item = &'a String>,
@@ -136,14 +128,19 @@ impl Bookkeeping {
         tables.flat_map(|table| Placed::everywhere(&self.fresh(table), cluster)).collect()
     }
 
-    /// Looked-up values are often personal, so the key carries only their digest.
     pub fn hint(&self, table: &str, version: i64, lookup: &str, values: &[String]) -> String {
-        let mut digest = Sha256::new();
-        for text in std::iter::once(lookup).chain(values.iter().map(String::as_str)) {
-            digest.update((text.len() as u64).to_be_bytes());
-            digest.update(text);
-        }
-        format!("{}hint:{table}:{version}:{}", self.head, hex::encode(digest.finalize()))
+        let texts = std::iter::once(lookup).chain(values.iter().map(String::as_str));
+        format!("{}hint:{table}:{version}:{}", self.head, digest(texts.map(Some)))
+    }
+
+    /// The group stamp for a grouping's columns, in its order, each with its value's spelling or null.
+    pub fn group<'a>(
+        &self,
+        table: &str,
+        values: impl IntoIterator<Item = (&'a str, Option<&'a [u8]>)>,
+    ) -> String {
+        let texts = values.into_iter().flat_map(|(column, value)| [Some(column.as_bytes()), value]);
+        format!("{}group:{table}:{}", self.head, short_digest(texts))
     }
 }
 
@@ -156,7 +153,7 @@ mod tests {
         // CRC-32 of "123456789" is cbf43926, which leaves 38, or 46 in octal.
         let placed = Placed::new("123456789", true);
         assert_eq!(placed.key, b"123456789{46}");
-        assert_eq!(Placed::untag(&placed.key, true), Some(("123456789", placed.partition)));
+        assert_eq!(Placed::untag(&placed.key, true), Some(("123456789", placed.bucket)));
         assert_eq!(Placed::new("123456789", false).key, b"123456789");
     }
 
@@ -168,11 +165,11 @@ mod tests {
     }
 
     #[test]
-    fn partitions_spread_evenly_over_shards() {
+    fn buckets_spread_evenly_over_shards() {
         for shards in [2, 3, 4, 5, 6, 8, 10] {
             let mut held = vec![0; shards];
-            for partition in Partition::all(true) {
-                held[usize::from(partition.slot()) * shards / 16384] += 1;
+            for bucket in Bucket::all(true) {
+                held[usize::from(bucket.slot()) * shards / 16384] += 1;
             }
             assert!(held.iter().all(|count| count * shards * 100 <= 64 * 113), "{held:?}");
         }

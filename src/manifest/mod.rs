@@ -38,6 +38,13 @@ pub(crate) struct Settings {
     pub max_staleness_ms: u64,
     pub max_retained_wal: u64,
     pub max_row_size: u64,
+    /// Whether the leader fills what readers publish.
+    #[serde(default = "yes")]
+    pub wants: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 impl Settings {
@@ -70,6 +77,9 @@ pub(crate) struct Definition {
     /// Transactions up to this one were open when the table was published or the slot jumped, and may not
     /// be streamed whole.
     pub horizon: u64,
+    /// What a query gives then depends on who asks, so none is cached.
+    #[serde(default)]
+    pub row_security: bool,
 }
 
 /// A table's configuration.
@@ -84,6 +94,12 @@ pub(crate) struct Options {
     pub hash_key: bool,
     pub lookups: Vec<String>,
     pub warm: bool,
+    /// The groupings, each a list of columns.
+    #[serde(default)]
+    pub lists: Vec<Vec<String>>,
+    /// The table's own bound, below the general one.
+    #[serde(default)]
+    pub max_staleness_ms: Option<u64>,
 }
 
 impl Options {

@@ -11,8 +11,8 @@ use super::manifest;
 use super::pool::Pool;
 use super::select::{ManifestState, Term, Writer, layout};
 use super::session::Query;
+use crate::cached_table::CachedTable;
 use crate::fault::{Fault, Kind, Result};
-use crate::listing::Listing;
 use crate::name::{TableName, suggestion};
 
 pub(crate) struct Plan {
@@ -20,7 +20,7 @@ pub(crate) struct Plan {
     pub built: Instant,
     pub table: TableName,
     /// `None` for a table that is not in the manifest.
-    pub listing: Option<Arc<Listing>>,
+    pub cached_table: Option<Arc<CachedTable>>,
     pub layout: String,
     /// The manifest knows this layout, so rows read with it may be cached.
     pub is_listed_layout: bool,
@@ -63,16 +63,16 @@ impl Plan {
             )
         })?;
 
-        let (state, listing) = match schema {
+        let (state, cached_table) = match schema {
             None => (ManifestState::Ignored, None),
             Some(schema) if manifest::is_installed(pool, schema).await? => {
                 let only = std::slice::from_ref(&label);
                 let found = manifest::read_if_changed(pool, schema, Some(only), &mut None).await?;
-                (ManifestState::Present { schema }, found.and_then(|found| Listing::of(&found, &label)))
+                (ManifestState::Present { schema }, found.and_then(|found| CachedTable::of(&found, &label)))
             }
             Some(schema) => (ManifestState::Absent { schema }, None),
         };
-        let definition = listing.as_ref().map(|listing| &listing.entry.definition);
+        let definition = cached_table.as_ref().map(|cached_table| &cached_table.entry.definition);
         let columns = match definition {
             Some(definition) => table.allowed(&definition.options, Some(&definition.shape)),
             None => table.columns.iter().collect(),
@@ -101,7 +101,7 @@ impl Plan {
                 next: writer.page(false),
                 path: primary_key.operator_schemas.clone(),
             },
-            listing,
+            cached_table,
         })
     }
 

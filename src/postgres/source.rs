@@ -12,9 +12,9 @@ use tokio_postgres::types::{ToSql, Type};
 
 use super::plan::Plan;
 use super::pool::Pool;
+use crate::cached_table::CachedTable;
 use crate::fault::{Fault, Kind, Result};
 use crate::key::Parts;
-use crate::listing::Listing;
 
 /// A plan this young is not blamed for an error, so that bad keys cannot keep the catalog busy.
 const YOUNG: Duration = Duration::from_millis(250);
@@ -30,7 +30,7 @@ pub(crate) struct Source {
     pub database: Arc<Database>,
     typed: String,
     /// Known before any plan, so that hits need no query.
-    pub listing: ArcSwapOption<Listing>,
+    pub cached_table: ArcSwapOption<CachedTable>,
     plan: ArcSwapOption<Plan>,
     /// Held while a plan is built. It keeps the last failure, for those who queued behind it.
     building: Mutex<Option<(Instant, Fault)>>,
@@ -57,11 +57,11 @@ pub(crate) struct Selected {
 }
 
 impl Source {
-    pub fn new(database: Arc<Database>, typed: &str, listing: Option<Arc<Listing>>) -> Self {
+    pub fn new(database: Arc<Database>, typed: &str, cached_table: Option<Arc<CachedTable>>) -> Self {
         Self {
             database,
             typed: typed.to_owned(),
-            listing: ArcSwapOption::new(listing),
+            cached_table: ArcSwapOption::new(cached_table),
             plan: ArcSwapOption::empty(),
             building: Mutex::default(),
             warned: AtomicBool::new(false),
@@ -94,10 +94,10 @@ impl Source {
         let schema = self.database.schema.as_deref();
         let built = Plan::build(&self.database.pool, schema, &self.typed).await;
         let plan = Arc::new(built.inspect_err(|fault| *failure = Some((Instant::now(), fault.clone())))?);
-        if plan.listing.is_none() && schema.is_some() && !self.warned.swap(true, Relaxed) {
+        if plan.cached_table.is_none() && schema.is_some() && !self.warned.swap(true, Relaxed) {
             tracing::warn!(table = %plan.table, "not in walcache's manifest, so it is read from Postgres with all its columns");
         }
-        self.listing.store(plan.listing.clone());
+        self.cached_table.store(plan.cached_table.clone());
         self.plan.store(Some(plan.clone()));
         Ok(plan)
     }
@@ -164,7 +164,7 @@ fn read_answer(plan: &Arc<Plan>, asked_at: Instant, answer: &[Row]) -> Result<Op
         marker: None,
         rows: vec![Selected::default(); answer.len()],
     };
-    let planned = plan.listing.as_ref().map(|listing| listing.entry.revision.as_str());
+    let planned = plan.cached_table.as_ref().map(|cached_table| cached_table.entry.revision.as_str());
     for row in answer {
         if let Some([marker, revision, layout]) = row.try_get::<_, Option<Vec<Option<&str>>>>(4)?.as_deref() {
             if *revision != planned || *layout != Some(&plan.layout) {

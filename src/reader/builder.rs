@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::link::Link;
+use super::breaker::Link;
 use super::{Cache, Error};
 use crate::fault::{Fault, Result};
 use crate::postgres::connect::Conninfo;

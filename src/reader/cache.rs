@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use serde::de::DeserializeOwned;
 
-use super::link::Link;
+use super::breaker::Link;
 use super::read::Reader;
 use super::{Builder, Error, Stats, Table, Token};
+use crate::cached_table::CachedTable;
 use crate::fault::Result;
-use crate::listing::Listing;
 use crate::lock;
 use crate::manifest::Manifest;
 use crate::name::TableName;
@@ -69,10 +69,11 @@ impl Cache {
         let reader = readers.entry(candidates).or_insert_with_key(|candidates| {
             // Only the catalog can tell whether a later candidate is meant.
             let label = candidates.first().map(ToString::to_string).unwrap_or_default();
-            let listing = self.0.manifest.as_ref().and_then(|manifest| Listing::of(manifest, &label));
+            let cached_table =
+                self.0.manifest.as_ref().and_then(|manifest| CachedTable::of(manifest, &label));
             Arc::new(Reader::new(
                 label,
-                Source::new(self.0.database.clone(), typed, listing),
+                Source::new(self.0.database.clone(), typed, cached_table),
                 self.0.link.clone(),
             ))
         });

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Token;
-use super::peek::Peeked;
+use super::hit::Peeked;
 use super::read::Cached;
 use super::stats::Route;
+use crate::fresh_value::FORMAT;
 use crate::key::{Parts, Placed};
 use crate::postgres::source::Selection;
-use crate::stamp::FORMAT;
 
 #[derive(Serialize, Deserialize)]
 struct Hint {
@@ -43,7 +43,7 @@ fn columns(row: &[u8]) -> Option<HashMap<String, &RawValue>> {
 
 impl Cached<'_> {
     pub async fn rows_by_hint(&self, lookup: &str, values: &[Parts], token: Option<&Token>) -> Vec<Peeked> {
-        if !self.listing.entry.definition.options.lookups.iter().any(|listed| listed == lookup) {
+        if !self.cached_table.entry.definition.options.lookups.iter().any(|listed| listed == lookup) {
             return vec![Peeked::Elsewhere(Route::Unmanaged); values.len()];
         }
         let hints = match self.hints(lookup, values, token).await {
@@ -69,7 +69,7 @@ impl Cached<'_> {
     ) -> Result<Vec<(usize, Hint)>, Route> {
         let mut placed: Vec<_> = values.iter().map(|value| self.hint_key(lookup, value)).collect();
         // Hints need no fresh key. It only tells whether going on is worth it.
-        placed.extend(placed.first().map(|first| self.listing.fresh_key_beside(first)));
+        placed.extend(placed.first().map(|first| self.cached_table.fresh_key_beside(first)));
         let mut stored = self.survive(self.redis.get_many(&placed).await).ok_or(Route::RedisDown)?;
         self.vouches(&stored.pop().flatten().unwrap_or_default(), token)?;
         let hints = stored.into_iter().enumerate().filter_map(|(position, stored)| {
@@ -97,9 +97,8 @@ impl Cached<'_> {
             set.arg(placed.key)
                 .arg(hint)
                 .arg("PX")
-                .arg(self.listing.entry.definition.options.jittered_ttl_ms());
-            writes
-                .push(async move { self.survive(self.redis.node(placed.partition).query::<()>(&set).await) });
+                .arg(self.cached_table.entry.definition.options.jittered_ttl_ms());
+            writes.push(async move { self.survive(self.redis.node(placed.bucket).query::<()>(&set).await) });
             keys.push(&row.key);
         }
         join_all(writes).await;
@@ -107,9 +106,9 @@ impl Cached<'_> {
     }
 
     fn hint_key(&self, lookup: &str, value: &Parts) -> Placed {
-        let listing = &self.listing;
+        let cached_table = &self.cached_table;
         Placed::new(
-            listing.bookkeeping.hint(&listing.label, listing.entry.version, lookup, value),
+            cached_table.bookkeeping.hint(&cached_table.label, cached_table.entry.version, lookup, value),
             self.redis.is_cluster(),
         )
     }

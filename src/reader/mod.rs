@@ -1,18 +1,18 @@
 //! The read library.
 
+mod breaker;
 mod builder;
 mod cache;
 #[cfg(feature = "prometheus")]
 mod collector;
-mod convoy;
 mod error;
-mod flights;
 mod hint;
+mod hit;
 mod key;
-mod link;
-mod load;
-mod peek;
+mod mget_batcher;
+mod miss;
 mod read;
+mod single_flight;
 mod stats;
 mod table;
 mod token;

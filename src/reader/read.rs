@@ -6,16 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::convoy::Convoys;
-use super::flights::Flights;
-use super::link::Link;
-use super::peek::Peeked;
+use super::breaker::Link;
+use super::hit::Peeked;
+use super::mget_batcher::Convoys;
+use super::single_flight::Flights;
 use super::stats::{Counters, Route};
 use super::{TableStats, Token};
+use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::fill::MOST_KEYS;
 use crate::key::Parts;
-use crate::listing::Listing;
 use crate::postgres::source::Source;
 use crate::redis::connect::Redis;
 
@@ -49,7 +49,7 @@ impl<T> Answer<T> {
 
 /// A table that may be in Redis, and a connection that has not failed.
 pub(super) struct Cached<'a> {
-    pub listing: Arc<Listing>,
+    pub cached_table: Arc<CachedTable>,
     pub redis: Arc<Redis>,
     pub link: &'a Link,
 }
@@ -67,7 +67,12 @@ impl Reader {
     }
 
     pub fn label(&self) -> String {
-        self.source.listing.load().as_ref().map_or(&self.typed_label, |listing| &listing.label).clone()
+        self.source
+            .cached_table
+            .load()
+            .as_ref()
+            .map_or(&self.typed_label, |cached_table| &cached_table.label)
+            .clone()
     }
 
     pub(super) fn add_stats(&self, stats: &mut TableStats) {
@@ -115,7 +120,7 @@ impl Reader {
         answers: &mut Vec<Answer<Result<T, E>>>,
     ) -> Result<()> {
         let start = answers.len();
-        if self.link.is_some() && self.source.listing.load().is_none() {
+        if self.link.is_some() && self.source.cached_table.load().is_none() {
             Box::pin(self.source.plan()).await?;
         }
         answers.extend(self.peek(request, keys).await.into_iter().map(|peeked| match peeked {
@@ -164,8 +169,8 @@ impl Reader {
     /// The error says why the read must do without Redis.
     pub(super) fn cached(&self) -> Result<Cached<'_>, Route> {
         let link = self.link.as_deref().ok_or(Route::Unmanaged)?;
-        let listing = self.source.listing.load_full().ok_or(Route::Unmanaged)?;
-        Ok(Cached { listing, redis: link.redis().ok_or(Route::RedisDown)?, link })
+        let cached_table = self.source.cached_table.load_full().ok_or(Route::Unmanaged)?;
+        Ok(Cached { cached_table, redis: link.redis().ok_or(Route::RedisDown)?, link })
     }
 }
 

@@ -3,11 +3,11 @@ use std::str::FromStr;
 
 use super::Error;
 use crate::fault::{Fault, Result};
+use crate::fresh_value::FreshValue;
 use crate::lsn::Lsn;
 use crate::name::quote;
 use crate::postgres::session::Query;
 use crate::postgres::source::Database;
-use crate::stamp::Stamp;
 
 const LONGEST_MARKER: usize = 64;
 
@@ -53,7 +53,7 @@ impl Token {
         }
     }
 
-    pub(crate) fn is_covered_by(&self, stamp: &Stamp<'_>) -> bool {
+    pub(crate) fn is_covered_by(&self, stamp: &FreshValue<'_>) -> bool {
         stamp.marker == self.marker && stamp.position >= self.position
     }
 }

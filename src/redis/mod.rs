@@ -13,22 +13,22 @@ use connect::{Node, Redis};
 use futures_util::future::try_join_all;
 
 use crate::fault::Result;
-use crate::key::{Partition, Placed};
+use crate::key::{Bucket, Placed};
 
 impl Redis {
-    pub(crate) fn node(&self, partition: Partition) -> &Node {
-        &self.nodes()[self.node_index(partition.slot())]
+    pub(crate) fn node(&self, bucket: Bucket) -> &Node {
+        &self.nodes()[self.node_index(bucket.slot())]
     }
 
-    /// The keys' values, in order. Those of one partition are read at one instant.
+    /// The keys' values, in order. Those of one bucket are read at one instant.
     pub(crate) async fn get_many(&self, keys: &[Placed]) -> Result<Vec<Option<Vec<u8>>>> {
-        let groups = by_partition(keys);
-        let answers = try_join_all(groups.iter().map(|(&partition, positions)| {
+        let groups = by_bucket(keys);
+        let answers = try_join_all(groups.iter().map(|(&bucket, positions)| {
             let mut mget = redis::cmd("MGET");
             for &position in positions {
                 mget.arg(keys[position].key.as_slice());
             }
-            async move { self.node(partition).query::<Vec<Option<Vec<u8>>>>(&mget).await }
+            async move { self.node(bucket).query::<Vec<Option<Vec<u8>>>>(&mget).await }
         }))
         .await?;
         let mut values = vec![None; keys.len()];
@@ -42,24 +42,22 @@ impl Redis {
 
     /// Deleting a row key or a guard is always safe, whoever does it.
     pub(crate) async fn delete(&self, keys: &[Placed]) -> Result<()> {
-        let deletions = by_partition(keys).into_iter().map(|(partition, positions)| {
+        let deletions = by_bucket(keys).into_iter().map(|(bucket, positions)| {
             let mut unlink = redis::cmd("UNLINK");
             for position in positions {
                 unlink.arg(keys[position].key.as_slice());
             }
-            async move { self.node(partition).query::<()>(&unlink).await }
+            async move { self.node(bucket).query::<()>(&unlink).await }
         });
         try_join_all(deletions).await.map(drop)
     }
 }
 
-/// The positions of the keys in each partition, since one command can reach only one.
-pub(crate) fn by_partition<'a>(
-    keys: impl IntoIterator<Item = &'a Placed>,
-) -> BTreeMap<Partition, Vec<usize>> {
+/// The positions of the keys in each bucket, since one command can reach only one.
+pub(crate) fn by_bucket<'a>(keys: impl IntoIterator<Item = &'a Placed>) -> BTreeMap<Bucket, Vec<usize>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (position, placed) in keys.into_iter().enumerate() {
-        groups.entry(placed.partition).or_default().push(position);
+        groups.entry(placed.bucket).or_default().push(position);
     }
     groups
 }

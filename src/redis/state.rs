@@ -1,4 +1,4 @@
-//! The state key: a hash in each partition that only the daemon writes.
+//! The state key: a hash in each bucket that only the daemon writes.
 
 use std::collections::HashMap;
 
@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::connect::Redis;
 use crate::fault::Result;
-use crate::key::{Bookkeeping, Partition};
+use crate::fresh_value::FORMAT;
+use crate::key::{Bookkeeping, Bucket};
 use crate::lsn::Lsn;
-use crate::stamp::FORMAT;
 
 /// A table's field is this, followed by its spelling in keys.
 pub(crate) const TABLE_FIELD: &str = "table:";
@@ -26,7 +26,7 @@ pub(crate) struct State {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Checkpoint {
-    /// Every transaction that committed before this position is in the partition.
+    /// Every transaction that committed before this position is in the bucket.
     pub applied: Lsn,
     pub marker: String,
 }
@@ -42,11 +42,11 @@ pub(crate) struct TableRecord {
 }
 
 impl State {
-    /// One for each of [`Partition::all`].
+    /// One for each of [`Bucket::all`].
     pub async fn read(redis: &Redis, bookkeeping: &Bookkeeping) -> Result<Vec<Self>> {
-        try_join_all(Partition::all(redis.is_cluster()).into_iter().map(|partition| async move {
-            let key = partition.tagged(bookkeeping.state());
-            Ok(Self::from_fields(redis.node(partition).query(redis::cmd("HGETALL").arg(key)).await?))
+        try_join_all(Bucket::all(redis.is_cluster()).into_iter().map(|bucket| async move {
+            let key = bucket.tagged(bookkeeping.state());
+            Ok(Self::from_fields(redis.node(bucket).query(redis::cmd("HGETALL").arg(key)).await?))
         }))
         .await
     }
@@ -69,7 +69,7 @@ impl State {
         }
     }
 
-    /// The table's record, if every partition has the same one.
+    /// The table's record, if every bucket has the same one.
     pub fn agreed<'a>(states: &'a [Self], table: &str) -> Option<&'a TableRecord> {
         let mut records = states.iter().map(|state| state.tables.get(table)?.as_ref());
         let first = records.next()??;

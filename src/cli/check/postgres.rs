@@ -5,12 +5,12 @@ use tokio_postgres::types::Type;
 
 use super::Report;
 use super::Verdict::{Failed, Passed, Warned};
+use crate::admin::preflight::Preflight;
 use crate::admin::publication;
 use crate::admin::slot::Slot;
-use crate::admin::survey::Survey;
 use crate::admin::{self, prerequisites};
 use crate::config::Config;
-use crate::daemon::replication;
+use crate::daemon::stream::replication;
 use crate::fault::Result;
 use crate::name::quote;
 use crate::postgres::catalog::Table;
@@ -47,10 +47,10 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
             "the role may connect for it",
         );
     }
-    match Survey::take(&session, config).await {
-        Ok(survey) => {
-            tables(&session, &survey, config, report).await;
-            privileges(&session, &survey, config, report).await?;
+    match Preflight::take(&session, config).await {
+        Ok(preflight) => {
+            tables(&session, &preflight, config, report).await;
+            privileges(&session, &preflight, config, report).await?;
         }
         Err(fault) => report.add(Failed, "tables", fault),
     }
@@ -98,14 +98,14 @@ async fn capacity(session: &Session, config: &Config, report: &mut Report) -> Re
     Ok(())
 }
 
-async fn tables(session: &Session, survey: &Survey, config: &Config, report: &mut Report) {
-    let problems: Vec<_> = survey.shapes.values().filter_map(|shape| shape.as_ref().err()).collect();
-    for refusal in survey.refusals.iter().filter(|refusal| !problems.contains(&&refusal.message)) {
+async fn tables(session: &Session, preflight: &Preflight, config: &Config, report: &mut Report) {
+    let problems: Vec<_> = preflight.shapes.values().filter_map(|shape| shape.as_ref().err()).collect();
+    for refusal in preflight.refusals.iter().filter(|refusal| !problems.contains(&&refusal.message)) {
         report.add(Failed, "configuration", refusal);
     }
-    for (label, options) in &survey.intent.tables {
+    for (label, options) in &preflight.desired.tables {
         let subject = format!("table {label}");
-        match (survey.shapes.get(label), survey.catalog.table(&options.table)) {
+        match (preflight.shapes.get(label), preflight.catalog.table(&options.table)) {
             (Some(Ok(shape)), Some(table)) => {
                 report.add(
                     Passed,
@@ -152,16 +152,21 @@ async fn readable(session: &Session, table: &Table, columns: &str, config: &Conf
     }
 }
 
-async fn privileges(session: &Session, survey: &Survey, config: &Config, report: &mut Report) -> Result<()> {
-    let (name, catalog) = (&config.settings.publication, &survey.catalog);
-    let oids = survey.sound_tables().filter_map(|table| catalog.table(table)).map(|table| table.oid);
+async fn privileges(
+    session: &Session,
+    preflight: &Preflight,
+    config: &Config,
+    report: &mut Report,
+) -> Result<()> {
+    let (name, catalog) = (&config.settings.publication, &preflight.catalog);
+    let oids = preflight.sound_tables().filter_map(|table| catalog.table(table)).map(|table| table.oid);
     let unpublished: Vec<_> = oids.filter(|&oid| publication::stamp(catalog, oid).is_none()).collect();
     let params =
         [(&config.schema as _, Type::TEXT), (name as _, Type::TEXT), (&unpublished as _, Type::OID_ARRAY)];
     let row = session.row(include_str!("../../../sql/privileges.sql"), &params).await?;
     let (may_create, owns_tables): (bool, bool) = (row.try_get(0)?, row.try_get(3)?);
     let (may_write, owns_publication): (Option<bool>, Option<bool>) = (row.try_get(1)?, row.try_get(2)?);
-    match (survey.installed, may_write.unwrap_or(may_create)) {
+    match (preflight.installed, may_write.unwrap_or(may_create)) {
         (true, true) => report.add(Passed, "schema", "installed, and the role may write the manifest"),
         (false, true) => report.add(Passed, "schema", "the role may create it"),
         (true, false) => {

@@ -6,7 +6,7 @@ use super::Report;
 use super::Verdict::{Failed, Passed, Warned};
 use crate::admin::prerequisites;
 use crate::config::Config;
-use crate::daemon::REDIS_TIMEOUT;
+use crate::daemon::context::REDIS_TIMEOUT;
 use crate::fault::Result;
 use crate::key::Bookkeeping;
 use crate::redis::connect::{Node, Redis};

@@ -1,7 +1,7 @@
 //! The leader's background tasks. They end with its term, and none of them holds the stream up.
 
-mod mend;
-pub(super) mod reload;
+mod reload;
+mod repair;
 mod sample;
 mod sweep;
 
@@ -12,12 +12,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::Daemon;
-use super::probe::{Probe, Signals};
-use super::tables::Tables;
 use crate::admin::{self, store::Store};
 use crate::audit::pace::Pace;
 use crate::audit::warm::warm;
+use crate::daemon::context::Context;
+use crate::daemon::trust::probe::{Probe, Signals};
+use crate::daemon::trust::tables::Tables;
 use crate::fault::{Fault, Kind, Result};
 use crate::key::{Pattern, Placed};
 use crate::manifest::Manifest;
@@ -27,10 +27,10 @@ const RELOADERS: usize = 2;
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
 const WARM_RETRY: Duration = Duration::from_secs(5);
 
-/// A table's number, and its [round](super::standing::Standing::round) when the chore began.
+/// A table's number, and its [round](crate::daemon::trust::suspension::Standing::round) when the chore began.
 type Assignment = (usize, u64);
 
-pub(super) enum Report {
+pub(crate) enum Report {
     /// Row keys to delete, with their guards.
     Found(Vec<Placed>),
     Swept {
@@ -43,8 +43,8 @@ pub(super) enum Report {
     },
 }
 
-pub(super) struct Chores {
-    daemon: Arc<Daemon>,
+pub(crate) struct Chores {
+    context: Arc<Context>,
     redis: Redis,
     tasks: JoinSet<()>,
     reports: mpsc::Sender<Report>,
@@ -60,14 +60,14 @@ pub(super) struct Chores {
 
 impl Chores {
     pub fn start(
-        daemon: &Arc<Daemon>,
+        context: &Arc<Context>,
         redis: &Redis,
         signals: &Arc<Signals>,
         probes: &watch::Receiver<Probe>,
     ) -> (Self, mpsc::Receiver<Report>, mpsc::Receiver<Fault>) {
         let ((reports, report_receiver), (failures, failure_receiver)) = (mpsc::channel(2), mpsc::channel(1));
         let mut chores = Self {
-            daemon: daemon.clone(),
+            context: context.clone(),
             redis: redis.clone(),
             tasks: JoinSet::new(),
             reports,
@@ -78,12 +78,12 @@ impl Chores {
             is_warming: false,
             last_warmed: 0,
         };
-        daemon.reloads.serve([]);
+        context.reloads.serve([]);
         for _ in 0..RELOADERS {
-            chores.spawn(reload::run(daemon.clone(), redis.clone()));
+            chores.spawn(reload::run(context.clone(), redis.clone()));
         }
-        chores.spawn(mend::run(daemon.clone(), signals.clone()));
-        chores.spawn(sample::run(daemon.clone(), redis.clone(), probes.clone()));
+        chores.spawn(repair::run(context.clone(), signals.clone()));
+        chores.spawn(sample::run(context.clone(), redis.clone(), probes.clone()));
         chores.spawn(follow_sentinel(redis.clone()));
         (chores, report_receiver, failure_receiver)
     }
@@ -107,7 +107,7 @@ impl Chores {
 
     pub fn retire(&mut self, manifest: &Manifest) {
         self.retired.clone_from(&manifest.retired);
-        self.daemon.reloads.retain(manifest);
+        self.context.reloads.retain(manifest);
     }
 
     pub fn take(&mut self, report: Report, tables: &mut Tables, swept_keys: &mut Vec<Placed>) {
@@ -129,14 +129,14 @@ impl Chores {
 
     /// Starts what is due. Redis must have been told all that `tables` know, and all that was found deleted.
     pub fn dispatch(&mut self, tables: &Tables) {
-        self.daemon
-            .reloads
-            .serve(tables.iter().filter(|(_, table)| table.is_served()).map(|(_, table)| &table.listing));
+        self.context.reloads.serve(
+            tables.iter().filter(|(_, table)| table.is_served()).map(|(_, table)| &table.cached_table),
+        );
         if !self.finished.is_empty() {
-            let (daemon, patterns) = (self.daemon.clone(), std::mem::take(&mut self.finished));
+            let (context, patterns) = (self.context.clone(), std::mem::take(&mut self.finished));
             self.spawn(async move {
-                let session = admin::connect(&daemon.config.postgres).await?;
-                Store { session: &session, schema: &daemon.config.schema }.forget(&patterns).await
+                let session = admin::connect(&context.config.postgres).await?;
+                Store { session: &session, schema: &context.config.schema }.forget(&patterns).await
             });
         }
         if !self.is_sweeping {
@@ -159,9 +159,9 @@ impl Chores {
         }
         self.is_sweeping = true;
         let done = Report::Swept { tables: assignments, retired: self.retired.clone() };
-        let (daemon, redis, reports) = (self.daemon.clone(), self.redis.clone(), self.reports.clone());
+        let (context, redis, reports) = (self.context.clone(), self.redis.clone(), self.reports.clone());
         self.spawn(async move {
-            sweep::run(&redis, &daemon.config.settings.prefix, &patterns, &reports).await?;
+            sweep::run(&redis, &context.config.settings.prefix, &patterns, &reports).await?;
             let _ = reports.send(done).await;
             Ok(())
         });
@@ -173,16 +173,16 @@ impl Chores {
             return;
         };
         (self.is_warming, self.last_warmed) = (true, number);
-        let (listing, assignment) = (table.listing.clone(), (number, table.standing.round));
-        let (daemon, redis, reports) = (self.daemon.clone(), self.redis.clone(), self.reports.clone());
+        let (cached_table, assignment) = (table.cached_table.clone(), (number, table.standing.round));
+        let (context, redis, reports) = (self.context.clone(), self.redis.clone(), self.reports.clone());
         self.spawn(async move {
-            let warmed = warm(&daemon.source(&listing), &redis, Pace::new(None), |_| {}).await;
+            let warmed = warm(&context.source(&cached_table), &redis, Pace::new(None), |_| {}).await;
             match &warmed {
                 Ok(tally) => {
-                    tracing::info!(table = %listing.label, rows = tally.rows, loaded = tally.loaded, "warmed")
+                    tracing::info!(table = %cached_table.label, rows = tally.rows, loaded = tally.loaded, "warmed")
                 }
                 Err(fault) => {
-                    daemon.complain(&format!("warming {}", listing.label), fault);
+                    context.complain(&format!("warming {}", cached_table.label), fault);
                     sleep(WARM_RETRY).await;
                 }
             }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::super::Daemon;
-use super::super::probe::Probe;
 use crate::audit::cached_keys::primary_keys;
 use crate::audit::compare::{NOT_SERVED, compare};
+use crate::cached_table::CachedTable;
+use crate::daemon::context::Context;
+use crate::daemon::trust::probe::Probe;
 use crate::fault::Result;
 use crate::key::Placed;
-use crate::listing::Listing;
 use crate::manifest::Manifest;
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
@@ -21,19 +21,19 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const PAGE: usize = 200;
 const MOST_ROWS: usize = 10;
 
-pub(super) async fn run(daemon: Arc<Daemon>, redis: Redis, probes: watch::Receiver<Probe>) -> Result<()> {
+pub(crate) async fn run(context: Arc<Context>, redis: Redis, probes: watch::Receiver<Probe>) -> Result<()> {
     loop {
         sleep(INTERVAL).await;
         let manifest = probes.borrow().manifest.clone();
-        match sample(&daemon, &redis, &manifest).await {
-            Err(fault) if !fault.has_code(NOT_SERVED) => daemon.complain("sampling", &fault),
+        match sample(&context, &redis, &manifest).await {
+            Err(fault) if !fault.has_code(NOT_SERVED) => context.complain("sampling", &fault),
             _ => {}
         }
     }
 }
 
 /// Takes one table at a time, which is one query.
-async fn sample(daemon: &Daemon, redis: &Redis, manifest: &Manifest) -> Result<()> {
+async fn sample(context: &Context, redis: &Redis, manifest: &Manifest) -> Result<()> {
     let patterns = || manifest.tables.iter().map(|(label, entry)| (label, &entry.definition.shape.pattern));
     let mut scan = Scan::new(redis, patterns().map(|(_, pattern)| pattern.head()), PAGE);
     let mut page = scan.anywhere(redis).await?;
@@ -41,16 +41,16 @@ async fn sample(daemon: &Daemon, redis: &Redis, manifest: &Manifest) -> Result<(
     let owner = page.iter().find_map(|key| {
         let (untagged, _) = Placed::untag(key, redis.is_cluster())?;
         let (label, _) = patterns().find(|(_, pattern)| pattern.fits(untagged))?;
-        Listing::of(manifest, label).filter(|listing| daemon.reloads.is_served(&listing.label))
+        CachedTable::of(manifest, label).filter(|cached_table| context.reloads.is_served(&cached_table.label))
     });
-    let Some(listing) = owner else { return Ok(()) };
-    let keys = primary_keys(redis, &listing, &page, MOST_ROWS).await?;
-    let comparison = compare(&daemon.source(&listing), redis, &keys).await?;
-    let meters = daemon.metrics.table(&listing.label);
+    let Some(cached_table) = owner else { return Ok(()) };
+    let keys = primary_keys(redis, &cached_table, &page, MOST_ROWS).await?;
+    let comparison = compare(&context.source(&cached_table), redis, &keys).await?;
+    let meters = context.metrics.table(&cached_table.label);
     meters.sampled_rows.inc_by(comparison.cached as u64);
     meters.differences.inc_by(comparison.differences.len() as u64);
     if !comparison.differences.is_empty() {
-        tracing::warn!(table = %listing.label, "a cached row differs from Postgres: run `walcache verify --repair`");
+        tracing::warn!(table = %cached_table.label, "a cached row differs from Postgres: run `walcache verify --repair`");
     }
     Ok(())
 }

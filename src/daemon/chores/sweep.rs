@@ -12,7 +12,7 @@ use crate::redis::scan::Scan;
 
 const PAGE: usize = 1000;
 
-pub(super) async fn run(
+pub(crate) async fn run(
     redis: &Redis,
     prefix: &str,
     patterns: &[Pattern],
@@ -41,8 +41,8 @@ pub(super) async fn run(
 /// The row key that `key` is or guards, if it fits a pattern.
 fn row_key(key: &[u8], bookkeeping: &Bookkeeping, patterns: &[Pattern], cluster: bool) -> Option<Placed> {
     let key = key.strip_prefix(bookkeeping.guard_head().as_bytes()).unwrap_or(key);
-    let (untagged, partition) = Placed::untag(key, cluster)?;
-    patterns.iter().any(|pattern| pattern.fits(untagged)).then(|| Placed { key: key.to_vec(), partition })
+    let (untagged, bucket) = Placed::untag(key, cluster)?;
+    patterns.iter().any(|pattern| pattern.fits(untagged)).then(|| Placed { key: key.to_vec(), bucket })
 }
 
 /// A Cluster node raises its epoch when it takes a slot over.

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::super::batch::{Action, Batch, Write};
-use super::super::tables::Tables;
-use super::super::visibility::Snapshot;
-use super::super::writer::{Bulletin, RowWrite};
 use super::{Leader, STATUS_INTERVAL};
+use crate::daemon::stream::batch::{Action, Batch, Write};
+use crate::daemon::stream::visibility::Snapshot;
+use crate::daemon::stream::writer::{Bulletin, RowWrite};
+use crate::daemon::trust::tables::Tables;
 use crate::fault::Result;
+use crate::fresh_value::FreshValue;
 use crate::manifest::Mode;
 use crate::postgres::session::Query;
-use crate::stamp::Stamp;
 
 /// A commit is usually visible within microseconds, so the first looks are not spaced out.
 const EAGER_LOOKS: u32 = 3;
@@ -20,13 +20,13 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 const SUSPICIOUS_WAIT: Duration = Duration::from_secs(5);
 
 impl Leader {
-    pub(super) async fn apply(&mut self) -> Result<()> {
+    pub(crate) async fn apply(&mut self) -> Result<()> {
         self.await_visibility().await?;
         // Taken out for the moment, so that the writes can borrow it while the rest of us changes.
-        let mut batch = std::mem::take(&mut self.gatherer.batch);
+        let mut batch = std::mem::take(&mut self.changes.batch);
         self.write(&batch).await?;
         batch.clear_ready();
-        self.gatherer.batch = batch;
+        self.changes.batch = batch;
         Ok(())
     }
 
@@ -34,7 +34,7 @@ impl Leader {
     async fn await_visibility(&mut self) -> Result<()> {
         let (mut looks, mut began) = (0, None);
         while !self
-            .gatherer
+            .changes
             .batch
             .ready_transactions()
             .iter()
@@ -72,11 +72,8 @@ impl Leader {
         }
         // Before any table resumes: what was gathered up to now may be from before its trouble.
         let swept = std::mem::take(&mut self.swept_keys);
-        let deletions = swept.iter().map(|placed| RowWrite {
-            partition: placed.partition,
-            key: &placed.key,
-            value: None,
-        });
+        let deletions =
+            swept.iter().map(|placed| RowWrite { bucket: placed.bucket, key: &placed.key, value: None });
         let rows: Vec<_> =
             deletions.chain(writes.iter().map(|write| row_write(write, batch, &self.tables))).collect();
 
@@ -85,7 +82,7 @@ impl Leader {
         if (!rows.is_empty() || !bulletin.is_empty())
             && self.writer.write(rows, &bulletin, batch.checkpoint()).await?
         {
-            self.daemon.metrics.note_full_redis();
+            self.context.metrics.note_full_redis();
         }
 
         let finished =
@@ -94,13 +91,13 @@ impl Leader {
         for write in writes {
             if let Action::Reload(key) = &write.action {
                 let table = &self.tables[write.table];
-                let queued = self.daemon.reloads.push(&table.listing.label, key);
+                let queued = self.context.reloads.push(&table.cached_table.label, key);
                 (if queued { &table.meters.reloads_queued } else { &table.meters.reloads_dropped }).inc();
             }
         }
         if reviewed {
             if let Some(passed) = &self.freshness.passed {
-                self.daemon.health.vouch(
+                self.context.health.vouch(
                     passed.began,
                     self.manifest.settings.max_staleness(),
                     self.tables.are_all_served(),
@@ -119,7 +116,7 @@ impl Leader {
         }
         let bound = self.manifest.settings.max_staleness();
         let renew =
-            has_passed && self.freshness.renew(self.manifest.tables.len() * self.writer.partitions(), bound);
+            has_passed && self.freshness.renew(self.manifest.tables.len() * self.writer.buckets(), bound);
         // Even with no table to vouch for, a write is how a flushed Redis is noticed.
         bulletin.forced |= renew;
         let passed = self.freshness.passed.as_ref();
@@ -128,7 +125,8 @@ impl Leader {
             .flat_map(|mark| &mark.clocks)
             .map(|now| now.saturating_add(bound.as_millis() as u64))
             .collect();
-        let stamped = passed.map(|mark| (mark, Stamp { marker: &self.marker, position: mark.position }));
+        let stamped = passed
+            .map(|mark| (mark, FreshValue { marker: &self.marker, position: mark.position, stamps: None }));
         self.tables.review(stamped, batch.checkpoint(), renew, bulletin);
         true
     }
@@ -144,5 +142,5 @@ fn row_write<'a>(write: &Write, batch: &'a Batch, tables: &Tables) -> RowWrite<'
         )),
         _ => None,
     };
-    RowWrite { partition: write.partition, key: &batch.bytes[write.key.clone()], value }
+    RowWrite { bucket: write.bucket, key: &batch.bytes[write.key.clone()], value }
 }

@@ -12,17 +12,17 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::Daemon;
 use super::chores::{Chores, Report};
-use super::confirm::Confirmations;
-use super::freshness::Freshness;
-use super::gather::Gatherer;
-use super::probe::{Probe, Signals};
-use super::replication::{Event, Stream, postgres_micros};
-use super::tables::Tables;
 use super::takeover::Takeover;
-use super::visibility::Snapshot;
-use super::writer::{Bulletin, Writer};
+use crate::daemon::context::Context;
+use crate::daemon::stream::changes::Changes;
+use crate::daemon::stream::confirm::Confirmations;
+use crate::daemon::stream::replication::{Event, Stream, postgres_micros};
+use crate::daemon::stream::visibility::Snapshot;
+use crate::daemon::stream::writer::{Bulletin, Writer};
+use crate::daemon::trust::freshness::Freshness;
+use crate::daemon::trust::probe::{Probe, Signals};
+use crate::daemon::trust::tables::Tables;
 use crate::fault::{Fault, Result};
 use crate::key::{Bookkeeping, Placed};
 use crate::manifest::Manifest;
@@ -36,14 +36,14 @@ const BACKLOG_MICROS: i64 = 50_000;
 const BACKLOG_PAUSE: Duration = Duration::from_millis(10);
 const SMALL_READ: usize = 256 << 10;
 
-pub(super) const SILENT: &str = "silent";
+pub(crate) const SILENT: &str = "silent";
 
-pub(super) struct Leader {
-    daemon: Arc<Daemon>,
+pub(crate) struct Leader {
+    context: Arc<Context>,
     /// For snapshots, apart from the prober's so that a slow look at the catalog adds no lag.
     session: Session,
     stream: Stream,
-    gatherer: Gatherer,
+    changes: Changes,
     tables: Tables,
     writer: Writer,
     chores: Chores,
@@ -67,8 +67,8 @@ pub(super) struct Leader {
 
 /// Leads until told to stop, which is the only success. The stream counts as dead after `patience`.
 /// Calls `claimed` once Redis has taken the first write.
-pub(super) async fn lead(
-    daemon: Arc<Daemon>,
+pub(crate) async fn lead(
+    context: Arc<Context>,
     takeover: Takeover,
     session: Session,
     redis: Redis,
@@ -80,14 +80,14 @@ pub(super) async fn lead(
         takeover;
     let (probe_sender, mut probes) = watch::channel(first_probe.clone());
     probes.mark_changed();
-    let (mut chores, reports, mut failures) = Chores::start(&daemon, &redis, &signals, &probes);
+    let (mut chores, reports, mut failures) = Chores::start(&context, &redis, &signals, &probes);
     chores.spawn(prober.run(probe_sender));
     chores.retire(&first_probe.manifest);
     let now = Instant::now();
     let mut leader = Leader {
         session,
         stream,
-        gatherer: Gatherer::new(confirmed, ledgers.iter().map(|ledger| ledger.applied).collect()),
+        changes: Changes::new(confirmed, ledgers.iter().map(|ledger| ledger.applied).collect()),
         tables,
         writer: Writer::new(redis, Bookkeeping::new(&first_probe.manifest.settings.prefix), ledgers),
         chores,
@@ -105,7 +105,7 @@ pub(super) async fn lead(
         has_torn_tables: false,
         in_backlog: false,
         may_pause,
-        daemon,
+        context,
     };
     leader.apply().await?;
     claimed();
@@ -123,8 +123,8 @@ impl Leader {
         mut reports: mpsc::Receiver<Report>,
         patience: Duration,
     ) -> Result<()> {
-        let daemon = self.daemon.clone();
-        let mut stopped = std::pin::pin!(daemon.stopped());
+        let context = self.context.clone();
+        let mut stopped = std::pin::pin!(context.stopped());
         let mut ticks = interval(STATUS_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -155,18 +155,18 @@ impl Leader {
     fn gather(&mut self, bytes_read: usize) -> Result<()> {
         self.last_heard = Instant::now();
         let mut delay_micros = 0;
-        while !self.gatherer.batch.is_full()
+        while !self.changes.batch.is_full()
             && let Some(event) = self.stream.event()?
         {
             match event {
                 Event::Data { message, sent_micros } => {
-                    self.gatherer.take(&message, &mut self.tables)?;
-                    if let Some(open) = self.gatherer.batch.open() {
+                    self.changes.take(&message, &mut self.tables)?;
+                    if let Some(open) = self.changes.batch.open() {
                         delay_micros = sent_micros.saturating_sub(open.commit_micros);
                     }
                 }
                 Event::KeepAlive { position, wants_reply } => {
-                    self.gatherer.batch.advance(position);
+                    self.changes.batch.advance(position);
                     // Postgres cannot shut down until all that it sent is confirmed.
                     self.reply_is_due |= wants_reply;
                     self.bulletin.forced |= wants_reply;
@@ -180,14 +180,14 @@ impl Leader {
 
     fn take_probe(&mut self, probe: Probe) {
         if !Arc::ptr_eq(&probe.manifest, &self.manifest) {
-            self.tables.follow(&probe.manifest, probe.mark.began, self.gatherer.batch.frontier());
-            self.gatherer.rebind(&self.tables);
+            self.tables.follow(&probe.manifest, probe.mark.began, self.changes.batch.frontier());
+            self.changes.rebind(&self.tables);
             self.chores.retire(&probe.manifest);
             self.manifest = probe.manifest;
         }
         self.tables.probed(&probe.mark, probe.snapshot.xmin);
-        let behind = probe.mark.position.0.saturating_sub(self.gatherer.batch.checkpoint().0);
-        self.daemon.metrics.lag_bytes.set(behind as i64);
+        let behind = probe.mark.position.0.saturating_sub(self.changes.batch.checkpoint().0);
+        self.context.metrics.lag_bytes.set(behind as i64);
         // Also keeps the snapshot too young for transaction IDs to have wrapped around it.
         self.snapshot = probe.snapshot;
         self.freshness.expect(probe.mark);
@@ -196,7 +196,7 @@ impl Leader {
     async fn tick(&mut self, patience: Duration) -> Result<()> {
         self.chores.reap()?;
         self.send_status().await?;
-        self.bulletin.forced |= self.writer.applied() < self.gatherer.batch.checkpoint();
+        self.bulletin.forced |= self.writer.applied() < self.changes.batch.checkpoint();
         match self.freshness.behind_since() {
             Some(since) if since.max(self.last_heard).elapsed() > patience => {
                 let message =
@@ -224,7 +224,7 @@ impl Leader {
     fn observe_lag(&self, commits_micros: impl Iterator<Item = i64>) {
         let now = postgres_micros();
         for committed in commits_micros {
-            self.daemon.metrics.commit_lag.observe(now.saturating_sub(committed).max(0) as f64 / 1e6);
+            self.context.metrics.commit_lag.observe(now.saturating_sub(committed).max(0) as f64 / 1e6);
         }
     }
 }

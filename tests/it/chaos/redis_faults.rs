@@ -124,8 +124,8 @@ impl Topology for Cluster {
             outlast.await;
             return cluster.kill_primary(shard).await;
         }
-        // One partition stays half moved beyond the bound. Others then move while a table is being swept.
-        let first = run.rng.u32(..Self::PARTITIONS - 4);
+        // One bucket stays half moved beyond the bound. Others then move while a table is being swept.
+        let first = run.rng.u32(..Self::BUCKETS - 4);
         let slow = cluster.start_migration(first).await;
         slow.move_keys(5).await;
         outlast.await;

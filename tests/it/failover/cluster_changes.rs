@@ -3,7 +3,7 @@
 use super::cluster::{proxies, rig};
 use super::*;
 
-/// Enough for every partition to hold some.
+/// Enough for every bucket to hold some.
 const ROWS: u32 = 300;
 
 async fn until_all_cached(rig: &Rig<Cluster>, value: &str) {
@@ -70,9 +70,9 @@ async fn keys_that_move_behind_a_sweep_are_swept_too() {
     write_rows(&rig, ROWS, "truncated").await;
     until_all_cached(&rig, "truncated").await;
     let mut in_the_middle = Vec::new();
-    for partition in 0..Cluster::PARTITIONS {
-        if rig.redis.shard_of(partition).await == 1 {
-            in_the_middle.push(partition);
+    for bucket in 0..Cluster::BUCKETS {
+        if rig.redis.shard_of(bucket).await == 1 {
+            in_the_middle.push(bucket);
         }
     }
 

@@ -37,7 +37,7 @@ pub struct Migration<'a> {
 
 impl Cluster {
     pub const SHARDS: usize = 3;
-    pub const PARTITIONS: u32 = 64;
+    pub const BUCKETS: u32 = 64;
 
     pub async fn new() -> Self {
         let nodes = join_all((0..2 * Self::SHARDS).map(|_| Redis::with(SETTINGS.as_flattened()))).await;
@@ -82,11 +82,11 @@ impl Cluster {
 
     /// The documented rule: a row's key on a Cluster, from its key on a single Redis.
     pub fn tagged(key: &str) -> String {
-        Self::in_partition(key, crc32fast::hash(key.as_bytes()) % Self::PARTITIONS)
+        Self::in_partition(key, crc32fast::hash(key.as_bytes()) % Self::BUCKETS)
     }
 
-    pub fn in_partition(key: &str, partition: u32) -> String {
-        format!("{key}{{{partition:02o}}}")
+    pub fn in_partition(key: &str, bucket: u32) -> String {
+        format!("{key}{{{bucket:02o}}}")
     }
 
     /// The keys of all shards that match a pattern, sorted.
@@ -131,31 +131,31 @@ impl Cluster {
         self.until_stable().await;
     }
 
-    /// The shard that serves a partition.
-    pub async fn shard_of(&self, partition: u32) -> usize {
-        let key = &Self::in_partition("absent", partition);
-        until_some("a shard serves the partition", || async {
+    /// The shard that serves a bucket.
+    pub async fn shard_of(&self, bucket: u32) -> usize {
+        let key = &Self::in_partition("absent", bucket);
+        until_some("a shard serves the bucket", || async {
             let answers = join_all(self.primaries().into_iter().map(|node| node.try_get(key))).await;
             answers.iter().position(Result::is_ok)
         })
         .await
     }
 
-    /// Starts moving a partition's hash slot to the next shard.
-    pub async fn start_migration(&self, partition: u32) -> Migration<'_> {
-        let shard = self.shard_of(partition).await;
+    /// Starts moving a bucket's hash slot to the next shard.
+    pub async fn start_migration(&self, bucket: u32) -> Migration<'_> {
+        let shard = self.shard_of(bucket).await;
         let (source, target) = (self.primary(shard), self.primary((shard + 1) % Self::SHARDS));
-        let slot: u16 = source.query(&["CLUSTER", "KEYSLOT", &Self::in_partition("", partition)]).await;
+        let slot: u16 = source.query(&["CLUSTER", "KEYSLOT", &Self::in_partition("", bucket)]).await;
         let slot = slot.to_string();
         target.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(source).await]).await;
         source.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(target).await]).await;
         Migration { cluster: self, slot, source, target }
     }
 
-    /// Moves each of these partitions, with its keys, to the next shard.
-    pub async fn reshard(&self, partitions: impl IntoIterator<Item = u32>) {
-        for partition in partitions {
-            self.start_migration(partition).await.finish().await;
+    /// Moves each of these buckets, with its keys, to the next shard.
+    pub async fn reshard(&self, buckets: impl IntoIterator<Item = u32>) {
+        for bucket in buckets {
+            self.start_migration(bucket).await.finish().await;
         }
     }
 
@@ -230,12 +230,12 @@ impl Store for Cluster {
         self.nodes[0].url.clone()
     }
 
-    /// A fresh key counts as present only when every partition has it.
+    /// A fresh key counts as present only when every bucket has it.
     async fn get(&self, key: &str) -> Option<String> {
         if !key.contains(":~fresh:") {
             return self.get_tagged(&Self::tagged(key)).await;
         }
-        let keys = Vec::from_iter((0..Self::PARTITIONS).map(|partition| Self::in_partition(key, partition)));
+        let keys = Vec::from_iter((0..Self::BUCKETS).map(|bucket| Self::in_partition(key, bucket)));
         let values = join_all(keys.iter().map(|key| self.get_tagged(key))).await;
         values.into_iter().collect::<Option<Vec<_>>>()?.pop()
     }

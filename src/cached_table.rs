@@ -1,0 +1,67 @@
+//! One table's entry in the manifest, with the key names that follow from it. It is all that a hit needs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::fresh_value::FreshValue;
+use crate::key::{Bookkeeping, Placed};
+use crate::manifest::{Entry, Manifest, Settings};
+
+const LONGEST_GUARD: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(crate) struct CachedTable {
+    /// The table as keys spell it.
+    pub label: String,
+    pub entry: Entry,
+    pub settings: Settings,
+    pub bookkeeping: Bookkeeping,
+    pub fresh_key: String,
+    /// What the fresh key starts with while it vouches for this version.
+    pub fresh_head: String,
+}
+
+impl CachedTable {
+    pub fn of(manifest: &Manifest, label: &str) -> Option<Arc<Self>> {
+        let entry = manifest.tables.get(label)?;
+        let bookkeeping = Bookkeeping::new(&manifest.settings.prefix);
+        Some(Arc::new(Self {
+            label: label.to_owned(),
+            entry: entry.clone(),
+            settings: manifest.settings.clone(),
+            fresh_key: bookkeeping.fresh(label),
+            fresh_head: FreshValue::head(entry.version),
+            bookkeeping,
+        }))
+    }
+
+    pub fn row_key(&self, parts: &[String], cluster: bool) -> Placed {
+        let mut key = Vec::with_capacity(64);
+        self.entry.definition.shape.pattern.write(parts, &mut key);
+        Placed::new(key, cluster)
+    }
+
+    pub fn fresh_key_beside(&self, other: &Placed) -> Placed {
+        Placed { key: other.bucket.tagged(self.fresh_key.as_str()), bucket: other.bucket }
+    }
+
+    pub fn fits(&self, parts: &[String]) -> bool {
+        parts.len() == self.entry.definition.shape.primary_key.len()
+    }
+
+    /// Whether the daemon would notice this table or partition being emptied or taken away.
+    pub fn watches(&self, relation: Option<u32>) -> bool {
+        relation.is_some_and(|oid| self.entry.definition.shape.members.contains_key(&oid))
+    }
+
+    /// How long a lease lasts, and the absence that may replace it. Keeping it within the bound is why
+    /// rows that appear with no event, as when a partition is attached, need no sweep.
+    pub fn guard_ttl(&self) -> Duration {
+        LONGEST_GUARD.min(self.max_staleness())
+    }
+
+    pub fn max_staleness(&self) -> Duration {
+        let own = self.entry.definition.options.max_staleness_ms;
+        own.map_or(self.settings.max_staleness(), Duration::from_millis)
+    }
+}

@@ -1,0 +1,79 @@
+//! What lasts for as long as the daemon's process, and is shared by all its tasks.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::SetOnce;
+
+use super::observe::health::Health;
+use super::observe::metrics::Metrics;
+use super::reload_queue::ReloadQueue;
+use crate::cached_table::CachedTable;
+use crate::config::Config;
+use crate::fault::{Fault, Kind, Result};
+use crate::lock;
+use crate::postgres::pool::{Limits, Pool};
+use crate::postgres::source::{Database, Source};
+
+pub(crate) const REDIS_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Context {
+    pub config: Config,
+    pub metrics: Arc<Metrics>,
+    pub health: Arc<Health>,
+    pub reloads: ReloadQueue,
+    database: Arc<Database>,
+    sources: Mutex<HashMap<String, Arc<Source>>>,
+    /// The last fault of each activity, so that one which repeats is logged once.
+    complaints: Mutex<HashMap<String, String>>,
+    stop: SetOnce<()>,
+}
+
+impl Context {
+    pub fn new(config: Config) -> Result<Self> {
+        let limits = Limits { connections: 4, queue_timeout: Duration::from_secs(30), ..Limits::default() };
+        let pool = Pool::new(config.postgres.clone(), &limits)?;
+        Ok(Self {
+            metrics: Arc::new(Metrics::new().map_err(|error| Fault::new(Kind::Local, error.to_string()))?),
+            health: Arc::new(Health::new()),
+            reloads: ReloadQueue::default(),
+            database: Arc::new(Database { pool, schema: Some(config.schema.clone()) }),
+            sources: Mutex::default(),
+            complaints: Mutex::default(),
+            stop: SetOnce::new(),
+            config,
+        })
+    }
+
+    pub fn stop(&self) {
+        let _ = self.stop.set(());
+    }
+
+    pub async fn stopped(&self) {
+        self.stop.wait().await;
+    }
+
+    pub fn source(&self, cached_table: &CachedTable) -> Arc<Source> {
+        let name = || cached_table.entry.definition.options.table.sql();
+        let mut sources = lock(&self.sources);
+        sources
+            .entry(cached_table.label.clone())
+            .or_insert_with(|| Arc::new(Source::new(self.database.clone(), &name(), None)))
+            .clone()
+    }
+
+    pub fn complain(&self, activity: &str, fault: &Fault) {
+        let server = if fault.kind == Kind::Redis { "redis" } else { "postgres" };
+        self.metrics.errors.with_label_values(&[server]).inc();
+        // Those messages quote a key.
+        let cause = if fault.kind == Kind::Key { "a key no longer fits its column" } else { &fault.message };
+        if lock(&self.complaints).insert(activity.to_owned(), cause.to_owned()).as_deref() != Some(cause) {
+            tracing::warn!("{activity} failed, and will be tried again: {cause}");
+        }
+    }
+
+    pub fn forget_complaints(&self) {
+        lock(&self.complaints).clear();
+    }
+}

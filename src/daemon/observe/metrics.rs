@@ -1,0 +1,205 @@
+//! What Prometheus sees. Names and labels are a promise.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
+use tokio::time::Instant;
+
+use crate::admin::manifest_diff::cause;
+use crate::daemon::observe::health::Health;
+use crate::daemon::stream::pgoutput::Operation;
+use crate::daemon::supervisor::DROP_REASONS;
+use crate::daemon::trust::continuity::RESET_REASONS;
+use crate::lock;
+use crate::manifest::Settings;
+use crate::redis::state::TableRecord;
+
+const LAG_BUCKETS: [f64; 17] = [
+    0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0,
+    120.0,
+];
+const FULL_WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    pub leader: IntGauge,
+    ready: IntGauge,
+    pub commit_lag: Histogram,
+    pub lag_bytes: IntGauge,
+    retained_wal: Gauge,
+    max_retained_wal: Gauge,
+    staleness: Gauge,
+    max_staleness: Gauge,
+    changes: IntCounterVec,
+    table_state: IntGaugeVec,
+    oversized_rows: IntCounterVec,
+    reloads_queued: IntCounterVec,
+    reloads_dropped: IntCounterVec,
+    sampled_rows: IntCounterVec,
+    differences: IntCounterVec,
+    pub suspensions: IntCounterVec,
+    pub resets: IntCounterVec,
+    pub slots_dropped: IntCounterVec,
+    pub errors: IntCounterVec,
+    full_batches: IntCounter,
+    last_full: Mutex<Option<Instant>>,
+}
+
+pub(crate) struct TableMeters {
+    changes: [IntCounter; 4],
+    states: [IntGauge; 3],
+    pub oversized_rows: IntCounter,
+    pub reloads_queued: IntCounter,
+    pub reloads_dropped: IntCounter,
+    pub sampled_rows: IntCounter,
+    pub differences: IntCounter,
+}
+
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    made: prometheus::Result<C>,
+) -> prometheus::Result<C> {
+    let collector = made?;
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("walcache");
+        let gauge = |name, help| register(&registry, Gauge::with_opts(opts(name, help)));
+        let int_gauge = |name, help| register(&registry, IntGauge::with_opts(opts(name, help)));
+        let gauges =
+            |name, help, labels: &[&str]| register(&registry, IntGaugeVec::new(opts(name, help), labels));
+        let counters =
+            |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts(name, help), labels));
+        // A series that first appears at 1 shows no increase, so each starts at 0.
+        let by = |name, help, label, values: &[&str]| {
+            counters(name, help, &[label])
+                .inspect(|made| values.iter().for_each(|value| drop(made.with_label_values(&[value]))))
+        };
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::new(
+            std::process::id() as _,
+            "walcache",
+        )))?;
+        gauges("build_info", "Always 1.", &["version"])?
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        let lag =
+            HistogramOpts::from(opts("commit_lag_seconds", "From a commit to its rows being in Redis."));
+        Ok(Self {
+            last_full: Mutex::default(),
+            leader: int_gauge("leader", "1 while this daemon holds the slot.")?,
+            ready: int_gauge("ready", "1 while /readyz answers 200.")?,
+            commit_lag: register(&registry, Histogram::with_opts(lag.buckets(LAG_BUCKETS.into())))?,
+            lag_bytes: int_gauge("lag_bytes", "WAL written and not yet applied.")?,
+            retained_wal: gauge("retained_wal_bytes", "WAL that Postgres keeps for the slot.")?,
+            max_retained_wal: gauge("max_retained_wal_bytes", "The max_retained_wal setting.")?,
+            staleness: gauge("staleness_seconds", "The age of the last probe that the stream has passed.")?,
+            max_staleness: gauge("max_staleness_seconds", "The max_staleness setting.")?,
+            changes: counters("changes_total", "Changes received from Postgres.", &["table", "operation"])?,
+            table_state: gauges("table_state", "1 for the state that the table is in.", &["table", "state"])?,
+            oversized_rows: counters("oversized_rows_total", "Changed rows over max_row_size.", &["table"])?,
+            reloads_queued: counters(
+                "reloads_queued_total",
+                "Rows queued to be loaded from Postgres.",
+                &["table"],
+            )?,
+            reloads_dropped: counters(
+                "reloads_dropped_total",
+                "Reloads given up, each costing a miss.",
+                &["table"],
+            )?,
+            sampled_rows: counters("sampled_rows_total", "Cached rows compared with Postgres.", &["table"])?,
+            differences: counters("differences_total", "Sampled rows that were wrong.", &["table"])?,
+            suspensions: counters(
+                "suspensions_total",
+                "Times that a table was suspended and swept.",
+                &["table", "reason"],
+            )?,
+            resets: by("resets_total", "Times that every table was swept.", "reason", &RESET_REASONS)?,
+            slots_dropped: by(
+                "slots_dropped_total",
+                "Times that the daemon dropped its slot.",
+                "reason",
+                &DROP_REASONS,
+            )?,
+            errors: by(
+                "errors_total",
+                "Failed attempts and lost connections.",
+                "server",
+                &["postgres", "redis"],
+            )?,
+            full_batches: register(
+                &registry,
+                IntCounter::with_opts(opts(
+                    "redis_full_batches_total",
+                    "Batches applied as deletes because Redis was full.",
+                )),
+            )?,
+            registry,
+        })
+    }
+
+    pub fn table(&self, table: &str) -> TableMeters {
+        for reason in cause::ALL {
+            self.suspensions.with_label_values(&[table, reason]);
+        }
+        TableMeters {
+            changes: ["insert", "update", "delete", "truncate"]
+                .map(|operation| self.changes.with_label_values(&[table, operation])),
+            states: ["serving", "suspended", "paused"]
+                .map(|state| self.table_state.with_label_values(&[table, state])),
+            oversized_rows: self.oversized_rows.with_label_values(&[table]),
+            reloads_queued: self.reloads_queued.with_label_values(&[table]),
+            reloads_dropped: self.reloads_dropped.with_label_values(&[table]),
+            sampled_rows: self.sampled_rows.with_label_values(&[table]),
+            differences: self.differences.with_label_values(&[table]),
+        }
+    }
+
+    pub fn show_limits(&self, settings: &Settings, retained_wal: u64) {
+        self.retained_wal.set(retained_wal as f64);
+        self.max_retained_wal.set(settings.max_retained_wal as f64);
+        self.max_staleness.set(settings.max_staleness().as_secs_f64());
+    }
+
+    pub fn note_full_redis(&self) {
+        self.full_batches.inc();
+        if lock(&self.last_full)
+            .replace(Instant::now())
+            .is_none_or(|last| last.elapsed() > FULL_WARNING_INTERVAL)
+        {
+            tracing::warn!(
+                "Redis is full, so changed rows are deleted and not written: raise maxmemory, or lower ttl"
+            );
+        }
+    }
+
+    pub fn text(&self, health: &Health) -> prometheus::Result<String> {
+        self.ready.set(health.is_ready().into());
+        self.staleness.set(health.vouched_at().elapsed().as_secs_f64());
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+impl TableMeters {
+    pub fn count(&self, operation: Operation) {
+        self.changes[operation as usize].inc();
+    }
+
+    /// `None` for a table that this daemon does not lead.
+    pub fn show(&self, record: Option<&TableRecord>) {
+        let [serving, suspended, paused] = &self.states;
+        serving.set(record.is_some_and(|record| record.suspended.is_none() && !record.paused).into());
+        suspended.set(record.is_some_and(|record| record.suspended.is_some()).into());
+        paused.set(record.is_some_and(|record| record.suspended.is_none() && record.paused).into());
+    }
+}

@@ -1,0 +1,5 @@
+//! What an operator sees of a running daemon: health, metrics and their HTTP routes.
+
+pub(crate) mod health;
+pub(crate) mod http;
+pub(crate) mod metrics;

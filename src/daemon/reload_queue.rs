@@ -1,0 +1,98 @@
+//! The rows that wait to be loaded from Postgres, because the stream could not give them whole.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+
+use crate::cached_table::CachedTable;
+use crate::fill::FIRST_KEYS;
+use crate::key::Parts;
+use crate::lock;
+use crate::manifest::Manifest;
+
+const CAPACITY: usize = 16 << 20;
+/// About what a key costs beyond its text.
+const OVERHEAD: usize = 96;
+
+/// The keys that wait. It outlives a term, and turns keys away rather than grow.
+#[derive(Default)]
+pub(crate) struct ReloadQueue {
+    state: Mutex<Waiting>,
+    wake: Notify,
+}
+
+#[derive(Default)]
+struct Waiting {
+    keys: HashMap<String, HashSet<Parts>>,
+    bytes: usize,
+    /// The tables that have a fresh key, without which there is no lease.
+    served: HashMap<String, Arc<CachedTable>>,
+    query_sizes: HashMap<String, usize>,
+}
+
+fn cost(key: &Parts) -> usize {
+    OVERHEAD + key.iter().map(String::len).sum::<usize>()
+}
+
+impl ReloadQueue {
+    /// Whether the key is now waiting.
+    pub fn push(&self, table: &str, key: &Parts) -> bool {
+        let mut state = lock(&self.state);
+        if state.bytes + cost(key) > CAPACITY {
+            return false;
+        }
+        if state.keys.entry(table.to_owned()).or_default().insert(key.clone()) {
+            state.bytes += cost(key);
+        }
+        self.wake.notify_one();
+        true
+    }
+
+    pub fn serve<'a>(&self, cached_tables: impl IntoIterator<Item = &'a Arc<CachedTable>>) {
+        let mut state = lock(&self.state);
+        state.served = cached_tables
+            .into_iter()
+            .map(|cached_table| (cached_table.label.clone(), cached_table.clone()))
+            .collect();
+        if !state.keys.is_empty() {
+            self.wake.notify_one();
+        }
+    }
+
+    pub fn is_served(&self, table: &str) -> bool {
+        lock(&self.state).served.contains_key(table)
+    }
+
+    /// Forgets the keys of tables that will not be served soon.
+    pub fn retain(&self, manifest: &Manifest) {
+        let mut state = lock(&self.state);
+        let has_prospects = |label: &String| manifest.tables.get(label).is_some_and(|entry| !entry.paused);
+        state.keys.retain(|label, _| has_prospects(label));
+        state.bytes = state.keys.values().flatten().map(cost).sum();
+    }
+
+    pub fn take(&self) -> Option<(Arc<CachedTable>, Vec<Parts>)> {
+        let state = &mut *lock(&self.state);
+        let ready: Vec<_> = state.keys.keys().filter_map(|label| state.served.get(label)).collect();
+        let cached_table = Arc::clone(fastrand::choice(ready)?);
+        let size = state.query_sizes.get(&cached_table.label).copied().unwrap_or(FIRST_KEYS);
+        let waiting = state.keys.get_mut(&cached_table.label)?;
+        let keys: Vec<_> = waiting.extract_if(|_| true).take(size).collect();
+        if waiting.is_empty() {
+            state.keys.remove(&cached_table.label);
+        }
+        state.bytes -= keys.iter().map(cost).sum::<usize>();
+        Some((cached_table, keys))
+    }
+
+    /// Returns once there may be something to take.
+    pub async fn changed(&self) {
+        self.wake.notified().await;
+    }
+
+    /// Sets how many keys of the table to take at a time.
+    pub fn resize(&self, table: &str, size: usize) {
+        lock(&self.state).query_sizes.insert(table.to_owned(), size);
+    }
+}

@@ -1,0 +1,199 @@
+//! Looks at both servers a few times a second: Redis's clocks, then Postgres's position, and then, in later
+//! statements, everything that could make the cached rows wrong with no word from the stream.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_postgres::types::Type;
+
+use crate::admin::desired::Desired;
+use crate::admin::manifest_diff::Moment;
+use crate::admin::prerequisites::not_synchronous;
+use crate::admin::repair::unpublished;
+use crate::admin::slot::open_writers;
+use crate::admin::store::Store;
+use crate::daemon::context::Context;
+use crate::daemon::stream::visibility::Snapshot;
+use crate::daemon::trust::freshness::Mark;
+use crate::fault::{Fault, Result};
+use crate::lsn::Lsn;
+use crate::manifest::Manifest;
+use crate::postgres::catalog::Catalog;
+use crate::postgres::session::{Query, Session};
+use crate::postgres::{in_schema, manifest};
+use crate::redis::connect::Redis;
+
+const USUAL_PAUSE: Duration = Duration::from_millis(200);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// With many tables a look at the catalog is slow, and may then take only one part in this many of the time.
+const DUTY: u32 = 20;
+
+#[derive(Clone)]
+pub(crate) struct Probe {
+    pub mark: Mark,
+    pub snapshot: Snapshot,
+    /// In line with the catalog. The same allocation for as long as it has not changed.
+    pub manifest: Arc<Manifest>,
+}
+
+#[derive(Default)]
+pub(crate) struct Signals {
+    /// Asks for the next probe soon.
+    pub hurry: Notify,
+    /// Says that a table lacks only its place in the publication.
+    pub repair: Notify,
+}
+
+pub(crate) struct Prober {
+    context: Arc<Context>,
+    session: Session,
+    redis: Redis,
+    signals: Arc<Signals>,
+    marker: String,
+    count: u64,
+    manifest: Arc<Manifest>,
+    manifest_revision: Option<String>,
+    catalog: Catalog,
+    catalog_digest: Option<String>,
+    /// While this is still the snapshot, nothing has committed since the two above were read.
+    read_under: Option<Snapshot>,
+    needs_repair: bool,
+    last_position: Lsn,
+    nudged_to: Lsn,
+}
+
+impl Prober {
+    pub fn new(
+        context: Arc<Context>,
+        session: Session,
+        redis: Redis,
+        signals: Arc<Signals>,
+        marker: String,
+        manifest: Manifest,
+    ) -> Self {
+        Self {
+            context,
+            session,
+            redis,
+            signals,
+            marker,
+            count: 0,
+            manifest: Arc::new(manifest),
+            manifest_revision: None,
+            catalog: Catalog::default(),
+            catalog_digest: None,
+            read_under: None,
+            needs_repair: false,
+            last_position: Lsn(0),
+            nudged_to: Lsn(0),
+        }
+    }
+
+    /// Probes until something is wrong. A probe that is not taken up in time is replaced by the next.
+    pub async fn run(mut self, probes: watch::Sender<Probe>) -> Result<()> {
+        let mut took = Duration::ZERO;
+        loop {
+            let pause = (took * DUTY).max(USUAL_PAUSE).min(self.manifest.settings.max_staleness() / 5);
+            let least = took.max(SHORTEST_PAUSE).min(pause);
+            sleep(least).await;
+            let _ = timeout(pause - least, self.signals.hurry.notified()).await;
+            let probe = self.probe().await?;
+            took = probe.mark.began.elapsed();
+            probes.send_replace(probe);
+        }
+    }
+
+    pub async fn probe(&mut self) -> Result<Probe> {
+        let began = Instant::now();
+        let time = redis::cmd("TIME");
+        let clocks =
+            try_join_all(self.redis.nodes().iter().map(|node| node.query::<(u64, u64)>(&time))).await?;
+        let clocks = clocks
+            .into_iter()
+            .map(|(seconds, micros)| seconds.saturating_mul(1000).saturating_add(micros / 1000))
+            .collect();
+        let position = self.position().await?;
+        let snapshot = self.vitals().await?;
+        if self.read_under.as_ref() != Some(&snapshot) {
+            self.follow_catalog().await?;
+            self.read_under = Some(snapshot.clone());
+        }
+        if self.needs_repair {
+            self.signals.repair.notify_one();
+        }
+        self.count += 1;
+        Ok(Probe {
+            mark: Mark { number: self.count, began, clocks, position },
+            snapshot,
+            manifest: self.manifest.clone(),
+        })
+    }
+
+    async fn position(&mut self) -> Result<Lsn> {
+        let sql = "SELECT {schema}.wal_position(), (pg_current_wal_flush_lsn() - '0/0')::bigint";
+        let row = self.session.row(&in_schema(sql, &self.context.config.schema), &[]).await?;
+        let (position, flushed): (Lsn, Lsn) = (row.try_get(0)?, row.try_get(1)?);
+        // The stream cannot reach WAL that nobody flushes. A nudge must not be the cause of the next one.
+        if self.last_position > flushed.max(self.nudged_to) {
+            let nudge = "SELECT (pg_logical_emit_message(false, 'walcache', '') - '0/0')::bigint";
+            self.nudged_to = self.session.value(nudge, &[]).await?;
+        }
+        self.last_position = position;
+        Ok(position)
+    }
+
+    async fn vitals(&self) -> Result<Snapshot> {
+        let (config, settings) = (&self.context.config, &self.manifest.settings);
+        let sql = "SELECT pg_current_snapshot()::text, (SELECT marker FROM {schema}.marker), \
+            current_setting('synchronous_standby_names'), \
+            (SELECT (pg_current_wal_insert_lsn() - restart_lsn)::bigint FROM pg_replication_slots WHERE slot_name = $1)";
+        let row = self.session.row(&in_schema(sql, &config.schema), &[(&settings.slot, Type::TEXT)]).await?;
+        if row.try_get::<_, Option<&str>>(1)? != Some(&self.marker) {
+            return Err(Fault::postgres("the boot marker has changed"));
+        }
+        not_synchronous(row.try_get(2)?, config.postgres.application_name())?;
+        let retained = row.try_get::<_, Option<i64>>(3)?.unwrap_or(0).max(0) as u64;
+        self.context.metrics.show_limits(settings, retained);
+        if retained > settings.max_retained_wal {
+            let writers = open_writers(&self.session).await?;
+            return Err(Fault::postgres(format!(
+                "the slot retains more than max_retained_wal; open transactions: {writers}"
+            )));
+        }
+        Snapshot::parse(row.try_get(0)?)
+    }
+
+    async fn follow_catalog(&mut self) -> Result<()> {
+        let manifest_changed = self.read_manifest().await?;
+        let desired = Desired::of(&self.manifest);
+        let publication = Some(desired.settings.publication.as_str());
+        match Catalog::read_if_changed(&self.session, &desired.names(), publication, &mut self.catalog_digest)
+            .await?
+        {
+            Some(catalog) => self.catalog = catalog,
+            None if manifest_changed => {}
+            None => return Ok(()),
+        }
+        if !desired.revisions(Some(&self.manifest), &self.catalog, Moment::default())?.is_empty() {
+            Store { session: &self.session, schema: &self.context.config.schema }.update(None).await?;
+            self.read_manifest().await?;
+            // The update saw a later catalog than the one kept here.
+            self.catalog_digest = None;
+        }
+        self.needs_repair = !unpublished(&self.manifest, &self.catalog).is_empty();
+        Ok(())
+    }
+
+    async fn read_manifest(&mut self) -> Result<bool> {
+        let schema = &self.context.config.schema;
+        let changed =
+            manifest::read_if_changed(&self.session, schema, None, &mut self.manifest_revision).await?;
+        if self.manifest_revision.is_none() {
+            return Err(Store { session: &self.session, schema }.missing());
+        }
+        Ok(changed.map(|manifest| self.manifest = Arc::new(manifest)).is_some())
+    }
+}

@@ -1,0 +1,70 @@
+//! The value of a fresh key: `FORMAT VERSION MARKER POSITION REVISION EPOCH STAMP`.
+
+use crate::lsn::Lsn;
+
+/// The format of every key in Redis. A reader takes another one for a miss.
+pub(crate) const FORMAT: u32 = 1;
+
+/// Says that the table's keys reflect every commit up to `position`, in the life of Postgres that has `marker`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FreshValue<'a> {
+    pub marker: &'a str,
+    pub position: Lsn,
+    /// `None` from a daemon that keeps none.
+    pub stamps: Option<Stamps<'a>>,
+}
+
+/// A list's or query's entry counts for as long as these are what they were before Postgres was asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamps<'a> {
+    /// Of the table's entry in the manifest.
+    pub revision: &'a str,
+    /// Changes when the daemon cannot vouch that it has acted on every change of the table.
+    pub epoch: &'a str,
+    /// Changes with any row of the table.
+    pub table: &'a str,
+}
+
+impl<'a> FreshValue<'a> {
+    pub fn head(version: i64) -> String {
+        format!("{FORMAT} {version} ")
+    }
+
+    /// `None` unless the value starts with `head`. Further fields are for later versions.
+    pub fn parse(value: &'a [u8], head: &str) -> Option<Self> {
+        let mut fields = str::from_utf8(value.strip_prefix(head.as_bytes())?).ok()?.split(' ');
+        let (marker, position) = (fields.next()?, fields.next()?.parse().ok()?);
+        let mut field = || fields.next().filter(|field| !field.is_empty());
+        let mut stamps = || Some(Stamps { revision: field()?, epoch: field()?, table: field()? });
+        Some(Self { marker, position, stamps: stamps() })
+    }
+
+    #[cfg(feature = "daemon")]
+    pub fn value(&self, head: &str) -> String {
+        let Self { marker, position, stamps } = self;
+        match stamps {
+            Some(Stamps { revision, epoch, table }) => {
+                format!("{head}{marker} {position} {revision} {epoch} {table}")
+            }
+            None => format!("{head}{marker} {position}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_this_format_and_version_are_read() {
+        let stamps = Some(Stamps { revision: "12", epoch: "e", table: "fe" });
+        let value = FreshValue { marker: "a.b.c", position: Lsn(255), stamps };
+        let head = FreshValue::head(7);
+        assert_eq!(value.value(&head), "1 7 a.b.c ff 12 e fe");
+        assert_eq!(FreshValue::parse(b"1 7 a.b.c ff 12 e fe more", &head), Some(value));
+        assert_eq!(FreshValue::parse(b"1 7 a.b.c ff", &head), Some(FreshValue { stamps: None, ..value }));
+        for other in ["2 7 a.b.c ff", "1 70 a.b.c ff", "1 7 a.b.c", "1 7 a.b.c zz", ""] {
+            assert_eq!(FreshValue::parse(other.as_bytes(), &head), None, "{other}");
+        }
+    }
+}
