@@ -1,8 +1,11 @@
 //! What reaching Postgres and reaching Redis have in common: URLs, sockets and TLS.
 
+pub(crate) mod dialect;
 mod socket;
 pub(crate) mod tls;
 pub(crate) mod url;
+#[cfg(test)]
+pub(crate) mod vectors;
 mod verifier;
 
 use std::time::Duration;

@@ -116,6 +116,8 @@ pub(crate) struct Vocabulary {
     pub kind: Kind,
     pub roots: &'static str,
     pub identity: &'static str,
+    /// How to encrypt without checking the certificate.
+    pub unchecked: &'static str,
 }
 
 impl Vocabulary {
@@ -155,8 +157,9 @@ impl Vocabulary {
                     .to_owned()
             }
             _ => format!(
-                "its certificate is not trusted ({problem}); set {} to the file of the authority that signed it",
-                self.roots
+                "its certificate is not trusted ({problem}); set {} to the file of the authority that signed it, \
+                 or {} to encrypt without checking who answers",
+                self.roots, self.unchecked
             ),
         }
     }

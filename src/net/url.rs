@@ -72,7 +72,9 @@ fn parameter(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn may_hold_an_at_sign(name: &str) -> bool {
-    ["user", "password", "name", "options", "cert", "key", "file"].iter().any(|end| name.ends_with(end))
+    ["user", "password", "pass", "name", "Name", "options", "cert", "key", "file"]
+        .iter()
+        .any(|end| name.ends_with(end))
 }
 
 fn decode(text: &str) -> Result<String, &'static str> {

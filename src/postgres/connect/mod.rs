@@ -1,6 +1,7 @@
 //! Connects to a Postgres primary, given a connection string with libpq's meanings.
 
 mod conninfo;
+mod dialect;
 mod parameters;
 mod passfile;
 mod refusal;

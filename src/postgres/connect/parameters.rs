@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::str::{Chars, FromStr};
 
+use super::dialect;
 use crate::fault::{Fault, Result};
+use crate::net::dialect::Pairs;
 use crate::net::url::Url;
 
 /// libpq's parameters and their variables. One that nothing takes is refused by [`Parameters::finish`].
@@ -63,9 +65,9 @@ impl Parameters {
             all.extend(environment(variable).map(|value| (name.to_string(), Given { value, label })));
         }
         let text = text.trim();
-        let url = text.strip_prefix("postgres://").or_else(|| text.strip_prefix("postgresql://"));
+        let url = dialect::after_scheme(text);
         let mut after_password = false;
-        for (name, value) in url.map_or_else(|| keywords(text), from_url).map_err(invalid)? {
+        for (name, value) in url.map_or_else(|| Ok(keywords(text)?), from_url).map_err(invalid)? {
             let label = if after_password && VARIABLES.iter().all(|(known, _)| *known != name) {
                 "the parameter that follows `password`".to_owned()
             } else {
@@ -75,6 +77,10 @@ impl Parameters {
             all.insert(name, Given { value, label });
         }
         all.retain(|_, given| !given.value.is_empty());
+        // node-postgres's word, which it also takes from PGSSLMODE.
+        if let Some(mode) = all.get_mut("sslmode").filter(|mode| mode.value == "no-verify") {
+            mode.value = "require".into();
+        }
         if all.values().any(|given| given.value.contains('\0')) {
             return Err(invalid("it holds a zero byte"));
         }
@@ -110,6 +116,11 @@ impl Parameters {
         self.choice(name, &words.iter().map(|word| (*word, ())).collect::<Vec<_>>()).map(drop)
     }
 
+    #[cfg(test)]
+    pub fn into_json(self) -> serde_json::Value {
+        self.0.into_iter().map(|(name, given)| (name, given.value)).collect()
+    }
+
     pub fn finish(self) -> Result<()> {
         match self.0.into_values().next() {
             Some(Given { label, .. }) => Err(invalid(format!("{label} is not supported; remove it"))),
@@ -118,9 +129,7 @@ impl Parameters {
     }
 }
 
-type Pairs = Result<Vec<(String, String)>, &'static str>;
-
-fn from_url(text: &str) -> Pairs {
+fn from_url(text: &str) -> Result<Pairs, String> {
     let url = Url::split(text)?;
     let (hosts, ports): (Vec<_>, Vec<_>) = url.hosts.into_iter().unzip();
     let parts = [
@@ -131,14 +140,11 @@ fn from_url(text: &str) -> Pairs {
         ("dbname", url.path),
     ];
     let parts = parts.into_iter().filter(|(_, value)| !value.is_empty());
-    let parameters = url.parameters.into_iter().map(|(name, value)| match (name.as_str(), value.as_str()) {
-        ("ssl", "true") => ("sslmode".to_owned(), "require".to_owned()),
-        _ => (name, value),
-    });
+    let parameters = dialect::translate(url.parameters)?;
     Ok(parts.map(|(name, value)| (name.to_owned(), value)).chain(parameters).collect())
 }
 
-fn keywords(text: &str) -> Pairs {
+fn keywords(text: &str) -> Result<Pairs, &'static str> {
     let mut rest = text.chars().peekable();
     let skip_spaces =
         |rest: &mut Peekable<Chars<'_>>| while rest.next_if(char::is_ascii_whitespace).is_some() {};

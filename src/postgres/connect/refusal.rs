@@ -6,8 +6,12 @@ use std::io;
 use crate::fault::{Fault, Kind, chain};
 use crate::net::tls::Vocabulary;
 
-pub(super) const TLS: Vocabulary =
-    Vocabulary { kind: Kind::Postgres, roots: "`sslrootcert`", identity: "`sslcert` and `sslkey`" };
+pub(super) const TLS: Vocabulary = Vocabulary {
+    kind: Kind::Postgres,
+    roots: "`sslrootcert`",
+    identity: "`sslcert` and `sslkey`",
+    unchecked: "`sslmode=require` with no root certificate",
+};
 
 pub(crate) const NO_PASSWORD: &str =
     "it asks for a password; give one in the URL, in PGPASSWORD or in the password file";

@@ -104,7 +104,7 @@ impl Security {
         let key = self.key.clone().or_else(|| default("postgresql.key"));
         let identity = match certificate.filter(|_| self.send_certificate) {
             Some(certificate) => {
-                Some((certificate, key.ok_or_else(|| Fault::usage("`sslcert` needs `sslkey` as well"))?))
+                Some((certificate, key.ok_or_else(|| Fault::usage("`sslcert` needs `sslkey` as well; if it is the authority's certificate, as in Prisma, call it `sslrootcert`"))?))
             }
             None => None,
         };

@@ -39,6 +39,15 @@ fn both_forms_name_hosts_ports_and_database() {
 }
 
 #[test]
+fn the_url_vectors_hold() {
+    crate::net::vectors::check("postgres", &dialect::DIALECT, |url| {
+        parse_with(url, &[])?;
+        Ok(parameters::Parameters::read(url, &|_| None)?.into_json())
+    });
+    assert_eq!(parse_with("host=db", &[("PGSSLMODE", "no-verify")]).unwrap().security.mode, Mode::Require);
+}
+
+#[test]
 fn hostaddr_is_dialled_and_host_is_the_name() {
     let host = parse("host=db hostaddr=192.0.2.1").hosts.remove(0);
     assert_eq!((host.name.as_str(), host.address), ("db", Address::tcp("192.0.2.1", 5432)));
@@ -83,7 +92,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         "service=shop",
         "connect_timeout=soon",
         "hostaddr=db",
-        "pool_size=3",
+        "pool_sizes=3",
     ] {
         let (name, _) = parameter.split_once('=').unwrap();
         assert!(refusal(&format!("postgres://u:p@db?{parameter}"), &[]).contains(name), "{parameter}");

@@ -1,5 +1,6 @@
 //! Connects to the primaries of a single Redis, a Sentinel service or a Cluster.
 
+mod dialect;
 mod node;
 mod refusal;
 mod sentinel;

@@ -5,8 +5,12 @@ use redis::{RedisError, ServerError};
 use crate::fault::{Fault, Kind};
 use crate::net::tls::Vocabulary;
 
-pub(super) const TLS: Vocabulary =
-    Vocabulary { kind: Kind::Redis, roots: "`cacert`", identity: "`cert` and `key`" };
+pub(super) const TLS: Vocabulary = Vocabulary {
+    kind: Kind::Redis,
+    roots: "`cacert`",
+    identity: "`cert` and `key`",
+    unchecked: "`verify=none`",
+};
 
 pub(super) fn explain(error: RedisError) -> Fault {
     let text = if error.is_timeout() { "no answer in time".to_owned() } else { error.to_string() };

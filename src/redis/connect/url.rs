@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use super::dialect::DIALECT;
 use super::slots::Member;
 use crate::fault::{Fault, Result};
 use crate::net::Address;
@@ -52,7 +53,10 @@ impl RedisUrl {
     fn read(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.split_once("://").ok_or(SCHEMES)?;
         let scheme = scheme.to_ascii_lowercase().replace("valkey", "redis");
-        let url = Url::split(rest)?;
+        let unverified = rest.strip_suffix("#insecure");
+        let mut url = Url::split(unverified.unwrap_or(rest))?;
+        url.parameters.extend(unverified.map(|_| ("skip_verify".into(), "true".into())));
+        url.parameters = DIALECT.translate(url.parameters)?;
         let mut given: Parameters = url.parameters.iter().cloned().collect();
         let (seeds, service, database) = match scheme.as_str() {
             "redis" | "rediss" => (seeds(&url, DEFAULT_PORT)?, None, url.path.as_str()),
@@ -60,7 +64,7 @@ impl RedisUrl {
                 let (name, database) = url.path.split_once('/').unwrap_or((&url.path, ""));
                 (seeds(&url, DEFAULT_SENTINEL_PORT)?, Some(service(name, &mut given)?), database)
             }
-            "unix" | "redis+unix" => (vec![socket(&url)?], None, ""),
+            "unix" | "redis+unix" | "redis+socket" => (vec![socket(&url)?], None, ""),
             _ => return Err(SCHEMES.into()),
         };
         let login = Login {
@@ -73,7 +77,13 @@ impl RedisUrl {
                 }
             },
         };
-        let tls = scheme.starts_with("rediss").then(|| tls(&mut given)).transpose()?;
+        let encrypted = match (scheme.starts_with("rediss"), given.remove("tls").as_deref()) {
+            (true, Some("false")) => {
+                return Err("rediss:// turns TLS on and a parameter turns it off; keep one".into());
+            }
+            (by_scheme, by_parameter) => by_scheme || by_parameter == Some("true"),
+        };
+        let tls = encrypted.then(|| tls(&mut given)).transpose()?;
         match given.keys().next() {
             Some(name) => Err(refuse(name, &url)),
             None => Ok(Self { seeds, login, service, tls, members: Arc::default() }),
@@ -84,7 +94,9 @@ impl RedisUrl {
 fn refuse(name: &str, url: &Url) -> String {
     let after_a_password = url.parameters.windows(2).any(|w| w[0].0.ends_with("password") && w[1].0 == name);
     match name {
-        "cacert" | "cert" | "key" | "verify" => format!("`{name}` needs TLS; use rediss://"),
+        "cacert" | "cert" | "key" | "verify" | "ssl_check_hostname" => {
+            format!("`{name}`, however it is spelled, needs TLS; use rediss://")
+        }
         "sentinel_user" | "sentinel_password" => format!("`{name}` needs redis+sentinel://"),
         _ if after_a_password => {
             "the parameter after the password is unknown; write an `&` in it as %26".into()
@@ -127,10 +139,12 @@ fn tls(given: &mut Parameters) -> Result<Settings, &'static str> {
     if certificate.is_some() != key.is_some() {
         return Err("`cert` and `key` go together");
     }
-    let (roots, check_name) = match (given.remove("verify").as_deref(), roots) {
-        (None | Some("full"), roots) => (Some(roots.map_or(Roots::System, Roots::File)), true),
-        (Some("ca"), Some(roots)) => (Some(Roots::File(roots)), false),
-        (Some("none"), None) => (None, false),
+    let skips_name = given.remove("ssl_check_hostname").is_some_and(|check| check == "false");
+    let verify = given.remove("verify").unwrap_or_else(|| "full".into());
+    let (roots, check_name) = match (if skips_name && verify == "full" { "ca" } else { &verify }, roots) {
+        ("full", roots) => (Some(roots.map_or(Roots::System, Roots::File)), true),
+        ("ca", Some(roots)) => (Some(Roots::File(roots)), false),
+        ("none", None) => (None, false),
         _ => return Err("`verify` must be full, ca (with `cacert`) or none (without it)"),
     };
     let (identity, versions) = (certificate.zip(key), rustls::DEFAULT_VERSIONS.to_vec());
@@ -152,6 +166,8 @@ impl fmt::Display for RedisUrl {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
     fn refusal(text: &str) -> String {
@@ -171,27 +187,31 @@ mod tests {
         }
     }
 
-    #[test]
-    fn sentinels_have_credentials_of_their_own() {
-        let url = RedisUrl::parse("rediss+sentinel://u:p%40@a/main?sentinel_password=s&cacert=/ca").unwrap();
-        assert_eq!((url.login.user.as_str(), url.login.password.as_str()), ("u", "p@"));
-        assert_eq!(url.service.unwrap().login.password, "s");
-        assert_eq!(url.tls.unwrap().roots, Some(Roots::File("/ca".into())));
+    fn meaning(url: RedisUrl) -> Value {
+        let Login { user, password, database } = url.login;
+        let addresses: Vec<_> = url.seeds.iter().map(Address::to_string).collect();
+        let mut parts = json!({"addresses": addresses, "user": user, "password": password, "db": database});
+        if let Some(Service { name, login }) = url.service {
+            parts["service"] = json!(name);
+            (parts["sentinel_user"], parts["sentinel_password"]) = (json!(login.user), json!(login.password));
+        }
+        if let Some(tls) = url.tls {
+            parts["verify"] =
+                json!(tls.roots.as_ref().map_or("none", |_| if tls.check_name { "full" } else { "ca" }));
+            if let Some(Roots::File(path)) = tls.roots {
+                parts["cacert"] = json!(path);
+            }
+            if let Some((cert, key)) = tls.identity {
+                (parts["cert"], parts["key"]) = (json!(cert), json!(key));
+            }
+        }
+        parts.as_object_mut().unwrap().retain(|_, value| *value != "" && *value != 0);
+        parts
     }
 
     #[test]
-    fn what_cannot_be_honoured_is_refused_by_name() {
-        for (text, named) in [
-            ("redis://cache?protocol=3", "`protocol`"),
-            ("redis://cache?cacert=/ca", "rediss://"),
-            ("rediss://cache?cert=/c", "`key`"),
-            ("rediss://cache?verify=ca", "`cacert`"),
-            ("rediss://cache/#insecure", "database"),
-            ("redis+sentinel://a", "name"),
-            ("cache:6379", "redis://"),
-        ] {
-            assert!(refusal(text).contains(named), "{text}");
-        }
+    fn the_url_vectors_hold() {
+        crate::net::vectors::check("redis", &DIALECT, |url| RedisUrl::parse(url).map(meaning));
     }
 
     #[test]
