@@ -81,6 +81,7 @@ WITH RECURSIVE wanted AS (
                 'name', json_build_object('schema', n.nspname, 'name', t.typname),
                 'kind', t.typtype, 'delimiter', ascii(t.typdelim::text), 'base', nullif(t.typbasetype, 0)::bigint,
                 'element', CASE WHEN t.typsubscript = 'array_subscript_handler'::regproc THEN t.typelem::bigint END,
+                'array', nullif(t.typarray, 0)::bigint,
                 'own_json', t.oid >= 16384 AND EXISTS (
                     SELECT FROM pg_cast
                     WHERE castsource = t.oid AND casttarget = 'json'::regtype AND castmethod = 'f'),

@@ -41,6 +41,11 @@ impl CachedTable {
         Placed::new(key, cluster)
     }
 
+    /// The row's key as hints and list entries name it.
+    pub fn untagged_row_key(&self, parts: &[String]) -> String {
+        String::from_utf8_lossy(&self.row_key(parts, false).key).into_owned()
+    }
+
     pub fn fresh_key_beside(&self, other: &Placed) -> Placed {
         Placed { key: other.bucket.tagged(self.fresh_key.as_str()), bucket: other.bucket }
     }

@@ -84,6 +84,14 @@ impl Fault {
     }
 }
 
+/// The start of a text that may be long, for a message to quote.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(100) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
 /// An error with its sources, which the client crates leave out of their own text.
 pub(crate) fn chain(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());

@@ -48,6 +48,7 @@ mod fault;
 mod fill;
 mod fresh_value;
 mod key;
+mod list;
 mod lsn;
 mod manifest;
 mod name;

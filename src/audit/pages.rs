@@ -1,9 +1,10 @@
 //! A table's primary keys in order, a short statement at a time.
 
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{ToSql, Type};
 
 use crate::fault::{Fault, Kind, Result};
 use crate::key::Parts;
+use crate::postgres::param::Text;
 use crate::postgres::source::Source;
 
 #[derive(Default)]
@@ -17,7 +18,9 @@ impl Pages {
         let plan = source.plan().await?;
         let sql = if self.after.is_some() { &plan.pages.next } else { &plan.pages.first };
         let size = size as i64;
-        let params = [(&size as _, Type::INT8), (&self.after as _, Type::TEXT_ARRAY)];
+        let after: Vec<_> = self.after.iter().flatten().map(Text).collect();
+        let mut params: Vec<(&(dyn ToSql + Sync), Type)> = vec![(&size, Type::INT8)];
+        params.extend(after.iter().map(|part| part as _).zip(plan.pages.after.iter().cloned()));
         let rows = source.database.pool.query(sql, &params, &plan.pages.path).await.map_err(blame_key)?;
         let Some(last) = rows.last() else { return Ok(None) };
         self.after = last.try_get(1)?;

@@ -10,7 +10,7 @@ use super::compare::not_served;
 use super::pace::Pace;
 use super::pages::Pages;
 use crate::fault::{Fault, Result};
-use crate::fill::{self, FIRST_KEYS, Load, MOST_KEYS};
+use crate::fill;
 use crate::key::Parts;
 use crate::postgres::source::Source;
 use crate::redis::connect::Redis;
@@ -49,7 +49,7 @@ async fn work(
     feed: &Mutex<(Pages, Pace)>,
     progress: &(impl Fn(usize) + Sync),
 ) -> Result<Tally> {
-    let (mut tally, mut size) = (Tally::default(), FIRST_KEYS);
+    let mut tally = Tally::default();
     loop {
         let keys = {
             let (pages, pace) = &mut *feed.lock().await;
@@ -57,28 +57,22 @@ async fn work(
             pace.admit(keys.len()).await;
             keys
         };
-        let mut rest = &keys[..];
-        while !rest.is_empty() {
-            let now;
-            (now, rest) = rest.split_at(size.min(rest.len()));
-            let load = load_when_served(source, redis, now).await?;
-            if load.refused > 0 {
-                return Err(Fault::redis("Redis is full: raise maxmemory, or warm fewer tables"));
-            }
-            // Rows that are cached already say nothing of their size.
-            size = load.next_size().unwrap_or((2 * size).min(MOST_KEYS));
-            tally.loaded += load.stored;
-        }
+        tally.loaded += load_when_served(source, redis, &keys).await?;
         tally.rows += keys.len();
         progress(keys.len());
     }
 }
 
-async fn load_when_served(source: &Source, redis: &Redis, keys: &[Parts]) -> Result<Load> {
+async fn load_when_served(source: &Source, redis: &Redis, keys: &[Parts]) -> Result<usize> {
     let (keys, began): (Vec<_>, _) = (keys.iter().collect(), Instant::now());
+    let mut stored = 0;
     loop {
-        if let Some(load) = fill::load(source, redis, &keys).await? {
-            return Ok(load);
+        let load = fill::load(source, redis, &keys).await?;
+        stored += load.stored;
+        if load.refused > 0 {
+            return Err(Fault::redis("Redis is full: raise maxmemory, or warm fewer tables"));
+        } else if !load.unserved {
+            return Ok(stored);
         }
         let plan = source.plan().await?;
         let bound = plan.cached_table.as_ref().map(|cached_table| cached_table.settings.max_staleness());

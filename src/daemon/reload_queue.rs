@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 
 use crate::cached_table::CachedTable;
-use crate::fill::FIRST_KEYS;
+use crate::fill::MOST_KEYS;
 use crate::key::Parts;
 use crate::lock;
 use crate::manifest::Manifest;
@@ -28,7 +28,6 @@ struct Waiting {
     bytes: usize,
     /// The tables that have a fresh key, without which there is no lease.
     served: HashMap<String, Arc<CachedTable>>,
-    query_sizes: HashMap<String, usize>,
 }
 
 fn cost(key: &Parts) -> usize {
@@ -76,9 +75,8 @@ impl ReloadQueue {
         let state = &mut *lock(&self.state);
         let ready: Vec<_> = state.keys.keys().filter_map(|label| state.served.get(label)).collect();
         let cached_table = Arc::clone(fastrand::choice(ready)?);
-        let size = state.query_sizes.get(&cached_table.label).copied().unwrap_or(FIRST_KEYS);
         let waiting = state.keys.get_mut(&cached_table.label)?;
-        let keys: Vec<_> = waiting.extract_if(|_| true).take(size).collect();
+        let keys: Vec<_> = waiting.extract_if(|_| true).take(MOST_KEYS).collect();
         if waiting.is_empty() {
             state.keys.remove(&cached_table.label);
         }
@@ -89,10 +87,5 @@ impl ReloadQueue {
     /// Returns once there may be something to take.
     pub async fn changed(&self) {
         self.wake.notified().await;
-    }
-
-    /// Sets how many keys of the table to take at a time.
-    pub fn resize(&self, table: &str, size: usize) {
-        lock(&self.state).query_sizes.insert(table.to_owned(), size);
     }
 }

@@ -2,13 +2,13 @@
 -- KEYS: the fresh key, n row keys, n guards.
 -- ARGV: what the fresh key must start with, the token, then for each row a value and its milliseconds.
 -- The value is the row, '-' if it does not exist, or empty to store nothing.
--- Returns how many rows it stored.
+-- Returns how many rows it stored, how many Redis had no room for, and whether the fresh key was as required.
 local n = (#KEYS - 1) / 2
 local fresh = redis.call('GET', KEYS[1])
 local current = fresh and fresh:sub(1, #ARGV[1]) == ARGV[1]
 local guards = redis.call('MGET', unpack(KEYS, n + 2))
 
-local stored, ended = 0, {}
+local stored, refused, ended = 0, 0, {}
 for i = 1, n do
   local guard, value = KEYS[1 + n + i], ARGV[2 * i + 1]
   if guards[i] == ARGV[2] then
@@ -16,8 +16,12 @@ for i = 1, n do
     if not (current and value == '-' and redis.pcall('SET', guard, '-', 'KEEPTTL').ok) then
       ended[#ended + 1] = guard
     end
-    if current and #value > 1 and redis.pcall('SET', KEYS[1 + i], value, 'PX', ARGV[2 * i + 2]).ok then
-      stored = stored + 1
+    if current and #value > 1 then
+      if redis.pcall('SET', KEYS[1 + i], value, 'PX', ARGV[2 * i + 2]).ok then
+        stored = stored + 1
+      else
+        refused = refused + 1
+      end
     end
   end
 end
@@ -25,4 +29,4 @@ end
 if #ended > 0 then
   redis.call('DEL', unpack(ended))
 end
-return stored
+return { stored, refused, current and 1 or 0 }

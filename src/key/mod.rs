@@ -8,10 +8,24 @@ pub(crate) mod template;
 pub(crate) use digest::{digest, short_digest};
 pub(crate) use pattern::Pattern;
 
+use crate::fault::{Fault, Kind, Result};
+
 /// A primary key, or a lookup's values: one text for each column.
 pub(crate) type Parts = Vec<String>;
 
+/// The most bytes in the parts of one key together. A btree index holds entries of about 2.7 kB.
+pub(crate) const MOST_KEY_BYTES: usize = 32 << 10;
+
 const BUCKETS: u8 = 64;
+
+pub(crate) fn check_size<'a>(parts: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    let bytes: usize = parts.into_iter().map(String::len).sum();
+    if bytes <= MOST_KEY_BYTES {
+        return Ok(());
+    }
+    let message = format!("a key or a list's values may have 32 KiB, and this has {bytes} bytes: give a shorter one");
+    Err(Fault::new(Kind::Key, message))
+}
 
 /// The keys that share a state key and fresh keys, and so live and fail over together.
 /// A single Redis has one bucket, with no hash tag.
@@ -133,6 +147,16 @@ impl Bookkeeping {
         format!("{}hint:{table}:{version}:{}", self.head, digest(texts.map(Some)))
     }
 
+    pub fn list(&self, table: &str, digest: &str) -> String {
+        format!("{}list:{table}:{digest}", self.head)
+    }
+
+    /// The channel on which readers publish wants.
+    #[cfg(feature = "daemon")]
+    pub fn want_channel(&self) -> String {
+        format!("{}want", self.head)
+    }
+
     /// The group stamp for a grouping's columns, in its order, each with its value's spelling or null.
     pub fn group<'a>(
         &self,
@@ -149,7 +173,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cluster_key_ends_in_its_partition() {
+    fn a_cluster_key_ends_in_its_bucket() {
         // CRC-32 of "123456789" is cbf43926, which leaves 38, or 46 in octal.
         let placed = Placed::new("123456789", true);
         assert_eq!(placed.key, b"123456789{46}");

@@ -86,6 +86,8 @@ pub(crate) struct DataType {
     pub delimiter: u8,
     pub base: Option<u32>,
     pub element: Option<u32>,
+    /// The type of arrays of it.
+    pub array: Option<u32>,
     pub own_json: bool,
     /// A composite's fields or a range's subtype.
     pub parts: Vec<u32>,

@@ -1,8 +1,12 @@
 //! Talking to Postgres: connections, the catalog, the manifest, and the queries that read rows.
 
+mod blame;
 pub(crate) mod catalog;
 pub(crate) mod connect;
+pub(crate) mod list;
+pub(crate) mod lock_gate;
 pub(crate) mod manifest;
+pub(crate) mod param;
 pub(crate) mod plan;
 pub(crate) mod pool;
 mod select;

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tokio_postgres::types::Type;
 
-use super::catalog::{self, Catalog, Index, Table};
+use super::catalog::{self, Catalog, Index};
+use super::list::ListWriter;
 use super::manifest;
 use super::pool::Pool;
 use super::select::{ManifestState, Term, Writer, layout};
 use super::session::Query;
 use crate::cached_table::CachedTable;
-use crate::fault::{Fault, Kind, Result};
+use crate::fault::{Fault, Kind, Result, excerpt};
 use crate::name::{TableName, suggestion};
 
 pub(crate) struct Plan {
@@ -21,13 +22,15 @@ pub(crate) struct Plan {
     pub table: TableName,
     /// `None` for a table that is not in the manifest.
     pub cached_table: Option<Arc<CachedTable>>,
-    pub layout: String,
+    layout: String,
     /// The manifest knows this layout, so rows read with it may be cached.
     pub is_listed_layout: bool,
     /// A missing row has only one key under which it could appear.
     pub can_cache_absence: bool,
-    pub by_key: Select,
+    by_key: Select,
     lookups: HashMap<String, Result<Select>>,
+    pub(super) lists: ListWriter,
+    #[cfg(feature = "daemon")]
     pub pages: Pages,
 }
 
@@ -35,13 +38,21 @@ pub(crate) struct Select {
     pub sql: String,
     /// The index's columns or expressions.
     pub terms: Vec<String>,
+    /// The type of the array that holds the values for each term.
+    pub arrays: Vec<Type>,
+    /// Some term is a date or a time.
+    pub compares_times: bool,
     /// The columns that decide whether the index finds a row.
     pub depends_on: Vec<String>,
 }
 
+/// The queries that list the primary keys in order.
+#[cfg(feature = "daemon")]
 pub(crate) struct Pages {
     pub first: String,
     pub next: String,
+    /// The type of each column of the key that `next` goes on from.
+    pub after: Vec<Type>,
     /// Where the primary key's comparison operators live.
     pub path: Vec<String>,
 }
@@ -88,21 +99,39 @@ impl Plan {
                 layout(shape.oid, shape.columns.iter().map(|c| (c.number, c.type_oid, c.name.as_str())));
             listed == current && shape.primary_key == key_names
         });
+        let indexes = IndexTerms::read(pool, &writer).await?;
+        let Some(key) = indexes.get(&primary_key.oid).filter(|key| key.terms.len() == key_names.len()) else {
+            return Err(Fault::postgres(format!("the primary key of {label} is being replaced: try again")));
+        };
+        let lookups = table.lookups().filter_map(|(name, index)| {
+            let found = indexes.get(&index.oid).filter(|found| found.terms.len() == index.columns.len())?;
+            Some((name.clone(), lookup(&writer, name, index, found)))
+        });
         Ok(Self {
             built,
             table: table.table.clone(),
             layout: current,
             is_listed_layout,
             can_cache_absence: key_columns.iter().all(|column| catalog.has_one_spelling(column)),
-            by_key: Select { sql: writer.by_primary_key(), terms: key_names.clone(), depends_on: key_names },
-            lookups: lookups(pool, &writer).await?,
+            by_key: Select::new(writer.by_primary_key(&key.terms), key, key_names),
+            lookups: lookups.collect(),
+            lists: ListWriter::new(&writer),
+            #[cfg(feature = "daemon")]
             pages: Pages {
                 first: writer.page(true),
                 next: writer.page(false),
-                path: primary_key.operator_schemas.clone(),
+                after: key_columns.iter().map(|column| writer.operand(column).parameter).collect(),
+                path: key.terms.iter().map(|term| term.operator_schema.clone()).collect(),
             },
             cached_table,
         })
+    }
+
+    /// The boot marker in an answer's context, or `None` if that shows this plan to be out of date.
+    pub(super) fn marker_if_current(&self, context: &[Option<&str>]) -> Option<Option<String>> {
+        let [marker, revision, layout] = context else { return None };
+        let planned = self.cached_table.as_ref().map(|cached_table| cached_table.entry.revision.as_str());
+        (*revision == planned && *layout == Some(&self.layout)).then(|| marker.map(str::to_owned))
     }
 
     /// The query by the primary key, or by a lookup.
@@ -120,7 +149,8 @@ pub(crate) fn no_such_lookup<'a>(
     name: &str,
     known: impl Iterator<Item = &'a String>,
 ) -> String {
-    let nearest = suggestion(name, known);
+    let name = excerpt(name);
+    let nearest = suggestion(&name, known);
     format!(
         "{table} has no unique index named {name:?}, nor one on such a column alone{nearest}: name one that it has"
     )
@@ -132,50 +162,67 @@ pub(crate) fn hidden_dependency(table: &TableName, lookup: &str, column: &str) -
     )
 }
 
-/// A query for every name that a lookup can go by.
-async fn lookups(pool: &Pool, writer: &Writer<'_>) -> Result<HashMap<String, Result<Select>>> {
-    let table = writer.table;
-    let oids: Vec<_> = table.indexes.iter().map(|index| index.oid).collect();
-    let mut keys = HashMap::<u32, Vec<(Term, Option<String>)>>::new();
-    for row in pool.rows(include_str!("../../sql/index_terms.sql"), &[(&oids, Type::OID_ARRAY)]).await? {
-        // An index that was dropped just now has no definition.
-        let Some(expression) = row.try_get(1)? else { continue };
-        let term = Term { expression, type_name: row.try_get(2)?, collation: row.try_get(3)? };
-        keys.entry(row.try_get(0)?).or_default().push((term, row.try_get(4)?));
+impl Select {
+    fn new(sql: String, index: &IndexTerms, depends_on: Vec<String>) -> Self {
+        let is_time = |term: &Term| term.type_name.contains("date") || term.type_name.contains("time");
+        Self {
+            sql,
+            terms: index.names.clone(),
+            arrays: index.terms.iter().map(|term| term.array.clone().unwrap_or(Type::TEXT_ARRAY)).collect(),
+            compares_times: index.terms.iter().any(is_time),
+            depends_on,
+        }
     }
-    let selects = table.lookups().filter_map(|(name, index)| {
-        let keys = keys.get(&index.oid).filter(|keys| keys.len() == index.columns.len())?;
-        Some((name.clone(), lookup(writer, table, name, index, keys)))
-    });
-    Ok(selects.collect())
 }
 
-fn lookup(
-    writer: &Writer,
-    table: &Table,
-    name: &str,
-    index: &Index,
-    keys: &[(Term, Option<String>)],
-) -> Result<Select> {
+/// What a query through one unique index needs to know of it.
+#[derive(Default)]
+struct IndexTerms {
+    /// The terms as messages show them.
+    names: Vec<String>,
+    terms: Vec<Term>,
+    predicate: Option<String>,
+}
+
+impl IndexTerms {
+    /// By the index's OID.
+    async fn read(pool: &Pool, writer: &Writer<'_>) -> Result<HashMap<u32, Self>> {
+        let table = writer.table;
+        let oids: Vec<_> = table.indexes.iter().map(|index| index.oid).collect();
+        let mut indexes = HashMap::<u32, Self>::new();
+        for row in pool.rows(include_str!("../../sql/index_terms.sql"), &[(&oids, Type::OID_ARRAY)]).await? {
+            // An index that was dropped just now has no definition.
+            let (oid, Some(expression)) = (row.try_get(0)?, row.try_get(1)?) else { continue };
+            let term = Term {
+                expression,
+                type_name: row.try_get(2)?,
+                array: None,
+                collation: row.try_get(3)?,
+                operator_schema: row.try_get::<_, Option<&str>>(5)?.unwrap_or("pg_catalog").to_owned(),
+            };
+            let (index, found) = (table.indexes.iter().find(|index| index.oid == oid), indexes.entry(oid).or_default());
+            let column = index.and_then(|index| table.column(*index.columns.get(found.terms.len())?));
+            found.names.push(column.map_or(&term.expression, |column| &column.name).clone());
+            // A primary key has its columns' own collations, and naming one would need a grant on its schema.
+            let collation = term.collation.clone().filter(|_| oid != writer.primary_key.oid);
+            found.terms.push(match column {
+                Some(column) => Term { collation, ..writer.column_term(column, &term) },
+                None => term,
+            });
+            found.predicate = row.try_get(4)?;
+        }
+        Ok(indexes)
+    }
+}
+
+fn lookup(writer: &Writer, name: &str, index: &Index, found: &IndexTerms) -> Result<Select> {
+    let table = writer.table;
     let depends_on: Vec<_> = table.dependencies(index).iter().map(|column| column.name.clone()).collect();
     if let Some(hidden) =
         depends_on.iter().find(|name| writer.columns.iter().all(|column| column.name != **name))
     {
         return Err(Fault::new(Kind::Table, hidden_dependency(&table.table, name, hidden)));
     }
-    let terms: Vec<_> = std::iter::zip(keys, &index.columns)
-        .map(|((term, _), &number)| Term {
-            expression: term.expression.clone(),
-            type_name: table
-                .column(number)
-                .map_or(term.type_name.clone(), |plain| writer.column_term(plain).type_name),
-            collation: term.collation.clone(),
-        })
-        .collect();
-    let predicate = keys.first().and_then(|(_, predicate)| predicate.as_deref());
-    Ok(Select {
-        sql: writer.by_index(index, &terms, predicate, "'{}'"),
-        terms: terms.into_iter().map(|term| term.expression).collect(),
-        depends_on,
-    })
+    let sql = writer.by_index(index, &found.terms, found.predicate.as_deref(), "'{}'");
+    Ok(Select::new(sql, found, depends_on))
 }

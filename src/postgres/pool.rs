@@ -16,6 +16,11 @@ use crate::name::{literal, quote};
 
 /// How long after `statement_timeout` should have struck a silent server is given up on.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long one statement waits for a lock. It is below the default `queue_timeout`, so that the reads of other
+/// tables get a connection in time.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+/// The SQLSTATEs with which Postgres ends an idle session: an administrator's command, and `idle_session_timeout`.
+const GOODBYES: [&str; 2] = ["57P01", "57P05"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Limits {
@@ -41,13 +46,27 @@ pub(crate) struct Pool {
     sessions: managed::Pool<Opener>,
     permits: Semaphore,
     queue_timeout: Duration,
+    /// For how long a read of a locked table is tried again.
+    pub(super) lock_patience: Duration,
     /// Gives a transaction behind a pooler the settings that a session of our own starts with.
     begin: String,
 }
 
 impl Pool {
     pub fn new(conninfo: Conninfo, limits: &Limits) -> Result<Self> {
-        let opener = Opener { conninfo, query_timeout: limits.query_timeout };
+        // The last try begins within the patience, and should end at about the query timeout.
+        let patience = limits.query_timeout.saturating_sub(LOCK_TIMEOUT / 2);
+        Self::build(conninfo, limits, LOCK_TIMEOUT, patience)
+    }
+
+    /// A pool for work that can be put off: a read of a locked table fails almost at once.
+    #[cfg(feature = "daemon")]
+    pub fn impatient(conninfo: Conninfo, limits: &Limits) -> Result<Self> {
+        Self::build(conninfo, limits, Duration::from_millis(100), Duration::ZERO)
+    }
+
+    fn build(conninfo: Conninfo, limits: &Limits, lock_timeout: Duration, lock_patience: Duration) -> Result<Self> {
+        let opener = Opener { conninfo, query_timeout: limits.query_timeout, lock_timeout };
         let mut begin = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY".to_owned();
         for (name, value) in opener.settings() {
             begin += &format!("; SET LOCAL {name} = {}", literal(&value));
@@ -57,12 +76,24 @@ impl Pool {
             sessions: sessions.map_err(|error| Fault::usage(error.to_string()))?,
             permits: Semaphore::new(limits.queries.unwrap_or(usize::MAX).min(limits.connections)),
             queue_timeout: limits.queue_timeout,
+            lock_patience,
             begin,
         })
     }
 
     /// Runs one read-only statement. Operators are also looked for in the schemas of `path`.
     pub async fn query(&self, sql: &str, params: Params<'_>, path: &[String]) -> Result<Vec<Row>> {
+        let schemas: Vec<_> = path.iter().filter(|schema| *schema != "pg_catalog").map(|s| quote(s)).collect();
+        let setting = (!schemas.is_empty()).then(|| format!("search_path = pg_catalog, {}", schemas.join(", ")));
+        self.query_under(sql, params, setting.as_deref()).await
+    }
+
+    /// Runs one read-only statement whose best plan depends on its parameters' values.
+    pub async fn query_with_own_plan(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
+        self.query_under(sql, params, Some("plan_cache_mode = force_custom_plan")).await
+    }
+
+    async fn query_under(&self, sql: &str, params: Params<'_>, setting: Option<&str>) -> Result<Vec<Row>> {
         let permit = timeout_at(Instant::now() + self.queue_timeout, self.permits.acquire()).await;
         let _permit =
             permit.map_err(|_| Fault::new(Kind::Overloaded, "too many queries are waiting for Postgres"))?;
@@ -73,14 +104,12 @@ impl Pool {
             })?));
             let Some(session) = &borrowed.0 else { continue };
             let was_idle = Object::metrics(session).recycle_count > 0;
-            let result = self.query_on(session, sql, params, path).await;
+            let result = self.query_on(session, sql, params, setting).await;
+            let has_ended = |fault: &Fault| session.connection.client.is_closed() || GOODBYES.iter().any(|code| fault.has_code(code));
             match &result {
                 // The server closed it while it lay in the pool. A new connection is never retried.
-                Err(fault)
-                    if was_idle && (session.connection.client.is_closed() || fault.has_code("57P01")) =>
-                {
-                    continue;
-                }
+                Err(fault) if was_idle && has_ended(fault) => continue,
+                // With no answer from Postgres, the statement may still be running.
                 Err(fault) if fault.code.is_none() => {}
                 _ => borrowed.give_back(),
             }
@@ -93,15 +122,14 @@ impl Pool {
         session: &Session,
         sql: &str,
         params: Params<'_>,
-        path: &[String],
+        setting: Option<&str>,
     ) -> Result<Vec<Row>> {
-        if session.connection.direct && path.is_empty() {
+        if session.connection.direct && setting.is_none() {
             return session.query(sql, params).await;
         }
         let mut begin = self.begin.clone();
-        if !path.is_empty() {
-            let schemas: Vec<_> = path.iter().map(|schema| quote(schema)).collect();
-            begin += &format!("; SET LOCAL search_path = pg_catalog, {}", schemas.join(", "));
+        if let Some(setting) = setting {
+            begin += &format!("; SET LOCAL {setting}");
         }
         // Polled in this order, so the three go out in one round trip.
         let (begun, rows, ended) = futures_util::future::join3(
@@ -138,6 +166,7 @@ impl Drop for Borrowed {
 struct Opener {
     conninfo: Conninfo,
     query_timeout: Duration,
+    lock_timeout: Duration,
 }
 
 impl Opener {
@@ -151,7 +180,8 @@ impl Opener {
             ("jit", "off"),
         ];
         let fixed = SPELLING.into_iter().chain(own).map(|(name, value)| (name, value.to_owned()));
-        fixed.chain([("statement_timeout", self.query_timeout.as_millis().to_string())]).collect()
+        let timeouts = [("statement_timeout", self.query_timeout), ("lock_timeout", self.lock_timeout)];
+        fixed.chain(timeouts.map(|(name, timeout)| (name, timeout.as_millis().to_string()))).collect()
     }
 }
 

@@ -1,14 +1,35 @@
 //! Writes the SQL that reads rows by key. Keys are only ever its parameters.
 
+use tokio_postgres::types::Type;
+
 use super::catalog::{Attribute, Catalog, Index, Table};
+use super::param::type_of;
 use crate::manifest::Form;
 use crate::name::{literal, quote};
 
+/// A query by keys ends with the row that takes its answer past this.
+const BYTES_PER_QUERY: usize = 2 << 20;
+
 /// One key of an index, as SQL.
+#[derive(Clone)]
 pub(super) struct Term {
     pub expression: String,
     pub type_name: String,
+    /// The type of an array of its values, if they are sent as that and not cast from text.
+    pub array: Option<Type>,
     pub collation: Option<String>,
+    /// Where its `=` is.
+    pub operator_schema: String,
+}
+
+/// A column, as SQL that compares it with one parameter.
+pub(super) struct Operand {
+    pub expression: String,
+    pub equals: String,
+    /// The column's type without its length or domain, so that a value is neither cut nor checked.
+    pub parameter: Type,
+    pub form: Form,
+    pub is_composite: bool,
 }
 
 pub(super) struct Writer<'a> {
@@ -34,36 +55,88 @@ pub(super) fn layout<'a>(oid: u32, columns: impl Iterator<Item = (i16, u32, &'a 
 }
 
 impl Writer<'_> {
-    /// A plain column as a term. Its type has no length and no domain, so a cast neither cuts nor checks.
-    pub fn column_term(&self, column: &Attribute) -> Term {
-        let base = self.catalog.base_type(column.type_oid);
-        Term {
-            expression: format!("t.{}", quote(&column.name)),
-            type_name: base.map_or_else(|| "text".to_owned(), |(_, base)| base.name.sql()),
-            collation: None,
+    pub fn operand(&self, column: &Attribute) -> Operand {
+        let (oid, base) = self.catalog.base_type(column.type_oid).unzip();
+        let name = format!("t.{}", quote(&column.name));
+        // An extension keeps its type's operators beside the type. Enums, arrays and the like use built-in ones.
+        let own = base.filter(|base| base.kind == 'b' && base.element.is_none());
+        Operand {
+            // No `=` takes a domain over an enum. This `CASE` has the domain's base type without naming it, and
+            // is folded away before an index is chosen.
+            expression: if oid == Some(column.type_oid) { name } else { format!("CASE WHEN true THEN {name} END") },
+            equals: equals(own.map_or("pg_catalog", |base| &base.name.schema)),
+            parameter: oid.map_or(Type::TEXT, type_of),
+            form: self.catalog.form(column.type_oid),
+            is_composite: base.is_some_and(|base| base.kind == 'c'),
         }
     }
 
-    pub fn by_primary_key(&self) -> String {
-        let columns = self.table.key_columns(self.primary_key);
-        let terms: Vec<_> = columns.iter().map(|column| self.column_term(column)).collect();
-        let asked = self.spelled_key(|position| format!("k.p{position}::{}", terms[position].type_name));
-        self.by_index(self.primary_key, &terms, None, &asked)
+    /// An index's `term` when it is this plain column.
+    pub fn column_term(&self, column: &Attribute, term: &Term) -> Term {
+        let base = self.catalog.base_type(column.type_oid).map(|(_, base)| base);
+        // `unnest` would spread a composite over several columns.
+        let in_array = base.filter(|base| base.kind != 'c' && base.delimiter == b',');
+        Term {
+            expression: self.operand(column).expression,
+            type_name: base.map_or_else(|| "text".to_owned(), |base| base.name.sql()),
+            array: in_array.and_then(|base| base.array).map(type_of),
+            ..term.clone()
+        }
+    }
+
+    pub fn by_primary_key(&self, terms: &[Term]) -> String {
+        let asked = self.spelled_key(|position| terms[position].asked(position));
+        self.by_index(self.primary_key, terms, None, &asked)
     }
 
     /// Gives, for each key asked: its number from 1, the row, the row's primary key (or else `absent`),
-    /// and its relation. The first also has the boot marker, the revision of the table's entry, and its layout.
+    /// and its relation. The first also has the [context](Self::context). `$1` is the most bytes in a row, and a
+    /// larger one is left empty. The other parameters are an array for each term.
+    ///
+    /// Postgres evaluates a `WITH` query only as far as it is read, so rows past [`BYTES_PER_QUERY`] cost nothing.
     pub fn by_index(&self, index: &Index, terms: &[Term], predicate: Option<&str>, absent: &str) -> String {
-        let mut conditions: Vec<_> = terms
-            .iter()
-            .zip(&index.operator_schemas)
-            .enumerate()
-            .map(|(position, (term, schema))| {
-                format!("({}) OPERATOR({}.=) {}", term.expression, quote(schema), term.value(position))
-            })
-            .collect();
+        let mut conditions: Vec<_> = terms.iter().enumerate().map(|(at, term)| term.condition(at)).collect();
         conditions.extend(predicate.map(|predicate| format!("({predicate})")));
         let numbered = |each: fn(usize) -> String| (0..terms.len()).map(each).collect::<Vec<_>>().join(", ");
+        format!(
+            "WITH found AS MATERIALIZED (SELECT k.n, f.json, coalesce(f.key, {absent}) AS key, f.relation, \
+             sum(octet_length(f.json)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes \
+             FROM ROWS FROM ({arrays}) WITH ORDINALITY k ({parts}, n) \
+             LEFT JOIN LATERAL (SELECT {row} FROM {table} t WHERE {conditions} LIMIT 1) f ON true) \
+             SELECT n, CASE WHEN octet_length(json) > $1 THEN '' ELSE json END, key, relation, \
+             CASE WHEN n = 1 THEN ARRAY[{context}] END \
+             FROM found LIMIT (SELECT n FROM found WHERE bytes > {BYTES_PER_QUERY} LIMIT 1)",
+            context = self.context(index),
+            arrays = numbered(|position| format!("unnest(${})", position + 2)),
+            parts = numbered(|position| format!("p{position}")),
+            row = self.row(),
+            table = self.table.table.sql(),
+            conditions = conditions.join(" AND "),
+        )
+    }
+
+    /// Gives the next `$1` primary keys as they are spelled in keys, and as Postgres reads them
+    /// back. They follow the key in the other parameters, unless they are `from_start`.
+    #[cfg(feature = "daemon")]
+    pub fn page(&self, from_start: bool) -> String {
+        let columns = self.table.key_columns(self.primary_key);
+        let list = |each: &dyn Fn(usize, &Attribute) -> String| {
+            columns.iter().enumerate().map(|(at, column)| each(at, column)).collect::<Vec<_>>().join(", ")
+        };
+        let compared = list(&|_, column| self.operand(column).expression);
+        let after = list(&|position, _| format!("${}", position + 2));
+        format!(
+            "SELECT {spelled}, ARRAY[{texts}] FROM {table} t WHERE {condition} ORDER BY {order} LIMIT $1",
+            spelled = self.row_key(),
+            texts = list(&|_, column| format!("t.{}::text", quote(&column.name))),
+            table = self.table.table.sql(),
+            condition = if from_start { "true".to_owned() } else { format!("({compared}) > ({after})") },
+            order = list(&|_, column| format!("t.{}", quote(&column.name))),
+        )
+    }
+
+    /// The `json`, `key` and `relation` of the row `t`.
+    pub fn row(&self) -> String {
         let columns: Vec<_> =
             self.columns.iter().map(|column| format!("t.{}", quote(&column.name))).collect();
         let relation = match (self.table.readable, self.table.is_partitioned()) {
@@ -73,40 +146,8 @@ impl Writer<'_> {
             (false, true) => "NULL::oid".to_owned(),
         };
         format!(
-            "SELECT k.n, f.json, coalesce(f.key, {absent}), f.relation, CASE WHEN k.n = 1 THEN ARRAY[{context}] END \
-             FROM ROWS FROM ({arrays}) WITH ORDINALITY k ({parts}, n) LEFT JOIN LATERAL (\
-             SELECT (SELECT row_to_json(r.*)::text FROM (SELECT {columns}) r) AS json, {key} AS key, \
-             {relation} AS relation FROM {table} t WHERE {conditions} LIMIT 1) f ON true",
-            context = self.context(index),
-            arrays = numbered(|position| format!("unnest(${})", position + 1)),
-            parts = numbered(|position| format!("p{position}")),
-            columns = columns.join(", "),
-            key = self.row_key(),
-            table = self.table.table.sql(),
-            conditions = conditions.join(" AND "),
-        )
-    }
-
-    /// Gives the next `$1` primary keys, each as spelled in keys and as Postgres reads it back, from the
-    /// start or after the one in `$2`.
-    pub fn page(&self, from_start: bool) -> String {
-        let columns = self.table.key_columns(self.primary_key);
-        let terms: Vec<_> = columns.iter().map(|column| self.column_term(column)).collect();
-        let list = |each: &dyn Fn(usize, &Term) -> String| {
-            terms
-                .iter()
-                .enumerate()
-                .map(|(position, term)| each(position, term))
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        let key = list(&|_, term| term.expression.clone());
-        let after = list(&|position, term| format!("$2[{}]::{}", position + 1, term.type_name));
-        let condition = if from_start { "true".to_owned() } else { format!("({key}) > ({after})") };
-        let inputs = list(&|_, term| format!("{}::text", term.expression));
-        let table = self.table.table.sql();
-        format!(
-            "SELECT {}, ARRAY[{inputs}] FROM {table} t WHERE {condition} ORDER BY {key} LIMIT $1",
+            "(SELECT row_to_json(r.*)::text FROM (SELECT {}) r) AS json, {} AS key, {relation} AS relation",
+            columns.join(", "),
             self.row_key()
         )
     }
@@ -119,16 +160,13 @@ impl Writer<'_> {
     /// The primary key as the stream would spell it, given the SQL for each of its values.
     fn spelled_key(&self, value: impl Fn(usize) -> String) -> String {
         let columns = self.table.key_columns(self.primary_key);
-        let parts =
-            columns.iter().enumerate().map(|(position, column)| match self.catalog.form(column.type_oid) {
-                Form::Number => format!("{}::text", value(position)),
-                form if form.is_scalar() => format!("to_json({}) #>> '{{}}'", value(position)),
-                _ => format!("to_json({})::text", value(position)),
-            });
-        format!("ARRAY[{}]", parts.collect::<Vec<_>>().join(", "))
+        let spell = |(at, column): (usize, &&Attribute)| spelled(&self.catalog.form(column.type_oid), &value(at));
+        format!("ARRAY[{}]", columns.iter().enumerate().map(spell).collect::<Vec<_>>().join(", "))
     }
 
-    fn context(&self, index: &Index) -> String {
+    /// The boot marker, the revision of the table's entry, and its [`layout`], which is null without `index`.
+    /// They come from the same snapshot as the rows, and show whether the query is out of date.
+    pub fn context(&self, index: &Index) -> String {
         let (marker, revision) = match self.manifest {
             ManifestState::Ignored => ("NULL".to_owned(), "NULL".to_owned()),
             ManifestState::Absent { schema } => (
@@ -158,10 +196,34 @@ impl Writer<'_> {
     }
 }
 
+/// SQL for a value's spelling: its JSON, without the quotes and escapes of a scalar.
+pub(super) fn spelled(form: &Form, value: &str) -> String {
+    match form {
+        Form::Number => format!("{value}::text"),
+        form if form.is_scalar() => format!("to_json({value}) #>> '{{}}'"),
+        _ => format!("to_json({value})::text"),
+    }
+}
+
+fn equals(schema: &str) -> String {
+    format!("OPERATOR({}.=)", quote(schema))
+}
+
 impl Term {
+    fn condition(&self, position: usize) -> String {
+        format!("({}) {} {}", self.expression, equals(&self.operator_schema), self.value(position))
+    }
+
+    fn asked(&self, position: usize) -> String {
+        match self.array {
+            Some(_) => format!("k.p{position}"),
+            None => format!("k.p{position}::{}", self.type_name),
+        }
+    }
+
     /// Callers of a case-insensitive index expect it to fold their value as well.
     fn value(&self, position: usize) -> String {
-        let value = format!("k.p{position}::{}", self.type_name);
+        let value = self.asked(position);
         let collated =
             self.collation.as_ref().map_or_else(|| value.clone(), |name| format!("({value} COLLATE {name})"));
         let folding = ["lower(", "upper("].into_iter().find(|call| self.expression.starts_with(call));

@@ -10,13 +10,19 @@ use tokio::time::Instant;
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
+use super::blame::{blame_key, blame_list, shown};
+use super::list::{Listed, Wanted};
+use super::lock_gate::{LOCKED, LockGate};
+use super::param::{self, Text};
 use super::plan::Plan;
 use super::pool::Pool;
 use crate::cached_table::CachedTable;
 use crate::fault::{Fault, Kind, Result};
 use crate::key::Parts;
+use crate::list::List;
 
-/// A plan this young is not blamed for an error, so that bad keys cannot keep the catalog busy.
+/// A plan this young is not blamed for an error, and a table found missing this recently is taken to be so
+/// still. Otherwise every bad read would read the catalog.
 const YOUNG: Duration = Duration::from_millis(250);
 const MOST_PLANS: usize = 6;
 
@@ -34,6 +40,7 @@ pub(crate) struct Source {
     plan: ArcSwapOption<Plan>,
     /// Held while a plan is built. It keeps the last failure, for those who queued behind it.
     building: Mutex<Option<(Instant, Fault)>>,
+    gate: LockGate,
     warned: AtomicBool,
     pub queries: AtomicU64,
 }
@@ -43,12 +50,24 @@ pub(crate) struct Selection {
     pub plan: Arc<Plan>,
     /// Every commit that finished before this is reflected.
     pub asked_at: Instant,
+    /// `None` also if the rows come from queries that disagree on the marker or the plan.
     pub marker: Option<String>,
     pub rows: Vec<Selected>,
 }
 
+impl Selection {
+    /// Puts the rows of an `earlier` query before these.
+    pub fn after(mut self, earlier: Option<Self>) -> Self {
+        let Some(mut earlier) = earlier else { return self };
+        let agree = Arc::ptr_eq(&earlier.plan, &self.plan) && earlier.marker == self.marker;
+        earlier.rows.append(&mut self.rows);
+        Self { plan: self.plan, marker: self.marker.filter(|_| agree), ..earlier }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Selected {
+    /// `None` if there is no such row, and empty if it was left out for its size.
     pub json: Option<Vec<u8>>,
     /// The primary key as the stream would spell it.
     pub key: Parts,
@@ -64,6 +83,7 @@ impl Source {
             cached_table: ArcSwapOption::new(cached_table),
             plan: ArcSwapOption::empty(),
             building: Mutex::default(),
+            gate: LockGate::default(),
             warned: AtomicBool::new(false),
             queries: AtomicU64::new(0),
         }
@@ -72,13 +92,17 @@ impl Source {
     pub async fn plan(&self) -> Result<Arc<Plan>> {
         match self.plan.load_full() {
             Some(plan) => Ok(plan),
-            None => self.plan_since(None).await,
+            None => self.patiently(|| self.plan_since(None)).await,
         }
     }
 
     /// A plan that is at most a moment old.
     pub async fn refresh(&self) -> Result<Arc<Plan>> {
-        self.plan_since(Instant::now().checked_sub(YOUNG)).await
+        self.patiently(|| self.plan_since(Instant::now().checked_sub(YOUNG))).await
+    }
+
+    async fn patiently<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
+        self.gate.pass(&self.typed, self.database.pool.lock_patience, attempt).await
     }
 
     /// A plan built after `moment`. Callers who want one together share it.
@@ -88,7 +112,9 @@ impl Source {
         if let Some(plan) = self.plan.load_full().filter(|plan| Some(plan.built) > moment) {
             return Ok(plan);
         }
-        if let Some((_, fault)) = failure.as_ref().filter(|(failed_at, _)| *failed_at > queued_at) {
+        if let Some((failed_at, fault)) = &*failure
+            && (*failed_at > queued_at || fault.kind == Kind::Table && failed_at.elapsed() < YOUNG)
+        {
             return Err(fault.clone());
         }
         let schema = self.database.schema.as_deref();
@@ -97,54 +123,89 @@ impl Source {
         if plan.cached_table.is_none() && schema.is_some() && !self.warned.swap(true, Relaxed) {
             tracing::warn!(table = %plan.table, "not in walcache's manifest, so it is read from Postgres with all its columns");
         }
+        *failure = None;
         self.cached_table.store(plan.cached_table.clone());
         self.plan.store(Some(plan.clone()));
         Ok(plan)
     }
 
-    /// Reads rows by primary key or by a lookup, planning again for as long as the answer shows the
-    /// plan to be out of date. `keys` must not be empty.
+    /// Reads rows by primary key or by a lookup. `keys` must not be empty.
     pub async fn select(&self, lookup: Option<&str>, keys: &[&Parts]) -> Result<Selection> {
-        let began = Instant::now();
-        let mut plan = self.plan().await?;
-        for _ in 0..MOST_PLANS {
-            match self.select_with(&plan, lookup, keys).await {
-                Ok(Some(selection)) => return Ok(selection),
-                Err(fault) if !may_be_outdated(&plan, began, &fault) => return Err(fault),
-                _ => plan = self.plan_since(Some(plan.built)).await?,
-            }
+        let mut whole = self.select_some(lookup, keys, false).await?;
+        while whole.rows.len() < keys.len() {
+            whole = self.select_some(lookup, &keys[whole.rows.len()..], false).await?.after(Some(whole));
         }
-        Err(Fault::postgres(format!("{} kept changing while it was read: try again", self.typed)))
+        Ok(whole)
     }
 
-    /// `None` if the plan is out of date, in which case no row may be passed on.
-    async fn select_with(
-        &self,
-        plan: &Arc<Plan>,
-        lookup: Option<&str>,
-        keys: &[&Parts],
-    ) -> Result<Option<Selection>> {
-        let select = plan.select(lookup)?;
-        if let Some(key) = keys.iter().find(|key| key.len() != select.terms.len()) {
-            let wanted = select.terms.join(", ");
-            return Err(Fault::new(
-                Kind::Key,
-                format!("{key:?} is not a key of {}: give ({wanted})", plan.table),
-            ));
-        }
-        let columns: Vec<Vec<&str>> = (0..select.terms.len())
-            .map(|position| keys.iter().map(|key| key[position].as_str()).collect())
-            .collect();
-        let params: Vec<_> =
-            columns.iter().map(|column| (column as &(dyn ToSql + Sync), Type::TEXT_ARRAY)).collect();
-        let asked_at = Instant::now();
-        let rows = self.database.pool.query(&select.sql, &params, &[]).await;
-        if !rows.as_ref().is_err_and(|fault| fault.kind == Kind::Overloaded) {
+    /// Reads the rows of as many of the first keys as make a few megabytes, and of at least one. With
+    /// `only_cacheable`, a row over `max_row_size` is left empty.
+    pub async fn select_some(&self, lookup: Option<&str>, keys: &[&Parts], only_cacheable: bool) -> Result<Selection> {
+        self.with_current_plan(|plan| async move {
+            let select = plan.select(lookup)?;
+            if let Some(key) = keys.iter().find(|key| key.len() != select.terms.len()) {
+                let (key, wanted) = (shown(key), select.terms.join(", "));
+                return Err(Fault::new(Kind::Key, format!("{key} is not a key of {}: give ({wanted})", plan.table)));
+            }
+            let largest = if only_cacheable { max_row_size(&plan) } else { i64::MAX };
+            let arrays: Vec<_> =
+                (0..select.terms.len()).map(|at| param::array(keys.iter().map(|key| key[at].as_str()))).collect();
+            let mut params: Vec<(&(dyn ToSql + Sync), Type)> = vec![(&largest, Type::INT8)];
+            params.extend(arrays.iter().map(|array| array as _).zip(select.arrays.iter().cloned()));
+            let asked_at = Instant::now();
+            let answer = self.counted(self.database.pool.query(&select.sql, &params, &[]).await);
+            read_answer(&plan, asked_at, answer.map_err(|fault| blame_key(fault, &plan, keys))?)
+        })
+        .await
+    }
+
+    pub async fn list(&self, list: &List, wanted: Wanted) -> Result<Listed> {
+        self.with_current_plan(|plan| async move {
+            let (sql, types) = plan.lists.write(list, wanted, max_row_size(&plan).unsigned_abs())?;
+            let values: Vec<_> = list.values().map(Text).collect();
+            let params: Vec<_> = values.iter().map(|value| value as &(dyn ToSql + Sync)).zip(types).collect();
+            let asked_at = Instant::now();
+            let answer = self.counted(self.database.pool.query_with_own_plan(&sql, &params).await);
+            Listed::read(&plan, asked_at, answer.map_err(|fault| blame_list(fault, &plan, list))?)
+        })
+        .await
+    }
+
+    /// Runs `query`, and plans again for as long as it finds its plan out of date, which it says with `None`.
+    async fn with_current_plan<T, F>(&self, query: impl Fn(Arc<Plan>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Option<T>>>,
+    {
+        let began = Instant::now();
+        self.patiently(|| async {
+            let mut plan = match self.plan.load_full() {
+                Some(plan) => plan,
+                None => self.plan_since(None).await?,
+            };
+            for _ in 0..MOST_PLANS {
+                match query(plan.clone()).await {
+                    Ok(Some(answer)) => return Ok(answer),
+                    Err(fault) if !may_be_outdated(&plan, began, &fault) => return Err(fault),
+                    _ => plan = self.plan_since(Some(plan.built)).await?,
+                }
+            }
+            Err(Fault::postgres(format!("{} kept changing while it was read: try again", self.typed)))
+        })
+        .await
+    }
+
+    /// Counts a query, unless it never got as far as the table.
+    fn counted(&self, answer: Result<Vec<Row>>) -> Result<Vec<Row>> {
+        if !answer.as_ref().is_err_and(|fault| fault.kind == Kind::Overloaded || fault.has_code(LOCKED)) {
             self.queries.fetch_add(1, Relaxed);
         }
-        let rows = rows.map_err(|fault| blame_key(fault, plan, keys))?;
-        read_answer(plan, asked_at, &rows)
+        answer
     }
+}
+
+fn max_row_size(plan: &Plan) -> i64 {
+    let limit = plan.cached_table.as_ref().map(|cached_table| cached_table.settings.max_row_size);
+    limit.and_then(|limit| limit.try_into().ok()).unwrap_or(i64::MAX)
 }
 
 /// Whether a newer plan might not have met this fault.
@@ -152,51 +213,23 @@ fn may_be_outdated(plan: &Plan, read_began: Instant, fault: &Fault) -> bool {
     if fault.has_code("42501") || fault.kind == Kind::Key {
         plan.built + YOUNG < read_began
     } else {
-        // A missing table, column, operator or lookup.
-        (fault.is_in_class("42") || fault.kind == Kind::Table) && plan.built < read_began
+        // A missing table, column, operator or lookup. A parameter's type that was dropped is an internal error.
+        (fault.is_in_class("42") || fault.has_code("XX000") || fault.kind == Kind::Table) && plan.built < read_began
     }
 }
 
-fn read_answer(plan: &Arc<Plan>, asked_at: Instant, answer: &[Row]) -> Result<Option<Selection>> {
-    let mut selection = Selection {
-        plan: plan.clone(),
-        asked_at,
-        marker: None,
-        rows: vec![Selected::default(); answer.len()],
-    };
-    let planned = plan.cached_table.as_ref().map(|cached_table| cached_table.entry.revision.as_str());
-    for row in answer {
-        if let Some([marker, revision, layout]) = row.try_get::<_, Option<Vec<Option<&str>>>>(4)?.as_deref() {
-            if *revision != planned || *layout != Some(&plan.layout) {
-                return Ok(None);
-            }
-            selection.marker = marker.map(str::to_owned);
+/// `None` if the plan is out of date, in which case no row may be passed on.
+fn read_answer(plan: &Arc<Plan>, asked_at: Instant, answer: Vec<Row>) -> Result<Option<Selection>> {
+    let Some(first) = answer.first() else { return Ok(None) };
+    let context = first.try_get::<_, Option<Vec<_>>>(4)?.unwrap_or_default();
+    let Some(marker) = plan.marker_if_current(&context) else { return Ok(None) };
+    let mut rows = Vec::with_capacity(answer.len());
+    for (number, row) in (1..).zip(answer) {
+        if row.try_get::<_, i64>(0)? != number {
+            return Err(Fault::postgres("Postgres gave rows in another order than their keys were asked in"));
         }
-        let position = usize::try_from(row.try_get::<_, i64>(0)? - 1).ok();
-        if let Some(place) = position.and_then(|position| selection.rows.get_mut(position)) {
-            let json: Option<String> = row.try_get(1)?;
-            *place = Selected {
-                json: json.map(String::into_bytes),
-                key: row.try_get(2)?,
-                relation: row.try_get(3)?,
-            };
-        }
+        let json = row.try_get::<_, Option<String>>(1)?.map(String::into_bytes);
+        rows.push(Selected { json, key: row.try_get(2)?, relation: row.try_get(3)? });
     }
-    Ok(Some(selection))
-}
-
-/// Class 22 is a value that its type cannot hold.
-fn blame_key(mut fault: Fault, plan: &Plan, keys: &[&Parts]) -> Fault {
-    if !fault.is_in_class("22") {
-        return fault;
-    }
-    let quoted = |key: &&&Parts| key.iter().any(|part| fault.message.contains(&format!("\"{part}\"")));
-    let culprit =
-        keys.iter().find(quoted).or(keys.iter().find(|key| key.iter().any(|part| part.contains('\0'))));
-    let shown = match (culprit, keys) {
-        (Some(key), _) | (None, [key]) => format!("{key:?}"),
-        _ => format!("one of {} keys", keys.len()),
-    };
-    fault.kind = Kind::Key;
-    fault.reword(|cause| format!("{shown} cannot be a key of {}: {cause}", plan.table))
+    Ok(Some(Selection { plan: plan.clone(), asked_at, marker, rows }))
 }

@@ -28,13 +28,8 @@ pub(crate) async fn run(context: Arc<Context>, redis: Redis) -> Result<()> {
         )
         .await
         {
-            Ok(Some(loaded)) => {
-                if let Some(size) = loaded.next_size() {
-                    queue.resize(&cached_table.label, size);
-                }
-                loaded.refused
-            }
-            Ok(None) => {
+            Ok(loaded) if !loaded.unserved => loaded.refused,
+            Ok(_) => {
                 let refused = keys.iter().filter(|key| !queue.push(&cached_table.label, key)).count();
                 sleep(UNSERVED_PAUSE).await;
                 refused

@@ -1,0 +1,135 @@
+//! Holds keys, digests, hints and lists to the examples that every reader's tests load.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, from_value, json};
+
+use super::hint::{self, Hint};
+use super::list::{Entry, Keys};
+use crate::cached_table::CachedTable;
+use crate::fresh_value::FreshValue;
+use crate::key::{Placed, digest};
+use crate::list::List;
+use crate::manifest::{Manifest, sample};
+use crate::name::TableName;
+
+fn vectors(pointer: &str) -> Vec<Value> {
+    let all: Value = serde_json::from_str(include_str!("../../docs/protocol-vectors.json")).unwrap();
+    let cases: Vec<Value> = from_value(all.pointer(pointer).unwrap().clone()).unwrap();
+    assert!(!cases.is_empty());
+    cases
+}
+
+fn field<T: DeserializeOwned>(case: &Value, name: &str) -> T {
+    from_value(case[name].clone()).unwrap()
+}
+
+/// A table with one key column, at the vectors' version and revision.
+fn table(label: &str, groupings: &Value) -> Arc<CachedTable> {
+    let mut definition = json!(sample::definition());
+    definition["shape"]["pattern"]["segments"][1]["before"] = json!(label);
+    definition["options"]["lists"] = groupings.clone();
+    let entry = json!({"version": 7, "cause": "", "paused": false, "revision": "731", "definition": definition});
+    let settings = json!({"prefix": "walcache", "slot": "", "publication": "", "max_staleness_ms": 1,
+        "max_retained_wal": 1, "max_row_size": 1});
+    let manifest = json!({"settings": settings, "tables": {label: entry}, "retired": []});
+    CachedTable::of(&from_value::<Manifest>(manifest).unwrap(), label).unwrap()
+}
+
+fn text(placed: &Placed) -> String {
+    String::from_utf8(placed.key.clone()).unwrap()
+}
+
+fn tagged(case: &Value, name: &str) -> Option<String> {
+    field::<Option<String>>(case, name).map(|key| key + &field::<String>(case, "tag"))
+}
+
+#[test]
+fn names_digests_and_row_keys() {
+    for case in vectors("/table_names") {
+        assert_eq!(from_value::<TableName>(case.clone()).unwrap().to_string(), case["spelled"]);
+    }
+    for case in vectors("/digests") {
+        assert_eq!(digest(field::<Vec<Option<String>>>(&case, "texts")), case["digest"]);
+    }
+    for case in vectors("/row_keys") {
+        let mut key = Vec::new();
+        field::<crate::key::Pattern>(&case, "pattern").write(&field::<Vec<String>>(&case, "parts"), &mut key);
+        assert_eq!(Some(text(&Placed::new(key, true))), tagged(&case, "key"));
+    }
+}
+
+#[test]
+fn hints() {
+    for case in vectors("/hints") {
+        let table = table(&field::<String>(&case, "table"), &json!([]));
+        let values: Vec<String> = field(&case, "values");
+        let key = hint::key(&table, &field::<String>(&case, "lookup"), &values, true);
+        assert_eq!(Some(text(&key)), tagged(&case, "key"));
+
+        let (row, stored) = (field::<String>(&case, "row"), &case["hint"]);
+        let made = Hint::new(field(stored, "row"), row.as_bytes(), &field::<Vec<String>>(stored, "columns"));
+        assert_eq!(json!(made), *stored);
+        let read = Hint::decode(stored.to_string().as_bytes(), &table).unwrap();
+        assert!(read.holds_for(row.as_bytes()));
+        assert!(!read.holds_for(row.replace("someone", "other").replace("1.10", "1.1").as_bytes()));
+    }
+}
+
+#[test]
+fn a_hint_in_format_1_is_read_and_an_unknown_or_foreign_one_is_not() {
+    let table = table("t", &json!([]));
+    let hint = Hint::decode(br#"{"format":1,"key":["7"],"values":{"a":"1","b":"\"x\""}}"#, &table).unwrap();
+    assert_eq!(hint.row, "walcache:t:7");
+    assert!(hint.holds_for(br#"{"id":7,"b":"x","a":1}"#) && !hint.holds_for(br#"{"id":7,"b":"y","a":1}"#));
+    for other in [
+        r#"{"format":3,"row":"walcache:t:7","columns":[],"digest":""}"#,
+        r#"{"format":2,"row":"walcache:other:7","columns":[],"digest":""}"#,
+        r#"{"format":1,"key":["7","8"],"values":{}}"#,
+        "junk",
+    ] {
+        assert_eq!(Hint::decode(other.as_bytes(), &table), None, "{other}");
+    }
+}
+
+#[test]
+fn list_keys() {
+    for case in vectors("/lists") {
+        let asked = &case["list"];
+        let list = List {
+            conditions: field::<Option<_>>(asked, "where").unwrap_or_default(),
+            order_by: field::<Option<_>>(asked, "order_by").unwrap_or_default(),
+            limit: field(asked, "limit"),
+            offset: field::<Option<_>>(asked, "offset").unwrap_or_default(),
+        };
+        let keys = Keys::new(&table("orders", &case["groupings"]), &list, true);
+        assert_eq!(Some(text(&keys.entry)), tagged(&case, "key"));
+        assert_eq!(keys.group.as_ref().map(text), tagged(&case, "group_key"));
+    }
+}
+
+#[test]
+fn stamps() {
+    let table = table("t", &json!([]));
+    let keys = Keys::new(&table, &List::default(), false);
+    let is_about_stamps = |case: &&Value| case["vouches_for_rows"] == true;
+    for case in vectors("/fresh_keys/cases").iter().filter(is_about_stamps) {
+        let value: String = field(case, "value");
+        let fresh = FreshValue::parse(value.as_bytes(), &table.fresh_head).unwrap();
+        assert_eq!(keys.stamps(&table, &fresh, None), field(case, "stamps"), "{value}");
+    }
+}
+
+#[test]
+fn members() {
+    let table = table("t", &json!([]));
+    for case in vectors("/member_digests") {
+        let stored = |key| json!({"stamps": "s", "members": [[key, case["digest"]]]}).to_string();
+        let (ours, row) = (stored("walcache:t:\"7"), field::<String>(&case, "row"));
+        let member = Entry::decode(ours.as_bytes(), &table).unwrap().members.remove(0);
+        assert_eq!(member.key(), "walcache:t:\"7");
+        assert!(member.matches(row.as_bytes()) && !member.matches(b"{}"));
+        assert_eq!(Entry::decode(stored("walcache:other:7").as_bytes(), &table), None);
+    }
+}

@@ -1,0 +1,58 @@
+//! Rewords what Postgres says of a read, so that it names the cause and the fix and quotes no long value.
+
+use super::plan::Plan;
+use crate::fault::{Fault, Kind, excerpt};
+use crate::key::Parts;
+use crate::list::List;
+
+/// The class of SQLSTATEs for a value that its type cannot hold.
+const BAD_VALUE: &str = "22";
+/// The SQLSTATE for a missing function or operator.
+const NO_OPERATOR: &str = "42883";
+
+pub(super) fn shown(key: &Parts) -> String {
+    excerpt(&format!("{key:?}"))
+}
+
+pub(super) fn blame_key(fault: Fault, plan: &Plan, keys: &[&Parts]) -> Fault {
+    if !fault.is_in_class(BAD_VALUE) {
+        return advise_grant(fault);
+    }
+    let quoted = |key: &&&Parts| key.iter().any(|part| fault.message.contains(&format!("\"{part}\"")));
+    let culprit =
+        keys.iter().find(quoted).or(keys.iter().find(|key| key.iter().any(|part| part.contains('\0'))));
+    let shown = match (culprit, keys) {
+        (Some(key), _) | (None, [key]) => shown(key),
+        _ => format!("one of {} keys", keys.len()),
+    };
+    let cause = shorten(&fault.message, keys.iter().copied().flatten());
+    Fault { kind: Kind::Key, message: format!("{shown} cannot be a key of {}: {cause}", plan.table), ..fault }
+}
+
+pub(super) fn blame_list(fault: Fault, plan: &Plan, list: &List) -> Fault {
+    let (table, cause) = (&plan.table, shorten(&fault.message, list.values()));
+    if fault.is_in_class(BAD_VALUE) {
+        let message = format!("a value in a list of {table} does not fit its column: {cause}");
+        Fault { kind: Kind::Key, message, ..fault }
+    } else if fault.has_code(NO_OPERATOR) {
+        let message = format!("a list of {table} uses a column whose type cannot be compared ({cause}): leave it out");
+        Fault { kind: Kind::Table, message, ..fault }
+    } else {
+        advise_grant(fault)
+    }
+}
+
+/// Cuts the long `values` that a message quotes, and the message itself if it quotes one in another form.
+fn shorten<'a>(message: &str, values: impl Iterator<Item = &'a String>) -> String {
+    let long = values.filter(|value| value.len() > 100);
+    let cut = long.fold(message.to_owned(), |message, value| message.replace(value, &excerpt(value)));
+    if cut.len() > 1000 { excerpt(&cut) } else { cut }
+}
+
+/// An extension's `=` can only be named through its schema.
+fn advise_grant(fault: Fault) -> Fault {
+    match fault.message.split_once("permission denied for schema ").map(|(_, name)| crate::name::quote(name)) {
+        Some(schema) => fault.reword(|cause| format!("{cause}: GRANT USAGE ON SCHEMA {schema} to this role")),
+        None => fault,
+    }
+}
