@@ -108,5 +108,8 @@ pub(crate) async fn store(
 /// As a date, `today` leads to another row tomorrow although no row has changed.
 fn names_the_clock(value: &Parts) -> bool {
     let words = ["now", "today", "tomorrow", "yesterday"];
-    value.iter().map(|part| part.to_ascii_lowercase()).any(|part| words.iter().any(|word| part.contains(word)))
+    value
+        .iter()
+        .map(|part| part.to_ascii_lowercase())
+        .any(|part| words.iter().any(|word| part.contains(word)))
 }

@@ -21,8 +21,10 @@ use crate::redis::script::Script;
 static LEASE: Script = Script::new(include_str!("lease.lua"));
 static STORE: Script = Script::new(include_str!("store.lua"));
 
-/// Keeps a script call to a few milliseconds, and within what Lua can unpack.
+/// Keeps a script call to a few milliseconds, and within the 3,999 arguments that ElastiCache Serverless allows.
 pub(crate) const MOST_KEYS: usize = 1000;
+/// How many different TTLs the rows of one call get.
+const MOST_TTLS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Claim {
@@ -151,11 +153,14 @@ impl<'a> Leases<'a> {
             for (&row, &position) in rows.iter().zip(&leased) {
                 let value = selection
                     .and_then(|found| self.storable(found, found.rows.get(row)?, self.keys[position]));
-                call.arg(value.unwrap_or_default())
-                    .arg(self.cached_table.entry.definition.options.jittered_ttl_ms());
+                call.arg(value.unwrap_or_default());
             }
-            (!rows.is_empty())
-                .then_some(async move { STORE.run::<(usize, usize, bool)>(self.redis.node(bucket), &call).await })
+            for _ in 0..rows.len().min(MOST_TTLS) {
+                call.arg(self.cached_table.entry.definition.options.jittered_ttl_ms());
+            }
+            (!rows.is_empty()).then_some(async move {
+                STORE.run::<(usize, usize, bool)>(self.redis.node(bucket), &call).await
+            })
         });
         let mut ended = Ended::default();
         for (stored, refused, is_served) in try_join_all(calls).await? {

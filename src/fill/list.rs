@@ -165,7 +165,8 @@ impl Before {
         if !is_watched {
             return Ok(Outcome::Skipped);
         }
-        let named = members.iter().map(|row| Member(cached_table.untagged_row_key(&row.key).into(), &row.digest));
+        let named =
+            members.iter().map(|row| Member(cached_table.untagged_row_key(&row.key).into(), &row.digest));
         let entry = Entry { stamps: self.stamps.into(), members: named.collect() };
         if !store_entry(redis, cached_table, &self.entry, &entry).await? {
             return Ok(Outcome::Skipped);

@@ -64,7 +64,12 @@ fn fitting(keys: &[&Parts]) -> usize {
 
 /// One round of leases, one query and one store. Gives how many of the first keys that dealt with, or `None`
 /// if the table may not be served.
-async fn load_some(source: &Source, redis: &Redis, keys: &[&Parts], load: &mut Load) -> Result<Option<usize>> {
+async fn load_some(
+    source: &Source,
+    redis: &Redis,
+    keys: &[&Parts],
+    load: &mut Load,
+) -> Result<Option<usize>> {
     let Some(cached_table) = source.plan().await?.cached_table.clone() else { return Ok(None) };
     let leases = Leases::take(redis, &cached_table, keys, false).await?;
     let leased: Vec<_> = (0..keys.len()).filter(|&at| leases.claims[at] == Claim::Leased).collect();

@@ -17,7 +17,12 @@ use crate::key::Placed;
 use crate::redis::connect::Redis;
 
 /// Stores a hint or a list's entry for the table's TTL. False if Redis is full.
-async fn store_entry(redis: &Redis, table: &CachedTable, key: &Placed, entry: &impl Serialize) -> Result<bool> {
+async fn store_entry(
+    redis: &Redis,
+    table: &CachedTable,
+    key: &Placed,
+    entry: &impl Serialize,
+) -> Result<bool> {
     let json = serde_json::to_vec(entry).map_err(|error| Fault::new(Kind::Local, error.to_string()))?;
     let mut set = redis::cmd("SET");
     set.arg(key.key.as_slice()).arg(json).arg("PX").arg(table.entry.definition.options.jittered_ttl_ms());

@@ -30,7 +30,8 @@ fn table(label: &str, groupings: &Value) -> Arc<CachedTable> {
     let mut definition = json!(sample::definition());
     definition["shape"]["pattern"]["segments"][1]["before"] = json!(label);
     definition["options"]["lists"] = groupings.clone();
-    let entry = json!({"version": 7, "cause": "", "paused": false, "revision": "731", "definition": definition});
+    let entry =
+        json!({"version": 7, "cause": "", "paused": false, "revision": "731", "definition": definition});
     let settings = json!({"prefix": "walcache", "slot": "", "publication": "", "max_staleness_ms": 1,
         "max_retained_wal": 1, "max_row_size": 1});
     let manifest = json!({"settings": settings, "tables": {label: entry}, "retired": []});

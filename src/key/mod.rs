@@ -23,7 +23,8 @@ pub(crate) fn check_size<'a>(parts: impl IntoIterator<Item = &'a String>) -> Res
     if bytes <= MOST_KEY_BYTES {
         return Ok(());
     }
-    let message = format!("a key or a list's values may have 32 KiB, and this has {bytes} bytes: give a shorter one");
+    let message =
+        format!("a key or a list's values may have 32 KiB, and this has {bytes} bytes: give a shorter one");
     Err(Fault::new(Kind::Key, message))
 }
 

@@ -35,7 +35,8 @@ pub(super) fn blame_list(fault: Fault, plan: &Plan, list: &List) -> Fault {
         let message = format!("a value in a list of {table} does not fit its column: {cause}");
         Fault { kind: Kind::Key, message, ..fault }
     } else if fault.has_code(NO_OPERATOR) {
-        let message = format!("a list of {table} uses a column whose type cannot be compared ({cause}): leave it out");
+        let message =
+            format!("a list of {table} uses a column whose type cannot be compared ({cause}): leave it out");
         Fault { kind: Kind::Table, message, ..fault }
     } else {
         advise_grant(fault)
@@ -51,7 +52,8 @@ fn shorten<'a>(message: &str, values: impl Iterator<Item = &'a String>) -> Strin
 
 /// An extension's `=` can only be named through its schema.
 fn advise_grant(fault: Fault) -> Fault {
-    match fault.message.split_once("permission denied for schema ").map(|(_, name)| crate::name::quote(name)) {
+    match fault.message.split_once("permission denied for schema ").map(|(_, name)| crate::name::quote(name))
+    {
         Some(schema) => fault.reword(|cause| format!("{cause}: GRANT USAGE ON SCHEMA {schema} to this role")),
         None => fault,
     }

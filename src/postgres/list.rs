@@ -65,7 +65,9 @@ impl ListWriter {
         inputs.extend(writer.table.readable.then(|| "tableoid".to_owned()));
         Self {
             table: writer.table.table.clone(),
-            columns: all().map(|c| (c.name.clone(), is_cached(c.number).then(|| writer.operand(c)))).collect(),
+            columns: all()
+                .map(|c| (c.name.clone(), is_cached(c.number).then(|| writer.operand(c))))
+                .collect(),
             primary_key: key_columns.iter().map(|column| format!("t.{}", quote(&column.name))).collect(),
             inputs: inputs.join(", "),
             row: writer.row(),
@@ -104,7 +106,9 @@ impl ListWriter {
             Wanted::RowsAndMembers => (end, 0, format!("n > {}", list.offset)),
             // One more than may be cached shows that there are too many.
             #[cfg(feature = "daemon")]
-            Wanted::Members => (Some(end.unwrap_or(u64::MAX).min(MOST_MEMBERS as u64 + 1)), 0, "false".into()),
+            Wanted::Members => {
+                (Some(end.unwrap_or(u64::MAX).min(MOST_MEMBERS as u64 + 1)), 0, "false".into())
+            }
         };
         let members = if wanted == Wanted::Rows { 0 } else { MOST_MEMBERS };
         let bigint = |number: u64| number.min(i64::MAX as u64).to_string();

@@ -200,7 +200,8 @@ impl IndexTerms {
                 collation: row.try_get(3)?,
                 operator_schema: row.try_get::<_, Option<&str>>(5)?.unwrap_or("pg_catalog").to_owned(),
             };
-            let (index, found) = (table.indexes.iter().find(|index| index.oid == oid), indexes.entry(oid).or_default());
+            let (index, found) =
+                (table.indexes.iter().find(|index| index.oid == oid), indexes.entry(oid).or_default());
             let column = index.and_then(|index| table.column(*index.columns.get(found.terms.len())?));
             found.names.push(column.map_or(&term.expression, |column| &column.name).clone());
             // A primary key has its columns' own collations, and naming one would need a grant on its schema.

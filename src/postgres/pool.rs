@@ -65,7 +65,12 @@ impl Pool {
         Self::build(conninfo, limits, Duration::from_millis(100), Duration::ZERO)
     }
 
-    fn build(conninfo: Conninfo, limits: &Limits, lock_timeout: Duration, lock_patience: Duration) -> Result<Self> {
+    fn build(
+        conninfo: Conninfo,
+        limits: &Limits,
+        lock_timeout: Duration,
+        lock_patience: Duration,
+    ) -> Result<Self> {
         let opener = Opener { conninfo, query_timeout: limits.query_timeout, lock_timeout };
         let mut begin = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY".to_owned();
         for (name, value) in opener.settings() {
@@ -83,8 +88,10 @@ impl Pool {
 
     /// Runs one read-only statement. Operators are also looked for in the schemas of `path`.
     pub async fn query(&self, sql: &str, params: Params<'_>, path: &[String]) -> Result<Vec<Row>> {
-        let schemas: Vec<_> = path.iter().filter(|schema| *schema != "pg_catalog").map(|s| quote(s)).collect();
-        let setting = (!schemas.is_empty()).then(|| format!("search_path = pg_catalog, {}", schemas.join(", ")));
+        let schemas: Vec<_> =
+            path.iter().filter(|schema| *schema != "pg_catalog").map(|s| quote(s)).collect();
+        let setting =
+            (!schemas.is_empty()).then(|| format!("search_path = pg_catalog, {}", schemas.join(", ")));
         self.query_under(sql, params, setting.as_deref()).await
     }
 
@@ -105,7 +112,9 @@ impl Pool {
             let Some(session) = &borrowed.0 else { continue };
             let was_idle = Object::metrics(session).recycle_count > 0;
             let result = self.query_on(session, sql, params, setting).await;
-            let has_ended = |fault: &Fault| session.connection.client.is_closed() || GOODBYES.iter().any(|code| fault.has_code(code));
+            let has_ended = |fault: &Fault| {
+                session.connection.client.is_closed() || GOODBYES.iter().any(|code| fault.has_code(code))
+            };
             match &result {
                 // The server closed it while it lay in the pool. A new connection is never retried.
                 Err(fault) if was_idle && has_ended(fault) => continue,

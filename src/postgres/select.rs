@@ -63,7 +63,11 @@ impl Writer<'_> {
         Operand {
             // No `=` takes a domain over an enum. This `CASE` has the domain's base type without naming it, and
             // is folded away before an index is chosen.
-            expression: if oid == Some(column.type_oid) { name } else { format!("CASE WHEN true THEN {name} END") },
+            expression: if oid == Some(column.type_oid) {
+                name
+            } else {
+                format!("CASE WHEN true THEN {name} END")
+            },
             equals: equals(own.map_or("pg_catalog", |base| &base.name.schema)),
             parameter: oid.map_or(Type::TEXT, type_of),
             form: self.catalog.form(column.type_oid),
@@ -160,7 +164,8 @@ impl Writer<'_> {
     /// The primary key as the stream would spell it, given the SQL for each of its values.
     fn spelled_key(&self, value: impl Fn(usize) -> String) -> String {
         let columns = self.table.key_columns(self.primary_key);
-        let spell = |(at, column): (usize, &&Attribute)| spelled(&self.catalog.form(column.type_oid), &value(at));
+        let spell =
+            |(at, column): (usize, &&Attribute)| spelled(&self.catalog.form(column.type_oid), &value(at));
         format!("ARRAY[{}]", columns.iter().enumerate().map(spell).collect::<Vec<_>>().join(", "))
     }
 

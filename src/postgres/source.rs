@@ -140,16 +140,25 @@ impl Source {
 
     /// Reads the rows of as many of the first keys as make a few megabytes, and of at least one. With
     /// `only_cacheable`, a row over `max_row_size` is left empty.
-    pub async fn select_some(&self, lookup: Option<&str>, keys: &[&Parts], only_cacheable: bool) -> Result<Selection> {
+    pub async fn select_some(
+        &self,
+        lookup: Option<&str>,
+        keys: &[&Parts],
+        only_cacheable: bool,
+    ) -> Result<Selection> {
         self.with_current_plan(|plan| async move {
             let select = plan.select(lookup)?;
             if let Some(key) = keys.iter().find(|key| key.len() != select.terms.len()) {
                 let (key, wanted) = (shown(key), select.terms.join(", "));
-                return Err(Fault::new(Kind::Key, format!("{key} is not a key of {}: give ({wanted})", plan.table)));
+                return Err(Fault::new(
+                    Kind::Key,
+                    format!("{key} is not a key of {}: give ({wanted})", plan.table),
+                ));
             }
             let largest = if only_cacheable { max_row_size(&plan) } else { i64::MAX };
-            let arrays: Vec<_> =
-                (0..select.terms.len()).map(|at| param::array(keys.iter().map(|key| key[at].as_str()))).collect();
+            let arrays: Vec<_> = (0..select.terms.len())
+                .map(|at| param::array(keys.iter().map(|key| key[at].as_str())))
+                .collect();
             let mut params: Vec<(&(dyn ToSql + Sync), Type)> = vec![(&largest, Type::INT8)];
             params.extend(arrays.iter().map(|array| array as _).zip(select.arrays.iter().cloned()));
             let asked_at = Instant::now();
@@ -214,7 +223,8 @@ fn may_be_outdated(plan: &Plan, read_began: Instant, fault: &Fault) -> bool {
         plan.built + YOUNG < read_began
     } else {
         // A missing table, column, operator or lookup. A parameter's type that was dropped is an internal error.
-        (fault.is_in_class("42") || fault.has_code("XX000") || fault.kind == Kind::Table) && plan.built < read_began
+        (fault.is_in_class("42") || fault.has_code("XX000") || fault.kind == Kind::Table)
+            && plan.built < read_began
     }
 }
 
