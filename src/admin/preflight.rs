@@ -9,7 +9,7 @@ use super::manifest_diff::reassess;
 use crate::config::Config;
 use crate::fault::{Fault, Kind, Result};
 use crate::key::{Bookkeeping, Pattern};
-use crate::manifest::{Manifest, Options, Shape};
+use crate::manifest::{Manifest, Options, Settings, Shape};
 use crate::name::TableName;
 use crate::postgres::catalog::{self, Catalog};
 use crate::postgres::manifest;
@@ -144,5 +144,6 @@ async fn resolve(
             refusals.push(Fault::usage(format!("{name} is configured twice, under two spellings: keep one")));
         }
     }
-    Ok(Desired { settings: config.settings.clone(), tables })
+    let sharded = manifest.is_some_and(|manifest| manifest.settings.sharded);
+    Ok(Desired { settings: Settings { sharded, ..config.settings.clone() }, tables })
 }

@@ -10,7 +10,8 @@ pub(crate) fn no_pooler(session: &Session) -> Result<()> {
         return Ok(());
     }
     let message = "the Postgres URL leads to a pooler such as PgBouncer, which replication cannot go through: \
-        give the daemon the server's own host and port";
+        give the daemon the server's own host and port, which providers call the direct or unpooled URL, in \
+        WALCACHE_POSTGRES. The application can keep the pooler's. See docs/hosting.md";
     Err(Fault::postgres(message).definite())
 }
 
@@ -20,8 +21,8 @@ pub(crate) async fn logical_wal(session: &Session) -> Result<()> {
         return Ok(());
     }
     let message = format!(
-        "wal_level is {level}, and walcache needs logical: turn on logical replication in your managed service, \
-         or run this and restart Postgres:\nALTER SYSTEM SET wal_level = logical;"
+        "wal_level is {level}, and walcache needs logical: turn on logical replication in your managed service \
+         (docs/hosting.md says how), or run this and restart Postgres:\nALTER SYSTEM SET wal_level = logical;"
     );
     Err(Fault::postgres(message).definite())
 }
@@ -46,7 +47,7 @@ pub(crate) async fn not_synchronous_now(session: &Session, config: &Config) -> R
 pub(crate) fn no_template_on_cluster(config: &Config, redis: &Redis) -> Result<()> {
     match config.tables.iter().find(|table| table.template().is_some() && redis.is_cluster()) {
         Some(table) => Err(Fault::usage(format!(
-            "{} has a `key` template, which Redis Cluster rules out: there every key must end in its partition's \
+            "{} has a `key` template, which Redis Cluster or any sharded Redis rules out: there every key must end in its bucket's \
              hash tag, so it could not match your application's keys. Remove the template",
             table.typed
         ))),

@@ -118,6 +118,16 @@ impl Store<'_> {
         self.session.execute(&in_schema(sql, self.schema)).await
     }
 
+    /// Gives every entry a new revision too, which is how readers learn of it.
+    pub async fn set_sharded(&self, sharded: bool) -> Result<()> {
+        let sql = format!(
+            "LOCK {{schema}}.manifest IN SHARE ROW EXCLUSIVE MODE; \
+             UPDATE {{schema}}.manifest SET settings = settings || jsonb_build_object('sharded', {sharded}); \
+             UPDATE {{schema}}.tables SET version = version"
+        );
+        self.session.execute(&in_schema(&sql, self.schema)).await
+    }
+
     pub async fn set_paused(&self, labels: &[String], paused: bool) -> Result<()> {
         let sql = "UPDATE {schema}.tables SET paused = $2 WHERE name = ANY ($1)";
         self.write(sql, &[(&labels, Type::TEXT_ARRAY), (&paused, Type::BOOL)]).await

@@ -35,7 +35,8 @@ impl<'a> Installation<'a> {
     }
 
     pub async fn redis(&self) -> Result<Redis> {
-        Redis::connect(&self.config.redis, REDIS_TIMEOUT).await
+        let redis = Redis::connect(&self.config.redis, REDIS_TIMEOUT).await?;
+        Ok(redis.with_sharded(self.manifest.settings.sharded))
     }
 
     pub async fn has_daemon(&self) -> Result<bool> {

@@ -111,7 +111,7 @@ async fn drop_slot(session: &Session, name: &str) -> Result<()> {
 }
 
 async fn delete_keys(config: &Config, manifest: &Manifest) -> Result<usize> {
-    let redis = Redis::connect(&config.redis, REDIS_TIMEOUT).await?;
+    let redis = Redis::connect(&config.redis, REDIS_TIMEOUT).await?.with_sharded(manifest.settings.sharded);
     let bookkeeping = Bookkeeping::new(&manifest.settings.prefix);
     let current = manifest.tables.values().map(|entry| &entry.definition.shape.pattern);
     let patterns: Vec<_> = current.chain(&manifest.retired).collect();

@@ -99,19 +99,19 @@ impl Config {
                 .map_err(|cause| Fault::usage(format!("{}, {cause}", path.display())))?,
             None => File::default(),
         };
-        let postgres = url(
+        let (postgres, postgres_file) = url(
             "postgres",
             "DATABASE_URL",
             (flags.postgres, flags.postgres_file),
             (file.postgres, file.postgres_file),
         )?;
-        let redis =
+        let (redis, redis_file) =
             url("redis", "REDIS_URL", (flags.redis, flags.redis_file), (file.redis, file.redis_file))?;
         let name = flags.name.or(file.name).unwrap_or_else(|| "walcache".to_owned());
         let default_ttl = file.ttl.map_or(Duration::from_secs(300), |ttl| ttl.0);
         let config = Self {
-            postgres: Conninfo::parse(&postgres)?,
-            redis: RedisUrl::parse(&redis)?,
+            postgres: Conninfo::parse(&postgres)?.following(postgres_file),
+            redis: RedisUrl::parse(&redis)?.following(redis_file),
             listen: flags.listen.or(file.listen).unwrap_or_else(|| "127.0.0.1:9727".to_owned()),
             schema: file.schema.unwrap_or_else(|| name.clone()),
             settings: Settings {
@@ -122,6 +122,7 @@ impl Config {
                 max_retained_wal: file.max_retained_wal.map_or(10_000_000_000, |size| size.0),
                 max_row_size: file.max_row_size.map_or(8_000_000, |size| size.0),
                 wants: file.wants.unwrap_or(true),
+                sharded: false,
             },
             tables: tables(file.tables.into_iter().collect(), flags.table_flags.clone(), default_ttl)?,
             flagged_tables: flags.table_flags,
@@ -209,7 +210,13 @@ fn tables(
 /// A URL, or the file that holds it.
 type UrlSource = (Option<String>, Option<PathBuf>);
 
-fn url(setting: &str, last_resort: &str, flags: UrlSource, file: UrlSource) -> Result<String> {
+/// Gives the URL, and the file that it was read from.
+fn url(
+    setting: &str,
+    last_resort: &str,
+    flags: UrlSource,
+    file: UrlSource,
+) -> Result<(String, Option<PathBuf>)> {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let own = format!("WALCACHE_{}", setting.to_uppercase());
     let environment = (variable(&own), variable(&format!("{own}_FILE")).map(PathBuf::from));
@@ -220,8 +227,8 @@ fn url(setting: &str, last_resort: &str, flags: UrlSource, file: UrlSource) -> R
                     "{setting} is given both as a URL and as a file: keep one"
                 )));
             }
-            (Some(url), None) => return Ok(url.trim().to_owned()),
-            (None, Some(path)) => return Ok(read(&path)?.trim().to_owned()),
+            (Some(url), None) => return Ok((url.trim().to_owned(), None)),
+            (None, Some(path)) => return Ok((read(&path)?.trim().to_owned(), Some(path))),
             (None, None) => {}
         }
     }

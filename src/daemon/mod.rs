@@ -5,6 +5,7 @@ pub(crate) mod context;
 mod leader;
 mod observe;
 mod reload_queue;
+mod sharding;
 pub(crate) mod stream;
 mod stuck_slot;
 mod supervisor;

@@ -10,6 +10,7 @@ use tokio_postgres::types::Type;
 
 use super::context::{Context, REDIS_TIMEOUT};
 use super::leader::{SILENT, lead};
+use super::sharding;
 use super::stream::replication;
 use super::takeover::Takeover;
 use crate::admin::preflight::Preflight;
@@ -98,6 +99,7 @@ impl Supervisor {
         if !slot_exists {
             create_slot(&context, &session, &settings).await?;
         }
+        sharding::record(&Store { session: &session, schema: &config.schema }, &redis).await?;
         let snapshots = admin::connect(&config.postgres).await?;
         let takeover = Takeover::begin(&context, session, &redis, &settings).await?;
         self.last_sender = takeover.sender;
@@ -114,6 +116,7 @@ impl Supervisor {
 
     async fn redis(&self) -> Result<Redis> {
         let redis = Redis::connect(&self.context.config.redis, REDIS_TIMEOUT).await?;
+        let redis = redis.detect_sharding(&self.context.config.settings.prefix).await?;
         prerequisites::no_template_on_cluster(&self.context.config, &redis)?;
         Ok(redis)
     }

@@ -19,7 +19,7 @@ for i = 2, n + 1 do
     answer[i] = guard == '-' and 3 or 2
   else
     local reply = redis.pcall('SET', KEYS[i + n], ARGV[2], 'PX', ARGV[3])
-    if reply.err and not reply.err:find('OOM') then
+    if reply.err and not (reply.err:find('OOM') or reply.err:find('Out of memory')) then
       return reply
     end
     answer[i] = reply.ok and 1 or 0

@@ -41,6 +41,9 @@ pub(crate) struct Settings {
     /// Whether the leader fills what readers publish.
     #[serde(default = "yes")]
     pub wants: bool,
+    /// Keys carry bucket tags although Redis does not call itself a Cluster. The daemon finds this out.
+    #[serde(default)]
+    pub sharded: bool,
 }
 
 fn yes() -> bool {

@@ -4,6 +4,7 @@ pub(crate) mod dialect;
 mod socket;
 pub(crate) mod tls;
 pub(crate) mod url;
+pub(crate) mod url_file;
 #[cfg(test)]
 pub(crate) mod vectors;
 mod verifier;

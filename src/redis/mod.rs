@@ -5,6 +5,8 @@ pub(crate) mod connect;
 pub(crate) mod scan;
 pub(crate) mod script;
 #[cfg(feature = "daemon")]
+mod sharding;
+#[cfg(feature = "daemon")]
 pub(crate) mod state;
 
 use std::collections::BTreeMap;

@@ -10,6 +10,9 @@ use super::{FAILURE, say};
 use crate::config::Config;
 use crate::fault::Result;
 
+/// Follows any fix that only the server's own administrator can apply.
+const HOSTED: &str = "(A hosted service refuses that, and has a setting for it: see docs/hosting.md.)";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Passed,

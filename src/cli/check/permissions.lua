@@ -1,5 +1,9 @@
 -- Gives the commands of ARGV, each a list of words in which KEY stands for a key, that this user may not
--- run on one of the keys that follow the word '--'. It runs none of them.
+-- run on one of the keys that follow the word '--'. It runs none of them. Gives nil if the server cannot tell.
+if not redis.acl_check_cmd then
+  return nil
+end
+
 local keys, commands = {}, {}
 local list = commands
 for _, word in ipairs(ARGV) do

@@ -3,8 +3,8 @@
 use bytesize::ByteSize;
 use tokio_postgres::types::Type;
 
-use super::Report;
 use super::Verdict::{Failed, Passed, Warned};
+use super::{HOSTED, Report};
 use crate::admin::preflight::Preflight;
 use crate::admin::publication;
 use crate::admin::slot::Slot;
@@ -62,7 +62,7 @@ async fn capacity(session: &Session, config: &Config, report: &mut Report) -> Re
     let (slots, senders, keep_size): (i64, i64, i64) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
     let raise = |setting: &str| {
         format!(
-            "none is free: give {setting} a higher value, and restart Postgres:\nALTER SYSTEM SET {setting} = 20;"
+            "none is free: give {setting} a higher value, and restart Postgres:\nALTER SYSTEM SET {setting} = 20;\n{HOSTED}"
         )
     };
     match Slot::read(session, &config.settings.slot).await {
@@ -83,7 +83,9 @@ async fn capacity(session: &Session, config: &Config, report: &mut Report) -> Re
         _ => report.add(Failed, "WAL senders", raise("max_wal_senders")),
     }
     let gigabytes = config.settings.max_retained_wal.div_ceil(500_000_000);
-    let fix = format!("ALTER SYSTEM SET max_slot_wal_keep_size = '{gigabytes}GB'; SELECT pg_reload_conf();");
+    let fix = format!(
+        "ALTER SYSTEM SET max_slot_wal_keep_size = '{gigabytes}GB'; SELECT pg_reload_conf();\n{HOSTED}"
+    );
     let (verdict, detail) = match u64::try_from(keep_size).map(ByteSize) {
         Err(_) => (Warned, format!("unlimited, so the slot of a dead daemon can fill the disk:\n{fix}")),
         Ok(size) if size.0 < config.settings.max_retained_wal => (

@@ -1,14 +1,14 @@
 //! What `check` asks of Redis.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Report;
 use super::Verdict::{Failed, Passed, Warned};
+use super::{HOSTED, Report};
 use crate::admin::prerequisites;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
 use crate::fault::Result;
-use crate::key::Bookkeeping;
+use crate::key::{Bookkeeping, Bucket};
 use crate::redis::connect::{Node, Redis};
 use crate::redis::script::Script;
 
@@ -33,8 +33,15 @@ const COMMANDS: [&str; 13] = [
 /// An error is one that stops all further checks.
 pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
     let redis = Redis::connect(&config.redis, REDIS_TIMEOUT).await?;
-    let kind = if redis.is_cluster() {
+    let redis = match redis.detect_sharding(&config.settings.prefix).await {
+        // The look at the ACL below says more about that.
+        Err(fault) if fault.has_code("NOPERM") => redis,
+        detected => detected?,
+    };
+    let kind = if redis.speaks_cluster() {
         format!("a Cluster of {} primaries", redis.nodes().len())
+    } else if redis.is_sharded() {
+        "sharded behind one address, so keys will carry hash tags".to_owned()
     } else {
         "a primary".to_owned()
     };
@@ -43,15 +50,20 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
         report.require("key templates", prerequisites::no_template_on_cluster(config, &redis), "none");
     }
     match refused_commands(config, &redis).await {
-        Ok(refused) if refused.is_empty() => {
+        Ok(None) => report.add(Warned, "Redis ACL", "unknown, since scripts here cannot ask about it"),
+        Ok(Some(refused)) if refused.is_empty() => {
             report.add(Passed, "Redis ACL", "allows every command and key that walcache uses")
         }
-        Ok(refused) => {
+        Ok(Some(refused)) => {
             let mut rules: BTreeSet<_> =
                 refused.iter().filter_map(|command| command.split(' ').next()).map(rule).collect();
             rules.extend(sample_keys(config).iter().map(|head| format!("~{head}*")));
             let (refused, rules) = (Vec::from_iter(refused).join(", "), Vec::from_iter(rules).join(" "));
-            report.add(Failed, "Redis ACL", format!("refuses {refused}:\nACL SETUSER name {rules}"));
+            report.add(
+                Failed,
+                "Redis ACL",
+                format!("refuses {refused}:\nACL SETUSER name {rules}\n{HOSTED}"),
+            );
         }
         Err(fault) => report.add(Failed, "Redis ACL", fault),
     }
@@ -76,18 +88,37 @@ fn sample_keys(config: &Config) -> BTreeSet<String> {
     templates.chain([format!("{}:", config.settings.prefix)]).collect()
 }
 
-async fn refused_commands(config: &Config, redis: &Redis) -> Result<BTreeSet<String>> {
-    let mut call = PERMISSIONS.call(0, 0);
-    call.arg(&COMMANDS[..]).arg(redis.is_cluster().then_some("CLUSTER INFO")).arg("--");
-    call.arg(Bookkeeping::new(&config.settings.prefix).state());
-    for head in sample_keys(config) {
-        call.arg(format!("{head}1"));
-    }
+/// `None` if the server has no way to tell.
+async fn refused_commands(config: &Config, redis: &Redis) -> Result<Option<BTreeSet<String>>> {
+    let state = Bookkeeping::new(&config.settings.prefix).state();
+    let call = |declared: Option<Vec<u8>>| {
+        let mut call = PERMISSIONS.call(declared.iter().len(), 0);
+        call.arg(declared).arg(&COMMANDS[..]).arg(redis.speaks_cluster().then_some("CLUSTER INFO"));
+        call.arg("--").arg(&state);
+        for head in sample_keys(config) {
+            call.arg(format!("{head}1"));
+        }
+        call
+    };
+    let buckets = Bucket::all(redis.is_cluster()).into_iter();
+    let one_for_each_node: BTreeMap<_, _> =
+        buckets.map(|bucket| (redis.node_index(bucket.slot()), bucket)).collect();
     let mut refused = BTreeSet::new();
-    for node in redis.nodes() {
-        refused.extend(PERMISSIONS.run::<Vec<String>>(node, &call).await?);
+    for bucket in one_for_each_node.into_values() {
+        // ElastiCache Serverless runs no script that declares no key.
+        let node = redis.node(bucket);
+        let answer: Option<Vec<String>> =
+            match PERMISSIONS.run(node, &call(Some(bucket.tagged(&*state)))).await {
+                // The ACL may be refusing that very key.
+                Err(fault) if fault.has_code("NOPERM") => {
+                    PERMISSIONS.run(node, &call(None)).await.or(Err(fault))?
+                }
+                answer => answer?,
+            };
+        let Some(commands) = answer else { return Ok(None) };
+        refused.extend(commands);
     }
-    Ok(refused)
+    Ok(Some(refused))
 }
 
 /// Every policy is safe. They differ in what a full Redis costs.
@@ -100,7 +131,7 @@ async fn eviction(node: &Node, report: &mut Report) {
             "unknown, since this user may not run INFO; volatile-lru suits walcache best",
         );
     };
-    let fix = "CONFIG SET maxmemory-policy volatile-lru";
+    let fix = format!("CONFIG SET maxmemory-policy volatile-lru\n{HOSTED}");
     let policy: String = info.get("maxmemory_policy").unwrap_or_default();
     match policy.as_str() {
         _ if info.get::<u64>("maxmemory") == Some(0) => {
@@ -121,6 +152,11 @@ async fn eviction(node: &Node, report: &mut Report) {
                 format!("{policy} also evicts walcache's bookkeeping, which costs hit rate:\n{fix}"),
             );
         }
+        "" => report.add(
+            Warned,
+            &subject,
+            "unknown, since INFO does not give it; volatile-lru suits walcache best",
+        ),
         _ => report.add(Passed, &subject, &policy),
     }
 }

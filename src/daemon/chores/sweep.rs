@@ -47,7 +47,7 @@ fn row_key(key: &[u8], bookkeeping: &Bookkeeping, patterns: &[Pattern], cluster:
 
 /// A Cluster node raises its epoch when it takes a slot over.
 async fn epochs(redis: &Redis) -> Result<Vec<Option<String>>> {
-    let nodes = if redis.is_cluster() { redis.nodes() } else { &[] };
+    let nodes = if redis.speaks_cluster() { redis.nodes() } else { &[] };
     let epoch =
         |info: String| info.lines().find(|line| line.starts_with("cluster_my_epoch:")).map(str::to_owned);
     try_join_all(

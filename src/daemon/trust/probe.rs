@@ -16,6 +16,7 @@ use crate::admin::repair::unpublished;
 use crate::admin::slot::open_writers;
 use crate::admin::store::Store;
 use crate::daemon::context::Context;
+use crate::daemon::sharding;
 use crate::daemon::stream::visibility::Snapshot;
 use crate::daemon::trust::freshness::Mark;
 use crate::fault::{Fault, Result};
@@ -121,6 +122,7 @@ impl Prober {
             self.follow_catalog().await?;
             self.read_under = Some(snapshot.clone());
         }
+        sharding::still_recorded(&self.manifest.settings, &self.redis)?;
         if self.needs_repair {
             self.signals.repair.notify_one();
         }

@@ -1,5 +1,9 @@
 //! A parsed connection string. Parsing reads no file and opens no socket.
+//!
+//! tokio-postgres's parser is not used. It refuses `sslmode=verify-full` and every certificate parameter, and
+//! reads neither the `PG*` variables nor the password file. libpq itself would make each build need its C library.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -14,7 +18,7 @@ use super::passfile;
 use super::security::Security;
 use crate::fault::Result;
 use crate::net::url::parse_port;
-use crate::net::{Address, Keepalive};
+use crate::net::{Address, Keepalive, url_file};
 
 const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,6 +42,8 @@ pub(crate) struct Conninfo {
     pub(super) writable_only: bool,
     /// Set once a pooler has rejected startup options; shared by all clones.
     pub(super) options_rejected: Arc<AtomicBool>,
+    /// Where the string came from, to be read again for each connection.
+    file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,12 +96,31 @@ impl Conninfo {
             channel_binding: given.choice("channel_binding", &bindings)?.unwrap_or(ChannelBinding::Prefer),
             writable_only: given.choice("target_session_attrs", &targets)?.unwrap_or(false),
             options_rejected: Arc::default(),
+            file: None,
         };
         given.tolerate("client_encoding", &["UTF8", "utf8", "UTF-8", "utf-8", "auto"])?;
         given.tolerate("gssencmode", &["disable", "prefer"])?;
         given.tolerate("load_balance_hosts", &["disable"])?;
         given.finish()?;
         Ok(conninfo)
+    }
+
+    #[cfg(feature = "daemon")]
+    pub fn following(self, file: Option<PathBuf>) -> Self {
+        Self { file, ..self }
+    }
+
+    /// What a new connection is to use.
+    pub fn current(&self) -> Cow<'_, Self> {
+        let Some(mut new) = self.file.as_ref().and_then(|file| url_file::reread(file, Self::parse)) else {
+            return Cow::Borrowed(self);
+        };
+        // The daemon looks for its first name in synchronous_standby_names, so it must not take another.
+        new.application_name.clone_from(&self.application_name);
+        if new.hosts == self.hosts {
+            new.options_rejected = self.options_rejected.clone();
+        }
+        Cow::Owned(new)
     }
 
     pub fn user(&self) -> &str {

@@ -36,7 +36,9 @@ pub(crate) struct Connection {
 
 impl Conninfo {
     pub async fn connect(&self, settings: &[(&str, &str)]) -> Result<Connection> {
-        let attempts = self.hosts.iter().map(|host| self.attempt(host, self.connect_to(host, settings)));
+        let current = &*self.current();
+        let attempts =
+            current.hosts.iter().map(|host| current.attempt(host, current.connect_to(host, settings)));
         net::first_success(attempts.collect()).await.map_err(net::summarise)
     }
 
@@ -47,7 +49,7 @@ impl Conninfo {
         let mut connection = match self.negotiate(host, if rejected { &users_own } else { &marked }).await {
             Err(fault) if !rejected && rejects_options(&fault) => {
                 let connection = self.negotiate(host, &users_own).await?;
-                // Among several hosts, the next to answer may be no pooler.
+                // Remembered only for a single host: of several, the next to answer may take the options.
                 self.options_rejected.store(alone, Ordering::Relaxed);
                 connection
             }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+#[cfg(feature = "daemon")]
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -29,6 +31,8 @@ pub(crate) struct Node(Arc<Shared>);
 struct Shared {
     address: String,
     connection: MultiplexedConnection,
+    #[cfg(feature = "daemon")]
+    sampling_cursor: AtomicU64,
     _driver: Driver,
 }
 
@@ -37,11 +41,17 @@ impl Node {
         &self.0.address
     }
 
+    /// The `SCAN` cursor at which sampling goes on. It is of no use on another connection.
+    #[cfg(feature = "daemon")]
+    pub fn sampling_cursor(&self) -> &AtomicU64 {
+        &self.0.sampling_cursor
+    }
+
     pub async fn query<T: FromRedisValue>(&self, cmd: &Cmd) -> Result<T> {
         cmd.query_async(&mut self.0.connection.clone()).await.map_err(|error| self.blame(explain(error)))
     }
 
-    /// A fault is that of the first command to fail.
+    /// If several commands fail, the fault is the first one's.
     pub async fn pipeline<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<T> {
         pipeline.query_async(&mut self.0.connection.clone()).await.map_err(|error| self.blame(explain(error)))
     }
@@ -96,7 +106,13 @@ impl Dialer {
         let silent = RedisConnectionInfo::default().set_skip_set_lib_name();
         let (connection, task) =
             MultiplexedConnection::new_with_config(&silent, socket, config).await.map_err(explain)?;
-        let shared = Shared { address: address.to_string(), connection, _driver: Driver::spawn(task) };
+        let shared = Shared {
+            address: address.to_string(),
+            connection,
+            #[cfg(feature = "daemon")]
+            sampling_cursor: AtomicU64::new(0),
+            _driver: Driver::spawn(task),
+        };
         Ok((Node(Arc::new(shared)), greeting))
     }
 
@@ -187,10 +203,10 @@ fn check_version(version: Option<&str>) -> Result<()> {
     let version = version.unwrap_or("unknown");
     match version.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
         Some(OLDEST_MAJOR_VERSION..) => Ok(()),
-        _ => {
-            Err(Fault::redis(format!("its version is {version}, and walcache needs Redis 7 or later"))
-                .definite())
-        }
+        _ => Err(Fault::redis(format!(
+            "its version is {version}, and walcache needs Redis 7 or later; see docs/hosting.md"
+        ))
+        .definite()),
     }
 }
 

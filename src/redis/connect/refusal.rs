@@ -12,6 +12,14 @@ pub(super) const TLS: Vocabulary = Vocabulary {
     unchecked: "`verify=none`",
 };
 
+/// Errors that come with the general code `ERR`: from a script, from Dragonfly and from Redis Enterprise.
+const CODES_BY_WORDING: [(&str, &str); 4] = [
+    ("ACL failure in script", "NOPERM"),
+    ("The user executing the script", "NOPERM"),
+    ("Out of memory", "OOM"),
+    ("CROSSSLOT", "CROSSSLOT"),
+];
+
 pub(super) fn explain(error: RedisError) -> Fault {
     let text = if error.is_timeout() { "no answer in time".to_owned() } else { error.to_string() };
     // A reply of the wrong shape is quoted in the error, and it may be a row.
@@ -27,16 +35,16 @@ pub(super) fn explain_reply(reply: &ServerError) -> Fault {
     let details = reply.details().unwrap_or_default();
     // An unknown command is echoed with its arguments, which can be a password or a row.
     let details = details.split(", with args beginning with").next().unwrap_or_default();
-    let refused_in_a_script = ["ACL failure in script", "The user executing the script"];
-    let code =
-        if refused_in_a_script.iter().any(|words| details.contains(words)) { "NOPERM" } else { reply.code() };
+    let known = CODES_BY_WORDING.iter().find(|(words, _)| details.contains(words));
+    let code = known.map_or(reply.code(), |(_, code)| code);
     let fault = match code {
         "WRONGPASS" => Fault::redis("the user or password is wrong; correct it in the Redis URL").definite(),
         "NOAUTH" => {
             Fault::redis("it asks for a password; give one, as in redis://user:password@host").definite()
         }
         "NOPERM" => Fault::redis(format!(
-            "its ACL refuses this user ({details}); allow walcache's keys and commands with ACL SETUSER"
+            "its ACL refuses this user ({details}); allow walcache's keys and commands with ACL SETUSER, or in \
+             your provider's access settings"
         ))
         .definite(),
         "DENIED" => Fault::redis("it is in protected mode; give it a password").definite(),

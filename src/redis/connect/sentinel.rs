@@ -1,4 +1,7 @@
 //! Asks Sentinel which server is the primary.
+//!
+//! The `redis` crate's Sentinel client is not used. It confirms a primary with `ROLE` or `INFO`, which a confined
+//! user may not run, and it opens its own sockets, so it cannot check a certificate as [`crate::net::tls`] does.
 
 use std::sync::Mutex;
 

@@ -1,4 +1,9 @@
 //! Finds the primaries behind a URL.
+//!
+//! The `redis` crate's Cluster client is not used, because it hides which server answers. It reconnects and
+//! follows a slot by itself, whereas a fresh key's expiry must come from the clock of the server that holds it,
+//! and a sweep must notice a slot that moved. It also opens its own sockets, so it cannot check a certificate
+//! as [`crate::net::tls`] does, or read a renewed one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +21,10 @@ use crate::net::{self, Address};
 /// The primaries at one moment, with a connection to each. It never reconnects, retries or follows a
 /// redirect: after any error, drop it and connect anew.
 #[derive(Clone)]
-pub(crate) struct Redis(Arc<Topology>);
+pub(crate) struct Redis {
+    topology: Arc<Topology>,
+    sharded: bool,
+}
 
 enum Topology {
     Single(Node),
@@ -27,6 +35,7 @@ enum Topology {
 impl Redis {
     /// `timeout` bounds every answer, and each attempt to reach a server unless it is too short for that.
     pub async fn connect(url: &RedisUrl, timeout: Duration) -> Result<Self> {
+        let url = &*url.current();
         let dialer = Dialer { login: url.login.clone(), tls: url.tls.clone(), timeout };
         let topology = match &url.service {
             Some(service) => {
@@ -50,16 +59,32 @@ impl Redis {
         if let Topology::Cluster { slots, .. } = &topology {
             lock(&url.members).clone_from(&slots.members);
         }
-        Ok(Self(Arc::new(topology)))
+        Ok(Self { topology: Arc::new(topology), sharded: false })
     }
 
+    /// The same connections, for an installation whose manifest has this `sharded`.
+    pub fn with_sharded(&self, sharded: bool) -> Self {
+        Self { topology: self.topology.clone(), sharded }
+    }
+
+    #[cfg(feature = "daemon")]
+    pub fn is_sharded(&self) -> bool {
+        self.sharded
+    }
+
+    /// Whether keys carry bucket tags.
     pub fn is_cluster(&self) -> bool {
-        matches!(*self.0, Topology::Cluster { .. })
+        self.sharded || self.speaks_cluster()
+    }
+
+    /// Whether this is Redis Cluster, which has the `CLUSTER` commands.
+    pub fn speaks_cluster(&self) -> bool {
+        matches!(*self.topology, Topology::Cluster { .. })
     }
 
     /// Never empty.
     pub fn nodes(&self) -> &[Node] {
-        match &*self.0 {
+        match &*self.topology {
             Topology::Single(node) | Topology::Sentinel { node, .. } => std::slice::from_ref(node),
             Topology::Cluster { nodes, .. } => nodes,
         }
@@ -67,7 +92,7 @@ impl Redis {
 
     /// Where in [`Self::nodes`] a hash slot is served.
     pub fn node_index(&self, slot: u16) -> usize {
-        match &*self.0 {
+        match &*self.topology {
             Topology::Cluster { slots, .. } => slots.owners[usize::from(slot) % slots.owners.len()].into(),
             _ => 0,
         }
@@ -75,7 +100,7 @@ impl Redis {
 
     /// False once Sentinel names another primary. The old one may go on accepting writes for seconds.
     pub async fn still_current(&self) -> bool {
-        match &*self.0 {
+        match &*self.topology {
             Topology::Sentinel { address, sentinels, .. } => {
                 sentinels.primary().await.is_none_or(|primary| primary == *address)
             }
@@ -96,7 +121,8 @@ async fn through_sentinel(
     Ok(Topology::Sentinel { node, address, sentinels })
 }
 
-/// `remembered` is who answered at this address before, when the URL does not name it.
+/// `remembered` is the Cluster member last seen at this address, if the URL does not name it. The address may
+/// since have been given to a server of another Cluster, which must not be taken for ours.
 async fn through_node(dialer: Dialer, seed: &Address, remembered: Option<&Member>) -> Result<Topology> {
     let (node, greeting) = dialer.open(seed).await?;
     if !greeting.cluster && remembered.is_none() {

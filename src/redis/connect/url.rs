@@ -1,5 +1,8 @@
 //! A parsed Redis URL. Parsing reads no file and opens no socket.
+//!
+//! The `redis` crate's parser takes one host, and has no parameters for Sentinel or for certificates.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
@@ -11,6 +14,7 @@ use crate::fault::{Fault, Result};
 use crate::net::Address;
 use crate::net::tls::{Roots, Settings};
 use crate::net::url::{Url, parse_port};
+use crate::net::url_file;
 
 const DEFAULT_PORT: u16 = 6379;
 const DEFAULT_SENTINEL_PORT: u16 = 26379;
@@ -25,8 +29,10 @@ pub(crate) struct RedisUrl {
     pub(super) login: Login,
     pub(super) service: Option<Service>,
     pub(super) tls: Option<Settings>,
-    /// The cluster as last seen, shared by all clones, so that the only seed can be the node that dies.
+    /// The Cluster as last seen, shared by all clones, so that it is found again if the URL's only host dies.
     pub(super) members: Arc<Mutex<Vec<Member>>>,
+    /// Where the URL came from, to be read again for each connection.
+    file: Option<PathBuf>,
 }
 
 /// An empty user is the default one; with an empty password too, nothing is sent.
@@ -48,6 +54,19 @@ type Parameters = BTreeMap<String, String>;
 impl RedisUrl {
     pub fn parse(text: &str) -> Result<Self> {
         Self::read(text.trim()).map_err(|why| Fault::usage(format!("the Redis URL cannot be used: {why}")))
+    }
+
+    #[cfg(feature = "daemon")]
+    pub fn following(self, file: Option<PathBuf>) -> Self {
+        Self { file, ..self }
+    }
+
+    pub(super) fn current(&self) -> Cow<'_, Self> {
+        match self.file.as_ref().and_then(|file| url_file::reread(file, Self::parse)) {
+            Some(new) if new.seeds == self.seeds => Cow::Owned(Self { members: self.members.clone(), ..new }),
+            Some(moved) => Cow::Owned(moved),
+            None => Cow::Borrowed(self),
+        }
     }
 
     fn read(text: &str) -> Result<Self, String> {
@@ -86,7 +105,7 @@ impl RedisUrl {
         let tls = encrypted.then(|| tls(&mut given)).transpose()?;
         match given.keys().next() {
             Some(name) => Err(refuse(name, &url)),
-            None => Ok(Self { seeds, login, service, tls, members: Arc::default() }),
+            None => Ok(Self { seeds, login, service, tls, members: Arc::default(), file: None }),
         }
     }
 }

@@ -14,7 +14,7 @@ end
 -- Only a script's first write is held to maxmemory, so a small one has to find out.
 local trial = redis.pcall('HSET', state, 'fence', ARGV[1])
 local full = type(trial) == 'table'
-if full and not trial.err:find('OOM') then
+if full and not (trial.err:find('OOM') or trial.err:find('Out of memory')) then
   return trial
 end
 
