@@ -5,9 +5,18 @@
 #[path = "../../src/daemon/stream/pgoutput.rs"]
 mod pgoutput;
 
-use pgoutput::{Datum, Message, decode};
+use pgoutput::{Datum, Message, Streaming, decode, decode_streaming};
 
 libfuzzer_sys::fuzz_target!(|message: &[u8]| {
+    for in_block in [false, true] {
+        match decode_streaming(message, in_block).flatten() {
+            None | Some(Streaming::Ignored) => {}
+            Some(Streaming::Part { subxid, tag, body }) => {
+                assert_eq!([&[tag], &subxid.to_be_bytes()[..], body].concat(), message);
+            }
+            Some(_) => assert_eq!(decode_streaming(&message[..message.len() - 1], in_block), None),
+        }
+    }
     let allocated = match decode(message) {
         None | Some(Message::Ignored) => return,
         Some(Message::Begin { .. } | Message::Commit { .. }) => 0,

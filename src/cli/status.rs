@@ -15,6 +15,7 @@ use crate::admin::slot::Slot;
 use crate::admin::store::json;
 use crate::cached_table::CachedTable;
 use crate::config::Config;
+use crate::daemon::observe::condition::{Condition, Facts};
 use crate::fault::{Fault, Kind, Result};
 use crate::fresh_value::FreshValue;
 use crate::key::{Bookkeeping, Placed};
@@ -181,28 +182,30 @@ impl TableStatus {
         let (entry, options) = (&cached_table.entry, &cached_table.entry.definition.options);
         let record = State::agreed(states.unwrap_or_default(), &cached_table.label)
             .filter(|record| record.version == entry.version);
-        let waiting =
-            |cause: &str| format!("{cause}: waiting for the sweep, the stream or an open transaction");
-        let (state, reason) = match (&entry.definition.problem, record) {
-            (Some(problem), _) => ("suspended", Some(problem.clone())),
-            _ if entry.paused => ("paused", Some("until `walcache resume`".to_owned())),
-            _ if staleness.is_some() => (
-                "serving",
-                (!running).then(|| "no daemon is running, so only until max_staleness".to_owned()),
-            ),
-            _ if states.is_err() => ("stale", Some("Redis does not answer".to_owned())),
-            _ if !running => ("stale", Some("no daemon is running".to_owned())),
-            (_, None) => ("suspended", Some(waiting(&entry.cause))),
-            (_, Some(record)) => match &record.suspended {
-                Some(cause) => ("suspended", Some(waiting(cause))),
-                None => {
-                    ("stale", Some("the daemon is behind, or is applying a large transaction".to_owned()))
-                }
-            },
+        let facts = Facts {
+            is_unservable: entry.definition.problem.is_some(),
+            is_paused: entry.paused,
+            is_suspended: running
+                && states.is_ok()
+                && record.as_ref().is_none_or(|record| record.suspended.is_some()),
+        };
+        let condition = facts.condition(staleness.is_some());
+        let reason = match condition {
+            Condition::Serving => {
+                (!running).then(|| "no daemon is running, so only until max_staleness".to_owned())
+            }
+            Condition::Paused => Some("until `walcache resume`".to_owned()),
+            Condition::Suspended => entry.definition.problem.clone().or_else(|| {
+                let cause = record.and_then(|record| record.suspended).unwrap_or_else(|| entry.cause.clone());
+                Some(format!("{cause}: waiting for the sweep, the stream or an open transaction"))
+            }),
+            Condition::Stale if states.is_err() => Some("Redis does not answer".to_owned()),
+            Condition::Stale if !running => Some("no daemon is running".to_owned()),
+            Condition::Stale => Some("the daemon is behind, or is applying a large transaction".to_owned()),
         };
         Self {
             name: cached_table.label.clone(),
-            state,
+            state: condition.word(),
             reason,
             mode: options.mode,
             ttl_seconds: options.ttl_ms as f64 / 1000.0,
@@ -224,10 +227,5 @@ async fn staleness(redis: &Redis, cached_table: &CachedTable) -> Result<Option<D
             Result::<_>::Ok(u64::try_from(millis).ok().filter(|_| vouches).map(Duration::from_millis))
         }),
     );
-    Ok(lives
-        .await?
-        .into_iter()
-        .min()
-        .flatten()
-        .map(|left| cached_table.settings.max_staleness().saturating_sub(left)))
+    Ok(lives.await?.into_iter().min().flatten().map(|left| cached_table.max_staleness().saturating_sub(left)))
 }

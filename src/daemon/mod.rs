@@ -3,7 +3,7 @@
 mod chores;
 pub(crate) mod context;
 mod leader;
-mod observe;
+pub(crate) mod observe;
 mod reload_queue;
 mod sharding;
 pub(crate) mod stream;

@@ -2,11 +2,9 @@
 //!
 //! No list of errors would do, since any type's output function can raise any of them.
 
+use super::observe::reason::{PUBLICATION, UNDECODABLE};
 use crate::fault::Fault;
 use crate::lsn::Lsn;
-
-pub(crate) const PUBLICATION: &str = "publication";
-pub(crate) const UNDECODABLE: &str = "undecodable";
 
 /// With the pauses between them, they outlast a few seconds' shortage of memory or disk.
 const MOST_TRIES: u32 = 10;

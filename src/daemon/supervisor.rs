@@ -18,7 +18,9 @@ use crate::admin::repair::repair_publication;
 use crate::admin::slot::{IN_USE, Slot, open_writers};
 use crate::admin::store::Store;
 use crate::admin::{self, prerequisites, setup};
-use crate::daemon::stuck_slot::{PUBLICATION, StuckSlot, UNDECODABLE};
+use crate::daemon::observe::reason::{INVALIDATED, RETAINED_WAL};
+use crate::daemon::stream::reassembly::CANNOT_SPOOL;
+use crate::daemon::stuck_slot::StuckSlot;
 use crate::fault::Result;
 use crate::manifest::Settings;
 use crate::postgres::manifest;
@@ -26,10 +28,6 @@ use crate::postgres::session::{Query, Session};
 use crate::redis::connect::Redis;
 
 const STANDBY_INTERVAL: Duration = Duration::from_millis(200);
-
-pub(crate) const DROP_REASONS: [&str; 4] = [RETAINED_WAL, INVALIDATED, PUBLICATION, UNDECODABLE];
-const RETAINED_WAL: &str = "retained_wal";
-const INVALIDATED: &str = "invalidated";
 
 pub(crate) struct Supervisor {
     context: Arc<Context>,
@@ -41,6 +39,8 @@ pub(crate) struct Supervisor {
     last_sender: Option<i32>,
     /// A large transaction is silent too, and is decoded anew each time, so each silence doubles the patience.
     silences: u32,
+    /// Whether Postgres may send a large transaction before it commits, which takes room on our disk.
+    can_spool: bool,
 }
 
 impl Supervisor {
@@ -52,6 +52,7 @@ impl Supervisor {
             stuck_slot: StuckSlot::default(),
             last_sender: None,
             silences: 0,
+            can_spool: true,
         }
     }
 
@@ -75,6 +76,7 @@ impl Supervisor {
             }
             self.stuck_slot.meet(&fault);
             self.silences += u32::from(fault.has_code(SILENT));
+            self.can_spool &= !fault.has_code(CANNOT_SPOOL);
             // Losing the race for the slot is how a daemon becomes the standby.
             if !fault.has_code(IN_USE) {
                 self.context.complain("streaming", &fault);
@@ -101,7 +103,7 @@ impl Supervisor {
         }
         sharding::record(&Store { session: &session, schema: &config.schema }, &redis).await?;
         let snapshots = admin::connect(&config.postgres).await?;
-        let takeover = Takeover::begin(&context, session, &redis, &settings).await?;
+        let takeover = Takeover::begin(&context, session, &redis, &settings, self.can_spool).await?;
         self.last_sender = takeover.sender;
 
         let patience = (2 * settings.max_staleness()).clamp(Duration::from_secs(10), Duration::from_secs(60));

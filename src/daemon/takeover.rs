@@ -1,36 +1,30 @@
 //! Takes the slot and Redis's state, and gathers what leading needs.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::admin::slot::Slot;
 use crate::admin::store::Store;
 use crate::daemon::context::Context;
-use crate::daemon::stream::replication::{self, Stream};
-use crate::daemon::stream::writer::{Bulletin, Ledger};
+use crate::daemon::stream::replication::Stream;
+use crate::daemon::stream::writer::Ledger;
 use crate::daemon::trust::continuity::{Continuity, Present, explain, has_gap, judge};
 use crate::daemon::trust::probe::{Probe, Prober, Signals};
 use crate::daemon::trust::tables::Tables;
 use crate::fault::{Fault, Result};
-use crate::fresh_value::FORMAT;
 use crate::key::{Bookkeeping, Bucket};
 use crate::lsn::Lsn;
 use crate::manifest::Settings;
 use crate::postgres::session::Session;
 use crate::redis::connect::Redis;
-use crate::redis::state::{State, TABLE_FIELD};
+use crate::redis::state::State;
 
 pub(crate) struct Takeover {
     pub stream: Stream,
     /// The backend that sends it.
     pub sender: Option<i32>,
-    pub is_over_tcp: bool,
     pub confirmed: Lsn,
-    pub marker: String,
     pub ledgers: Vec<Ledger>,
     pub tables: Tables,
-    /// Must go with the first write, which makes the state ours.
-    pub claim: Bulletin,
     pub prober: Prober,
     pub signals: Arc<Signals>,
     pub first_probe: Probe,
@@ -42,9 +36,10 @@ impl Takeover {
         session: Session,
         redis: &Redis,
         settings: &Settings,
+        can_spool: bool,
     ) -> Result<Self> {
         let config = &context.config;
-        let stream = Stream::start(replication::open(&config.postgres, &session).await?, settings).await?;
+        let stream = Stream::start(&config.postgres, &session, settings, can_spool).await?;
 
         // From here no other daemon can move the slot or write the marker.
         let store = Store { session: &session, schema: &config.schema };
@@ -64,35 +59,20 @@ impl Takeover {
         if has_gap(&states, confirmed) {
             store.raise_horizons().await?;
         }
-        let kept = match continuity {
-            Continuity::Reset(reason) => {
-                tracing::info!(%reason, "reset, because {}", explain(reason));
-                context.metrics.resets.with_label_values(&[reason]).inc();
-                None
-            }
-            _ => Some(&states[..]),
-        };
+        if let Continuity::Reset(reason) = continuity {
+            tracing::info!(%reason, "reset, because {}", explain(reason));
+            context.metrics.resets.with_label_values(&[reason]).inc();
+        }
+        let is_reset = matches!(continuity, Continuity::Reset(_));
 
         let manifest = store.read().await?;
-        let is_over_tcp = session.connection.endpoint.is_tcp();
         let signals = Arc::new(Signals::default());
         let mut prober =
             Prober::new(context.clone(), session, redis.clone(), signals.clone(), marker.clone(), manifest);
         let first_probe = prober.probe().await?;
 
-        let fields = vec![
-            ("format".to_owned(), Some(FORMAT.to_string())),
-            ("marker".to_owned(), Some(marker.clone())),
-        ];
-        let mut claim = Bulletin { fields, ..Bulletin::default() };
-        let recorded: BTreeSet<_> = states.iter().flat_map(|state| state.tables.keys()).collect();
-        for removed in recorded.into_iter().filter(|label| !first_probe.manifest.tables.contains_key(*label))
-        {
-            claim.revoked.push(bookkeeping.fresh(removed));
-            claim.fields.push((format!("{TABLE_FIELD}{removed}"), None));
-        }
         let ledgers = Bucket::all(redis.is_cluster()).into_iter().zip(&states).map(|(bucket, state)| {
-            let checkpoint = state.checkpoint.as_ref().filter(|_| kept.is_some());
+            let checkpoint = state.checkpoint.as_ref().filter(|_| !is_reset);
             Ledger {
                 bucket,
                 fence: state.fence.clone(),
@@ -100,20 +80,7 @@ impl Takeover {
             }
         });
         let ledgers = ledgers.collect();
-        let tables =
-            Tables::new(&first_probe.manifest, kept, first_probe.mark.began, context.metrics.clone());
-        Ok(Self {
-            stream,
-            sender,
-            is_over_tcp,
-            confirmed,
-            marker,
-            ledgers,
-            tables,
-            claim,
-            prober,
-            signals,
-            first_probe,
-        })
+        let tables = Tables::new(context.clone(), &first_probe, marker, &states, is_reset, confirmed);
+        Ok(Self { stream, sender, confirmed, ledgers, tables, prober, signals, first_probe })
     }
 }

@@ -11,6 +11,8 @@ pub(crate) mod plan;
 pub(crate) mod pool;
 mod select;
 pub(crate) mod session;
+#[cfg(feature = "daemon")]
+pub(crate) mod snapshot;
 pub(crate) mod source;
 
 /// The settings under which Postgres spells a value, for the stream and the fill alike.

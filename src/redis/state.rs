@@ -13,15 +13,24 @@ use crate::lsn::Lsn;
 
 /// A table's field is this, followed by its spelling in keys.
 pub(crate) const TABLE_FIELD: &str = "table:";
+pub(crate) const STAMPS_FIELD: &str = "stamps";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {
     /// The owner and sequence number of the last write, or nothing.
-    pub fence: String,
+    pub fence: Vec<u8>,
     /// `None` if the key is missing, damaged or in another format.
     pub checkpoint: Option<Checkpoint>,
     /// `None` for a record that cannot be read.
     pub tables: HashMap<String, Option<TableRecord>>,
+    pub stamps: Option<SavedStamps>,
+}
+
+/// The table stamps as a leader left them when it stopped. They hold until the checkpoint moves.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SavedStamps {
+    pub checkpoint: Lsn,
+    pub tables: HashMap<String, Lsn>,
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +48,9 @@ pub(crate) struct TableRecord {
     pub paused: bool,
     /// It is to be warmed, and that has not finished.
     pub cold: bool,
+    /// A daemon that keeps no stamps drops it with its first write, which is how the next one finds out.
+    #[serde(default)]
+    pub epoch: Option<u64>,
 }
 
 impl State {
@@ -46,12 +58,18 @@ impl State {
     pub async fn read(redis: &Redis, bookkeeping: &Bookkeeping) -> Result<Vec<Self>> {
         try_join_all(Bucket::all(redis.is_cluster()).into_iter().map(|bucket| async move {
             let key = bucket.tagged(bookkeeping.state());
-            Ok(Self::from_fields(redis.node(bucket).query(redis::cmd("HGETALL").arg(key)).await?))
+            match redis.node(bucket).query(redis::cmd("HGETALL").arg(key)).await {
+                Err(fault) if fault.has_code("WRONGTYPE") => Ok(Self::default()),
+                fields => fields.map(Self::from_fields),
+            }
         }))
         .await
     }
 
-    fn from_fields(fields: HashMap<String, String>) -> Self {
+    fn from_fields(fields: HashMap<Vec<u8>, Vec<u8>>) -> Self {
+        let fence = fields.get(&b"fence"[..]).cloned().unwrap_or_default();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let fields: HashMap<_, _> = fields.iter().map(|(field, value)| (text(field), text(value))).collect();
         let checkpoint = || {
             fields.get("format").filter(|format| **format == FORMAT.to_string())?;
             Some(Checkpoint {
@@ -63,16 +81,64 @@ impl State {
             Some((field.strip_prefix(TABLE_FIELD)?.to_owned(), serde_json::from_str(value).ok()))
         });
         Self {
-            fence: fields.get("fence").cloned().unwrap_or_default(),
+            fence,
+            stamps: fields.get(STAMPS_FIELD).and_then(|saved| serde_json::from_str(saved).ok()),
             checkpoint: checkpoint(),
             tables: tables.collect(),
         }
     }
 
-    /// The table's record, if every bucket has the same one.
-    pub fn agreed<'a>(states: &'a [Self], table: &str) -> Option<&'a TableRecord> {
+    /// The table's record, if every bucket has the same one. It has an epoch only if that is the same too.
+    pub fn agreed(states: &[Self], table: &str) -> Option<TableRecord> {
         let mut records = states.iter().map(|state| state.tables.get(table)?.as_ref());
-        let first = records.next()??;
-        records.all(|record| record == Some(first)).then_some(first)
+        let first = records.next()??.clone();
+        records.try_fold(first, |agreed, record| {
+            let record = record?;
+            let epoch = agreed.epoch.filter(|_| agreed.epoch == record.epoch);
+            Some(TableRecord { epoch, ..agreed })
+                .filter(|agreed| *agreed == TableRecord { epoch, ..record.clone() })
+        })
+    }
+
+    /// A table stamp that is past every change of the table that any bucket has.
+    pub fn stamp(states: &[Self], table: &str) -> Option<Lsn> {
+        let of_bucket = |state: &Self| {
+            let applied = state.checkpoint.as_ref()?.applied;
+            let saved = state.stamps.as_ref().filter(|saved| saved.checkpoint == applied);
+            Some(saved.and_then(|saved| saved.tables.get(table)).map_or(applied, |&stamp| stamp))
+        };
+        states.iter().filter_map(of_bucket).max()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn state(applied: &str, record: &str) -> State {
+        let stamps = r#"{"checkpoint": 32, "tables": {"t": 5}}"#;
+        let fields =
+            [("format", "1"), ("marker", "m"), ("applied", applied), ("table:t", record), ("stamps", stamps)];
+        State::from_fields(fields.into_iter().map(|(field, value)| (field.into(), value.into())).collect())
+    }
+
+    #[test]
+    fn buckets_that_differ_only_in_the_epoch_agree_on_none() {
+        let agreed = |other: &str| {
+            let record = |rest| format!(r#"{{"version": 1, "suspended": null, "cold": false, {rest}}}"#);
+            let states =
+                [state("20", &record(r#""paused": false, "epoch": 7"#)), state("20", &record(other))];
+            State::agreed(&states, "t").map(|record| record.epoch)
+        };
+        assert_eq!(agreed(r#""paused": false, "epoch": 7"#), Some(Some(7)));
+        assert_eq!(agreed(r#""paused": false, "epoch": 8"#), Some(None));
+        assert_eq!(agreed(r#""paused": false"#), Some(None));
+        assert_eq!(agreed(r#""paused": true, "epoch": 7"#), None);
+    }
+
+    #[test]
+    fn saved_stamps_hold_only_while_no_checkpoint_has_moved() {
+        assert_eq!(State::stamp(&[state("20", ""), state("20", "")], "t"), Some(Lsn(5)));
+        assert_eq!(State::stamp(&[state("20", ""), state("21", "")], "t"), Some(Lsn(0x21)));
     }
 }

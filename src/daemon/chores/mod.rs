@@ -17,6 +17,7 @@ use crate::audit::pace::Pace;
 use crate::audit::warm::warm;
 use crate::daemon::context::Context;
 use crate::daemon::trust::probe::{Probe, Signals};
+use crate::daemon::trust::table_state::{Event, Round};
 use crate::daemon::trust::tables::Tables;
 use crate::fault::{Fault, Kind, Result};
 use crate::key::{Pattern, Placed};
@@ -27,8 +28,8 @@ const RELOADERS: usize = 2;
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
 const WARM_RETRY: Duration = Duration::from_secs(5);
 
-/// A table's number, and its [round](crate::daemon::trust::suspension::Standing::round) when the chore began.
-type Assignment = (usize, u64);
+/// A table's number, and its round when the chore began.
+type Assignment = (usize, Round);
 
 pub(crate) enum Report {
     /// Row keys to delete, with their guards.
@@ -112,25 +113,28 @@ impl Chores {
 
     pub fn take(&mut self, report: Report, tables: &mut Tables, swept_keys: &mut Vec<Placed>) {
         match report {
-            Report::Found(keys) => return swept_keys.extend(keys),
+            Report::Found(keys) => swept_keys.extend(keys),
             Report::Swept { tables: swept, retired } => {
-                swept.into_iter().for_each(|(number, round)| tables[number].standing.swept(round));
+                swept.into_iter().for_each(|(number, round)| tables.tell(number, Event::Swept(round)));
                 self.retired.retain(|pattern| !retired.contains(pattern));
                 self.finished.extend(retired);
                 self.is_sweeping = false;
+                tables.review_soon();
             }
             Report::Warmed { table: (number, round), succeeded } => {
-                tables[number].cold &= !(succeeded && tables[number].standing.round == round);
+                if succeeded {
+                    tables.tell(number, Event::Warmed(round));
+                }
                 self.is_warming = false;
+                tables.review_soon();
             }
         }
-        tables.changed = true;
     }
 
     /// Starts what is due. Redis must have been told all that `tables` know, and all that was found deleted.
     pub fn dispatch(&mut self, tables: &Tables) {
         self.context.reloads.serve(
-            tables.iter().filter(|(_, table)| table.is_served()).map(|(_, table)| &table.cached_table),
+            tables.iter().filter(|(_, table)| table.state.is_served()).map(|(_, table)| &table.cached),
         );
         if !self.finished.is_empty() {
             let (context, patterns) = (self.context.clone(), std::mem::take(&mut self.finished));
@@ -149,10 +153,10 @@ impl Chores {
 
     /// One pass over Redis serves every table that waits.
     fn start_sweep(&mut self, tables: &Tables) {
-        let waiting = tables.iter().filter(|(_, table)| table.standing.needs_sweep());
-        let (assignments, mut patterns): (Vec<_>, Vec<_>) = waiting
-            .map(|(number, table)| ((number, table.standing.round), table.definition().shape.pattern.clone()))
-            .unzip();
+        let waiting =
+            tables.iter().filter_map(|(number, table)| Some(((number, table.state.due_sweep()?), table)));
+        let (assignments, mut patterns): (Vec<_>, Vec<_>) =
+            waiting.map(|(assignment, table)| (assignment, table.definition().shape.pattern.clone())).unzip();
         patterns.extend(self.retired.iter().cloned());
         if patterns.is_empty() {
             return;
@@ -168,12 +172,13 @@ impl Chores {
     }
 
     fn start_warming(&mut self, tables: &Tables) {
-        let cold = tables.iter().filter(|(_, table)| table.cold && table.is_served());
-        let Some((number, table)) = cold.min_by_key(|(number, _)| *number <= self.last_warmed) else {
+        let cold =
+            tables.iter().filter_map(|(number, table)| Some((number, table, table.state.due_warming()?)));
+        let Some((number, table, round)) = cold.min_by_key(|(number, ..)| *number <= self.last_warmed) else {
             return;
         };
         (self.is_warming, self.last_warmed) = (true, number);
-        let (cached_table, assignment) = (table.cached_table.clone(), (number, table.standing.round));
+        let (cached_table, assignment) = (table.cached.clone(), (number, round));
         let (context, redis, reports) = (self.context.clone(), self.redis.clone(), self.reports.clone());
         self.spawn(async move {
             let warmed = warm(&context.source(&cached_table), &redis, Pace::new(None), |_| {}).await;

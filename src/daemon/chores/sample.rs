@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::audit::cached_keys::primary_keys;
 use crate::audit::compare::{NOT_SERVED, compare};
@@ -13,18 +13,27 @@ use crate::daemon::context::Context;
 use crate::daemon::trust::probe::Probe;
 use crate::fault::Result;
 use crate::key::Placed;
+use crate::lsn::Lsn;
 use crate::manifest::Manifest;
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
 
 const INTERVAL: Duration = Duration::from_secs(2);
+/// While Postgres writes nothing, which keeps a metered Redis cheap.
+const IDLE_INTERVAL: Duration = Duration::from_secs(30);
 const PAGE: usize = 200;
 const MOST_ROWS: usize = 10;
 
 pub(crate) async fn run(context: Arc<Context>, redis: Redis, probes: watch::Receiver<Probe>) -> Result<()> {
+    let mut last: Option<(Lsn, Instant)> = None;
     loop {
         sleep(INTERVAL).await;
-        let manifest = probes.borrow().manifest.clone();
+        let Probe { manifest, mark, .. } = probes.borrow().clone();
+        let idle_interval = IDLE_INTERVAL.min(manifest.settings.max_staleness());
+        if last.is_some_and(|(position, at)| position == mark.position && at.elapsed() < idle_interval) {
+            continue;
+        }
+        last = Some((mark.position, Instant::now()));
         match sample(&context, &redis, &manifest).await {
             Err(fault) if !fault.has_code(NOT_SERVED) => context.complain("sampling", &fault),
             _ => {}

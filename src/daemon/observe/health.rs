@@ -1,14 +1,19 @@
-//! Whether the daemon is ready, and how long ago it could last vouch for the cache.
+//! Whether the daemon is ready, how long ago it could last vouch for the cache, and each table's condition.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::condition::{Condition, Facts};
+use crate::cached_table::CachedTable;
 use crate::lock;
 
 /// A standby is ready for this long after it last saw another daemon hold the slot.
 const STANDBY_READINESS: Duration = Duration::from_secs(2);
+
+/// A table, and when its fresh key expires. The leader may be stuck by then, so its condition is worked out on demand.
+type Shown = (Arc<CachedTable>, Facts, Option<Instant>);
 
 pub(crate) struct Health(Mutex<Record>);
 
@@ -16,21 +21,36 @@ struct Record {
     vouched_at: Instant,
     ready_until: Option<Instant>,
     has_served_all: bool,
+    tables: Vec<Shown>,
+}
+
+fn condition((_, facts, fresh_until): &Shown, now: Instant) -> Condition {
+    facts.condition(fresh_until.is_some_and(|until| now < until))
 }
 
 impl Health {
     pub fn new() -> Self {
-        Self(Mutex::new(Record { vouched_at: Instant::now(), ready_until: None, has_served_all: false }))
+        let vouched_at = Instant::now();
+        Self(Mutex::new(Record { vouched_at, ready_until: None, has_served_all: false, tables: Vec::new() }))
     }
 
-    /// The stream has passed a probe that began at `began`.
-    pub fn vouch(&self, began: Instant, max_staleness: Duration, all_are_served: bool) {
-        let mut record = lock(&self.0);
-        record.vouched_at = began;
-        record.has_served_all |= all_are_served;
-        if record.has_served_all {
-            record.ready_until = Some(began + max_staleness);
+    /// `passed` is when the newest probe that the stream has passed began.
+    pub fn lead(&self, tables: Vec<Shown>, passed: Option<Instant>, max_staleness: Duration) {
+        let (mut record, now) = (lock(&self.0), Instant::now());
+        if let Some(began) = passed {
+            record.vouched_at = began;
+            record.has_served_all |= tables
+                .iter()
+                .all(|table| table.1.is_set_aside() || condition(table, now) == Condition::Serving);
+            if record.has_served_all {
+                record.ready_until = Some(began + max_staleness);
+            }
         }
+        record.tables = tables;
+    }
+
+    pub fn stop_leading(&self) {
+        lock(&self.0).tables.clear();
     }
 
     pub fn stand_by(&self) {
@@ -46,5 +66,11 @@ impl Health {
 
     pub fn is_ready(&self) -> bool {
         lock(&self.0).ready_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Of the tables that this daemon leads.
+    pub fn conditions(&self) -> Vec<(String, Condition)> {
+        let now = Instant::now();
+        lock(&self.0).tables.iter().map(|table| (table.0.label.clone(), condition(table, now))).collect()
     }
 }

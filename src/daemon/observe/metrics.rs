@@ -1,5 +1,6 @@
 //! What Prometheus sees. Names and labels are a promise.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -10,14 +11,12 @@ use prometheus::{
 };
 use tokio::time::Instant;
 
+use super::condition::Condition;
+use super::health::Health;
+use super::reason;
 use crate::admin::manifest_diff::cause;
-use crate::daemon::observe::health::Health;
-use crate::daemon::stream::pgoutput::Operation;
-use crate::daemon::supervisor::DROP_REASONS;
-use crate::daemon::trust::continuity::RESET_REASONS;
 use crate::lock;
 use crate::manifest::Settings;
-use crate::redis::state::TableRecord;
 
 const LAG_BUCKETS: [f64; 17] = [
     0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0,
@@ -37,6 +36,8 @@ pub(crate) struct Metrics {
     max_staleness: Gauge,
     changes: IntCounterVec,
     table_state: IntGaugeVec,
+    /// Every table that this daemon has led.
+    tables: Mutex<BTreeSet<String>>,
     oversized_rows: IntCounterVec,
     reloads_queued: IntCounterVec,
     reloads_dropped: IntCounterVec,
@@ -51,8 +52,8 @@ pub(crate) struct Metrics {
 }
 
 pub(crate) struct TableMeters {
-    changes: [IntCounter; 4],
-    states: [IntGauge; 3],
+    /// Inserts, updates, deletes and truncations.
+    pub changes: [IntCounter; 4],
     pub oversized_rows: IntCounter,
     pub reloads_queued: IntCounter,
     pub reloads_dropped: IntCounter,
@@ -96,6 +97,7 @@ impl Metrics {
             HistogramOpts::from(opts("commit_lag_seconds", "From a commit to its rows being in Redis."));
         Ok(Self {
             last_full: Mutex::default(),
+            tables: Mutex::default(),
             leader: int_gauge("leader", "1 while this daemon holds the slot.")?,
             ready: int_gauge("ready", "1 while /readyz answers 200.")?,
             commit_lag: register(&registry, Histogram::with_opts(lag.buckets(LAG_BUCKETS.into())))?,
@@ -124,12 +126,12 @@ impl Metrics {
                 "Times that a table was suspended and swept.",
                 &["table", "reason"],
             )?,
-            resets: by("resets_total", "Times that every table was swept.", "reason", &RESET_REASONS)?,
+            resets: by("resets_total", "Times that every table was swept.", "reason", &reason::OF_RESETS)?,
             slots_dropped: by(
                 "slots_dropped_total",
                 "Times that the daemon dropped its slot.",
                 "reason",
-                &DROP_REASONS,
+                &reason::OF_DROPS,
             )?,
             errors: by(
                 "errors_total",
@@ -152,11 +154,10 @@ impl Metrics {
         for reason in cause::ALL {
             self.suspensions.with_label_values(&[table, reason]);
         }
+        lock(&self.tables).insert(table.to_owned());
         TableMeters {
             changes: ["insert", "update", "delete", "truncate"]
                 .map(|operation| self.changes.with_label_values(&[table, operation])),
-            states: ["serving", "suspended", "paused"]
-                .map(|state| self.table_state.with_label_values(&[table, state])),
             oversized_rows: self.oversized_rows.with_label_values(&[table]),
             reloads_queued: self.reloads_queued.with_label_values(&[table]),
             reloads_dropped: self.reloads_dropped.with_label_values(&[table]),
@@ -186,20 +187,13 @@ impl Metrics {
     pub fn text(&self, health: &Health) -> prometheus::Result<String> {
         self.ready.set(health.is_ready().into());
         self.staleness.set(health.vouched_at().elapsed().as_secs_f64());
+        let conditions: HashMap<_, _> = health.conditions().into_iter().collect();
+        for table in lock(&self.tables).iter() {
+            for condition in Condition::ALL {
+                let gauge = self.table_state.with_label_values(&[table.as_str(), condition.word()]);
+                gauge.set((conditions.get(table) == Some(&condition)).into());
+            }
+        }
         TextEncoder::new().encode_to_string(&self.registry.gather())
-    }
-}
-
-impl TableMeters {
-    pub fn count(&self, operation: Operation) {
-        self.changes[operation as usize].inc();
-    }
-
-    /// `None` for a table that this daemon does not lead.
-    pub fn show(&self, record: Option<&TableRecord>) {
-        let [serving, suspended, paused] = &self.states;
-        serving.set(record.is_some_and(|record| record.suspended.is_none() && !record.paused).into());
-        suspended.set(record.is_some_and(|record| record.suspended.is_some()).into());
-        paused.set(record.is_some_and(|record| record.suspended.is_none() && record.paused).into());
     }
 }

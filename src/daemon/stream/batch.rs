@@ -29,11 +29,21 @@ pub(crate) struct Write {
     pub action: Action,
 }
 
+impl Write {
+    pub fn begin_epoch(table: usize) -> Self {
+        Self { table, bucket: Bucket::of(b"", false), key: 0..0, action: Action::BeginEpoch }
+    }
+}
+
 pub(crate) enum Action {
     Set(Range<usize>),
     Delete,
     /// Delete, and then load from Postgres.
     Reload(Parts),
+    /// The key is a group stamp, and a row has entered the group or changed in it.
+    DeleteGroupStamp,
+    /// There is no key: a row has changed in a group that is not known.
+    BeginEpoch,
 }
 
 #[derive(Default)]
@@ -115,9 +125,19 @@ impl Batch {
         &self.transactions[..self.ready_extent().transactions]
     }
 
+    /// Every write of the transactions that are ready.
+    pub fn ready(&self) -> &[Write] {
+        &self.writes[..self.ready_extent().writes]
+    }
+
+    /// Those of the open transaction.
+    pub fn unfinished(&self) -> &[Write] {
+        &self.writes[self.finished.writes..]
+    }
+
     /// The last write to each key in the transactions that are ready.
     pub fn ready_writes(&self) -> Vec<&Write> {
-        let writes = &self.writes[..self.ready_extent().writes];
+        let writes = self.ready();
         let mut seen = HashSet::with_capacity_and_hasher(writes.len(), RandomState::default());
         let mut last: Vec<_> =
             writes.iter().rev().filter(|write| seen.insert(&self.bytes[write.key.clone()])).collect();
@@ -136,7 +156,9 @@ impl Batch {
         }
         self.bytes.drain(..extent.bytes);
         self.bytes.shrink_to(2 * CAPACITY);
-        let shift = |range: &mut Range<usize>| *range = range.start - extent.bytes..range.end - extent.bytes;
+        let shift = |range: &mut Range<usize>| {
+            *range = range.start.saturating_sub(extent.bytes)..range.end.saturating_sub(extent.bytes)
+        };
         for write in &mut self.writes {
             shift(&mut write.key);
             if let Action::Set(row) = &mut write.action {

@@ -1,13 +1,14 @@
 //! Turns the stream's messages into writes and suspensions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use foldhash::fast::RandomState;
 
+use super::batch::{Action, Batch, Transaction, Write};
+use super::pgoutput::{Change, Message, Operation, Relation};
+use super::row_encoder::{RowEncoder, Tuple, Unrendered};
 use crate::admin::manifest_diff::cause;
-use crate::daemon::stream::batch::{Action, Batch, Transaction, Write};
-use crate::daemon::stream::pgoutput::{self, Change, Message, Operation, Relation};
-use crate::daemon::stream::row_encoder::{RowEncoder, Tuple, Unrendered};
+use crate::daemon::trust::table_state::Event;
 use crate::daemon::trust::tables::{Table, Tables};
 use crate::fault::{Fault, Result};
 use crate::key::Bucket;
@@ -22,9 +23,11 @@ pub(crate) struct Changes {
     /// As last described, by OID.
     relations: HashMap<u32, Relation, RandomState>,
     /// For the relations that are cached tables: the table's number, and how the columns match.
-    bindings: HashMap<u32, (usize, RowEncoder), RandomState>,
+    encoders: HashMap<u32, (usize, RowEncoder), RandomState>,
     /// Postgres describes a partition just before the first change that it sends from it.
     just_described: Option<u32>,
+    /// The tables of which Redis has part of the open transaction.
+    torn: BTreeSet<usize>,
     parts: Vec<Vec<u8>>,
 }
 
@@ -35,27 +38,61 @@ impl Changes {
             lowest_floor: floors.iter().copied().min().unwrap_or_default(),
             floors,
             relations: HashMap::default(),
-            bindings: HashMap::default(),
+            encoders: HashMap::default(),
             just_described: None,
+            torn: BTreeSet::new(),
             parts: Vec::new(),
         }
     }
 
     /// To be called when the manifest has changed.
-    pub fn rebind(&mut self, tables: &Tables) {
-        self.bindings = self.relations.values().filter_map(|relation| bind(relation, tables)).collect();
+    pub fn follow(&mut self, tables: &Tables) {
+        self.encoders =
+            self.relations.values().filter_map(|relation| encoder_for(relation, tables)).collect();
+        // What has been gathered of the open transaction did not look for a grouping that is new.
+        let unfinished: BTreeSet<_> = self.batch.unfinished().iter().map(|write| write.table).collect();
+        for table in
+            unfinished.into_iter().filter(|&table| !tables[table].definition().options.lists.is_empty())
+        {
+            self.batch.push(Write::begin_epoch(table));
+        }
     }
 
-    pub fn take(&mut self, message: &[u8], tables: &mut Tables) -> Result<()> {
-        let malformed = || Fault::postgres("Postgres sent a replication message that walcache cannot decode");
-        match pgoutput::decode(message).ok_or_else(malformed)? {
+    /// Tells the tables of the writes that are ready, which must be visible by now. Gives those that have any.
+    pub fn announce(&mut self, tables: &mut Tables) -> BTreeSet<usize> {
+        let mut changed = BTreeSet::new();
+        for write in self.batch.ready() {
+            changed.insert(write.table);
+            if matches!(write.action, Action::BeginEpoch) {
+                tables.tell(write.table, Event::GroupUnknown);
+            }
+        }
+        let is_piece = self.batch.is_piece();
+        let position = if is_piece { self.batch.frontier() } else { self.batch.checkpoint() };
+        for &table in &changed {
+            tables.tell(table, Event::Changed(position));
+            if is_piece && self.torn.insert(table) {
+                tables.tell(table, Event::Torn(true));
+            }
+        }
+        if !is_piece {
+            std::mem::take(&mut self.torn)
+                .into_iter()
+                .for_each(|table| tables.tell(table, Event::Torn(false)));
+        }
+        changed
+    }
+
+    pub fn take(&mut self, message: Message<'_>, tables: &mut Tables) -> Result<()> {
+        let malformed = || Fault::postgres("Postgres sent a change outside a transaction");
+        match message {
             Message::Begin { commit_lsn, commit_micros, xid } => {
                 self.batch.begin(Transaction { xid, commit_lsn: Lsn(commit_lsn), commit_micros });
             }
             Message::Commit { end_lsn } => self.batch.commit(Lsn(end_lsn)),
             Message::Relation(relation) => {
                 self.just_described = Some(relation.oid);
-                self.bindings.extend(bind(&relation, tables));
+                self.encoders.extend(encoder_for(&relation, tables));
                 self.relations.insert(relation.oid, relation);
             }
             Message::Change(change) => {
@@ -78,8 +115,8 @@ impl Changes {
 
     fn truncate(&mut self, relations: &[u32], tables: &mut Tables) {
         self.batch.touch();
-        for &(number, _) in relations.iter().filter_map(|oid| self.bindings.get(oid)) {
-            tables[number].meters.count(Operation::Truncate);
+        for &(number, _) in relations.iter().filter_map(|oid| self.encoders.get(oid)) {
+            tables[number].meters.changes[Operation::Truncate as usize].inc();
             tables.suspend(number, cause::TRUNCATE, self.batch.frontier());
         }
     }
@@ -90,19 +127,33 @@ impl Changes {
         if let Some(partition) = source.filter(|&oid| oid != change.relation) {
             self.suspend_hidden_tables(partition, change.relation, tables);
         }
-        let Some(&(number, ref binding)) = self.bindings.get(&change.relation) else { return };
-        tables[number].meters.count(change.operation);
+        let Some(&(number, ref encoder)) = self.encoders.get(&change.relation) else { return };
+        tables[number].meters.changes[change.operation as usize].inc();
         // A partition that nobody watched may since have been emptied or taken away without a trace.
         let members = &tables[number].definition().shape.members;
         let watched = |oid| members.get(&oid).is_some_and(|member| member.watched_since <= commit_lsn);
-        if !binding.agrees || !source.is_none_or(watched) {
+        if !encoder.agrees || !source.is_none_or(watched) {
             tables.suspend(number, cause::SCHEMA, self.batch.frontier());
         }
         let old = change.old.as_deref();
         let gone = old.map(|values| (Tuple { values, old: None }, false));
         let present = change.new.as_deref().map(|values| (Tuple { values, old }, true));
+        // The group that a row has left is not known. Its lists notice by the row's digest.
+        for group in present.iter().flat_map(|&(tuple, _)| encoder.group_keys(tuple, &tables[number].cached))
+        {
+            let Some(group) = group else {
+                self.batch.push(Write::begin_epoch(number));
+                continue;
+            };
+            let (start, bucket) =
+                (self.batch.bytes.len(), Bucket::of(group.as_bytes(), self.floors.len() > 1));
+            self.batch.bytes.extend(group.as_bytes());
+            bucket.append_tag(&mut self.batch.bytes);
+            let key = start..self.batch.bytes.len();
+            self.batch.push(Write { table: number, bucket, key, action: Action::DeleteGroupStamp });
+        }
         for (tuple, exists) in gone.into_iter().chain(present) {
-            if binding.key(tuple, &mut self.parts).is_none() {
+            if encoder.key(tuple, &mut self.parts).is_none() {
                 tables.suspend(number, cause::SCHEMA, self.batch.frontier());
                 continue;
             }
@@ -117,7 +168,7 @@ impl Changes {
             bucket.append_tag(bytes);
             let key = start..bytes.len();
             let action =
-                if exists { action(table, binding, tuple, &self.parts, bytes) } else { Action::Delete };
+                if exists { action(table, encoder, tuple, &self.parts, bytes) } else { Action::Delete };
             self.batch.push(Write { table: number, bucket, key, action });
         }
     }
@@ -134,15 +185,15 @@ impl Changes {
     }
 }
 
-fn bind(relation: &Relation, tables: &Tables) -> Option<(u32, (usize, RowEncoder))> {
+fn encoder_for(relation: &Relation, tables: &Tables) -> Option<(u32, (usize, RowEncoder))> {
     let number = tables.with_oid(relation.oid)?;
-    Some((relation.oid, (number, RowEncoder::new(relation, &tables[number].definition().shape))))
+    Some((relation.oid, (number, RowEncoder::new(relation, tables[number].definition()))))
 }
 
 /// What becomes of the key of a row that exists. Its JSON, if any, is appended to `bytes`.
 fn action(
     table: &Table,
-    binding: &RowEncoder,
+    encoder: &RowEncoder,
     tuple: Tuple<'_>,
     parts: &[Vec<u8>],
     bytes: &mut Vec<u8>,
@@ -151,12 +202,8 @@ fn action(
     if definition.options.mode == Mode::Invalidate {
         return Action::Delete;
     }
-    if table.standing.is_trusted() {
-        match binding.row(
-            tuple,
-            table.cached_table.settings.max_row_size.try_into().unwrap_or(usize::MAX),
-            bytes,
-        ) {
+    if table.state.is_trusted() {
+        match encoder.row(tuple, table.cached.settings.max_row_size.try_into().unwrap_or(usize::MAX), bytes) {
             Ok(()) => return Action::Set(start..bytes.len()),
             Err(Unrendered::TooLarge) => {
                 table.meters.oversized_rows.inc();
@@ -168,7 +215,7 @@ fn action(
     // A reload needs a fresh key, and cannot tell whether the row was cached or keep its expiry.
     if definition.options.mode == Mode::UpdateIfCached
         || definition.problem.is_some()
-        || table.cached_table.entry.paused
+        || table.cached.entry.paused
     {
         return Action::Delete;
     }

@@ -2,10 +2,13 @@
 
 pub(crate) mod batch;
 pub(crate) mod changes;
-pub(crate) mod confirm;
-pub(crate) mod pgoutput;
+mod confirm;
+mod pgoutput;
+pub(crate) mod reassembly;
+pub(crate) mod receiver;
 mod render;
 pub(crate) mod replication;
 mod row_encoder;
+mod spool;
 pub(crate) mod visibility;
 pub(crate) mod writer;

@@ -1,4 +1,4 @@
-//! Decodes version 1 of the pgoutput protocol. Column values are borrowed from the message.
+//! Decodes version 2 of the pgoutput protocol. Column values are borrowed from the message.
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Message<'a> {
@@ -54,6 +54,60 @@ pub(crate) enum Datum<'a> {
     /// A large value that the update did not touch, and that the WAL therefore lacks.
     Unchanged,
     Text(&'a [u8]),
+}
+
+/// The messages of a transaction that is sent in blocks while it runs.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Streaming<'a> {
+    Start {
+        xid: u32,
+        is_first: bool,
+    },
+    /// What a subtransaction did. `tag` followed by `body` is a message for [`decode`].
+    Part {
+        subxid: u32,
+        tag: u8,
+        body: &'a [u8],
+    },
+    Stop,
+    /// Of the whole transaction if the two are the same.
+    Abort {
+        xid: u32,
+        subxid: u32,
+    },
+    Commit {
+        xid: u32,
+        commit_lsn: u64,
+        end_lsn: u64,
+        commit_micros: i64,
+    },
+    Ignored,
+}
+
+/// `None` if the message is malformed, and `Some(None)` if it is one for [`decode`].
+pub(crate) fn decode_streaming(message: &[u8], in_block: bool) -> Option<Option<Streaming<'_>>> {
+    let mut input = Input(message);
+    let decoded = match (in_block, input.byte()?) {
+        (false, b'S') => Streaming::Start { xid: input.u32()?, is_first: input.byte()? == 1 },
+        (false, b'A') => Streaming::Abort { xid: input.u32()?, subxid: input.u32()? },
+        (false, b'c') => {
+            let (xid, _flags) = (input.u32()?, input.byte()?);
+            Streaming::Commit {
+                xid,
+                commit_lsn: u64::from_be_bytes(input.array()?),
+                end_lsn: u64::from_be_bytes(input.array()?),
+                commit_micros: i64::from_be_bytes(input.array()?),
+            }
+        }
+        (false, _) => return Some(None),
+        (true, b'E') => Streaming::Stop,
+        (true, tag @ (b'R' | b'I' | b'U' | b'D' | b'T')) => {
+            return Some(Some(Streaming::Part { subxid: input.u32()?, tag, body: input.0 }));
+        }
+        (true, b'O' | b'Y' | b'M') => return Some(Some(Streaming::Ignored)),
+        (true, _) => return None,
+    };
+    input.0.is_empty().then_some(Some(decoded))
 }
 
 /// `None` if the message is malformed.
@@ -189,6 +243,25 @@ mod tests {
         }
     }
 
+    const START: &[u8] = b"S\0\0\0\x03\x01";
+    const ABORT: &[u8] = b"A\0\0\0\x03\0\0\0\x04";
+    const COMMIT: &[u8] = b"c\0\0\0\x03\0\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x04";
+
+    #[test]
+    fn streaming_messages_decode_only_whole_and_in_their_place() {
+        let commit = Streaming::Commit { xid: 3, commit_lsn: 1, end_lsn: 2, commit_micros: 4 };
+        let start = Streaming::Start { xid: 3, is_first: true };
+        for (message, expected) in
+            [(START, start), (ABORT, Streaming::Abort { xid: 3, subxid: 4 }), (COMMIT, commit)]
+        {
+            assert_eq!(decode_streaming(message, false), Some(Some(expected)));
+            assert_eq!(decode_streaming(message, true), None);
+            assert!((0..message.len()).all(|length| decode_streaming(&message[..length], false).is_none()));
+            assert_eq!(decode_streaming(&[message, b"x"].concat(), false), None);
+        }
+        assert_eq!((decode_streaming(BEGIN, false), decode_streaming(BEGIN, true)), (Some(None), None));
+    }
+
     #[test]
     fn a_false_count_is_malformed() {
         assert_eq!(decode(b"T\xff\xff\xff\xff\0"), None);
@@ -201,11 +274,16 @@ mod tests {
 
         #[test]
         fn no_damage_panics_or_allocates_beyond_the_message(
-            mut message in prop::sample::select(vec![UPDATE, RELATION, TRUNCATE, BEGIN]).prop_map(<[u8]>::to_vec),
+            mut message in prop::sample::select(vec![UPDATE, RELATION, TRUNCATE, BEGIN, START, ABORT, COMMIT]).prop_map(<[u8]>::to_vec),
             damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
         ) {
             for (place, byte) in damage {
                 *place.get_mut(&mut message) = byte;
+            }
+            for in_block in [false, true] {
+                if let Some(Some(Streaming::Part { body, .. })) = decode_streaming(&message, in_block) {
+                    prop_assert_eq!(body, &message[5..]);
+                }
             }
             let allocated = match decode(&message) {
                 Some(Message::Change(change)) => change.old.iter().chain(&change.new).map(Vec::capacity).sum(),

@@ -1,8 +1,9 @@
 //! Matches the columns that the stream sends for a relation with a table's shape in the manifest.
 
-use crate::daemon::stream::pgoutput::{Datum, Relation};
-use crate::daemon::stream::render;
-use crate::manifest::{Column, Form, Shape};
+use super::pgoutput::{Datum, Relation, RelationColumn};
+use super::render;
+use crate::cached_table::CachedTable;
+use crate::manifest::{Column, Definition, Form};
 
 pub(crate) struct RowEncoder {
     /// Otherwise the stream is from before or after the manifest's shape, and its rows are not to be trusted.
@@ -11,6 +12,8 @@ pub(crate) struct RowEncoder {
     key: Option<Vec<Field>>,
     /// `None` if it lacks a cached column, as it does every generated one.
     row: Option<Vec<Field>>,
+    /// For each grouping, `None` if it lacks one of the columns.
+    groupings: Vec<Option<Vec<Field>>>,
 }
 
 struct Field {
@@ -34,11 +37,10 @@ pub(crate) enum Unrendered {
 }
 
 impl RowEncoder {
-    pub fn new(relation: &Relation, shape: &Shape) -> Self {
+    pub fn new(relation: &Relation, definition: &Definition) -> Self {
+        let shape = &definition.shape;
         let field = |column: &Column| {
-            let same = |sent: &crate::daemon::stream::pgoutput::RelationColumn| {
-                sent.name == column.name && sent.type_oid == column.type_oid
-            };
+            let same = |sent: &RelationColumn| sent.name == column.name && sent.type_oid == column.type_oid;
             let mut label = Vec::new();
             render::string(column.name.as_bytes(), &mut label)?;
             label.push(b':');
@@ -48,8 +50,9 @@ impl RowEncoder {
                 label,
             })
         };
+        let named = |name: &String| field(shape.columns.iter().find(|column| column.name == *name)?);
         let key_field = |name: &String| {
-            let field = field(shape.columns.iter().find(|column| column.name == *name)?)?;
+            let field = named(name)?;
             relation.columns[field.position].in_identity.then_some(field)
         };
         let key: Option<Vec<_>> = shape.primary_key.iter().map(key_field).collect();
@@ -69,6 +72,12 @@ impl RowEncoder {
             agrees: key.is_some() && sent.eq(listed),
             key,
             row: shape.columns.iter().filter(|column| column.cached).map(field).collect(),
+            groupings: definition
+                .options
+                .lists
+                .iter()
+                .map(|names| names.iter().map(named).collect())
+                .collect(),
         }
     }
 
@@ -81,6 +90,22 @@ impl RowEncoder {
             render::key_part(&field.form, tuple.get(field.position)??, part)?;
         }
         Some(())
+    }
+
+    /// For each grouping, the key of the stamp of the group that the row is in, if the stream shows that.
+    pub fn group_keys(&self, tuple: Tuple<'_>, table: &CachedTable) -> impl Iterator<Item = Option<String>> {
+        let spell = move |field: &Field| match tuple.get(field.position)? {
+            None => Some(None),
+            Some(text) => {
+                let mut spelling = Vec::new();
+                render::key_part(&field.form, text, &mut spelling).map(|()| Some(spelling))
+            }
+        };
+        self.groupings.iter().zip(&table.entry.definition.options.lists).map(move |(fields, names)| {
+            let values = fields.as_ref()?.iter().map(spell).collect::<Option<Vec<_>>>()?;
+            let pairs = names.iter().map(String::as_str).zip(values.iter().map(Option::as_deref));
+            Some(table.bookkeeping.group(&table.label, pairs))
+        })
     }
 
     /// Appends the row to `json`, or else nothing.
@@ -127,7 +152,6 @@ impl<'a> Tuple<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::daemon::stream::pgoutput::RelationColumn;
     use crate::manifest::sample::definition;
 
     fn bound(columns: &[(&str, u32, bool)]) -> RowEncoder {
@@ -136,10 +160,7 @@ mod tests {
             type_oid,
             in_identity,
         };
-        RowEncoder::new(
-            &Relation { oid: 1, columns: columns.iter().map(column).collect() },
-            &definition().shape,
-        )
+        RowEncoder::new(&Relation { oid: 1, columns: columns.iter().map(column).collect() }, &definition())
     }
 
     #[test]

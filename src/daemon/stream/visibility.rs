@@ -1,60 +1,58 @@
-//! Whether queries can see a commit yet.
+//! Holds commits back until queries can see them.
 //!
 //! Postgres streams a commit once it is flushed, which is before other sessions see it, and long before
 //! if a synchronous standby is away. Applied that early, a delete could be undone by a fill that still
-//! reads the old row.
+//! reads the old row, and an entry could be stored under a stamp that is newer than its contents.
 
-use crate::fault::{Fault, Result};
+use std::time::Duration;
 
-/// The value of `pg_current_snapshot()`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Snapshot {
-    /// Every transaction below this one has ended.
-    pub xmin: u64,
-    xmax: u64,
-    running: Vec<u64>,
+use tokio::time::{Instant, sleep};
+
+use super::batch::Transaction;
+use crate::fault::Result;
+use crate::postgres::session::{Query, Session};
+use crate::postgres::snapshot::Snapshot;
+
+/// A commit is usually visible within microseconds, so the first looks are not spaced out.
+const EAGER_LOOKS: u32 = 3;
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const SUSPICIOUS_WAIT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Visibility {
+    /// Apart from the prober's, so that a slow look at the catalog adds no lag.
+    session: Session,
+    snapshot: Snapshot,
+    /// When the present wait began, and how often it has asked.
+    wait: Option<(Instant, u32)>,
 }
 
-impl Snapshot {
-    pub fn parse(text: &str) -> Result<Self> {
-        let parsed = || {
-            let mut numbers =
-                text.split([':', ',']).filter(|number| !number.is_empty()).map(|number| number.parse().ok());
-            Some(Self {
-                xmin: numbers.next()??,
-                xmax: numbers.next()??,
-                running: numbers.collect::<Option<_>>()?,
-            })
-        };
-        parsed().ok_or_else(|| Fault::postgres(format!("Postgres gave {text:?} for a snapshot")))
+impl Visibility {
+    pub fn new(session: Session, snapshot: Snapshot) -> Self {
+        Self { session, snapshot, wait: None }
     }
 
-    /// For a transaction that is known to have committed. The stream has only the low 32 bits of its ID,
-    /// which Postgres keeps within 2^31 of the present.
-    pub fn sees(&self, xid: u32) -> bool {
-        let ahead = xid.wrapping_sub(self.xmax as u32) as i32;
-        ahead < 0 && !self.running.iter().any(|&running| running as u32 == xid)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_commit_is_hidden_while_it_is_listed_or_not_below_xmax() {
-        let snapshot = Snapshot::parse("10:14:10,12").unwrap();
-        assert_eq!(
-            [9, 10, 11, 12, 13, 14, 15].map(|xid| snapshot.sees(xid)),
-            [true, false, true, false, true, false, false]
-        );
+    /// Keeps the snapshot too young for transaction IDs to have wrapped around it.
+    pub fn learn(&mut self, snapshot: Snapshot) {
+        self.snapshot = snapshot;
     }
 
-    #[test]
-    fn wraparound() {
-        let after = Snapshot::parse("4294967290:4294967301:4294967290").unwrap();
-        assert_eq!([u32::MAX - 5, u32::MAX, 4, 5].map(|xid| after.sees(xid)), [false, true, true, false]);
-        let before = Snapshot::parse("4294967290:4294967290:").unwrap();
-        assert_eq!([u32::MAX - 6, 3].map(|xid| before.sees(xid)), [true, false]);
+    /// Whether they are all visible. If that is not known yet, it takes a new snapshot for the next call.
+    pub async fn check(&mut self, transactions: &[Transaction]) -> Result<bool> {
+        if transactions.iter().all(|transaction| self.snapshot.sees(transaction.xid)) {
+            self.wait = None;
+            return Ok(true);
+        }
+        let (began, looks) = self.wait.get_or_insert_with(|| (Instant::now(), 0));
+        *looks = looks.saturating_add(1);
+        let waited = began.elapsed();
+        if *looks > EAGER_LOOKS {
+            sleep((waited / 4).min(LONGEST_PAUSE)).await;
+        }
+        self.snapshot =
+            Snapshot::parse(&self.session.value::<String>("SELECT pg_current_snapshot()::text", &[]).await?)?;
+        if waited < SUSPICIOUS_WAIT && began.elapsed() >= SUSPICIOUS_WAIT {
+            tracing::warn!("waiting for a commit to become visible; a synchronous standby may be away");
+        }
+        Ok(false)
     }
 }

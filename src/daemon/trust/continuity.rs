@@ -1,12 +1,12 @@
 //! Decides whether Redis can be carried on from its checkpoints, or all that it holds must be swept.
+//!
+//! A checkpoint is good if the slot can still send everything after it, and if Postgres has lost nothing from
+//! before it. The first is a comparison of positions. For the second, every event in which Postgres can lose a
+//! commit that was read also erases the boot marker.
 
+use crate::daemon::observe::reason::{BOOT_MARKER, SLOT_GAP, STATE_MISSING};
 use crate::lsn::Lsn;
 use crate::redis::state::State;
-
-pub(crate) const RESET_REASONS: [&str; 3] = [STATE_MISSING, SLOT_GAP, BOOT_MARKER];
-const STATE_MISSING: &str = "state_missing";
-const SLOT_GAP: &str = "slot_gap";
-const BOOT_MARKER: &str = "boot_marker";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Continuity {

@@ -5,11 +5,13 @@
 //! `max_staleness`. Neither Postgres's clock nor ours comes into it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::lsn::Lsn;
+use crate::manifest::Manifest;
 
 const MOST_WAITING: usize = 1024;
 /// Spaces renewals out so that they take a small share of Redis's time, however many keys there are.
@@ -18,20 +20,35 @@ const PAUSE_PER_KEY: Duration = Duration::from_micros(50);
 /// What freshness needs of a probe.
 #[derive(Clone, Debug)]
 pub(crate) struct Mark {
-    /// Later probes have higher numbers.
+    /// A later look at the catalog has a higher number.
     pub number: u64,
     pub began: Instant,
-    /// In milliseconds, for each Redis node.
-    pub clocks: Vec<u64>,
+    /// Read before the position. An older reading only makes the fresh keys expire sooner.
+    pub clocks: Clocks,
     pub position: Lsn,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Clocks {
+    pub read_at: Instant,
+    /// For each Redis node.
+    pub millis: Arc<[u64]>,
 }
 
 #[derive(Default)]
 pub(crate) struct Freshness {
     /// Several, or a steady lag would count twice against the bound.
     waiting: VecDeque<Mark>,
-    pub passed: Option<Mark>,
-    renewed: Option<(Instant, Lsn)>,
+    passed: Option<Mark>,
+    /// The fresh keys lack the position or the clocks of `passed`.
+    has_news: bool,
+    no_renewal_before: Option<Instant>,
+}
+
+/// The lowest `max_staleness` that any table has.
+pub(super) fn tightest_bound(manifest: &Manifest) -> Duration {
+    let own = manifest.tables.values().filter_map(|entry| entry.definition.options.max_staleness_ms);
+    Duration::from_millis(own.fold(manifest.settings.max_staleness_ms, u64::min))
 }
 
 impl Freshness {
@@ -45,29 +62,36 @@ impl Freshness {
     /// Whether `checkpoint` passes another probe.
     pub fn advance(&mut self, checkpoint: Lsn) -> bool {
         let before = self.waiting.len();
+        let news = |mark: &Mark| (mark.position, mark.clocks.read_at);
         while let Some(mark) = self.waiting.pop_front_if(|mark| mark.position <= checkpoint) {
+            self.has_news |= self.passed.as_ref().map(news) != Some(news(&mark));
             self.passed = Some(mark);
         }
         self.waiting.len() < before
+    }
+
+    /// The newest probe that the stream has passed.
+    pub fn passed(&self) -> Option<&Mark> {
+        self.passed.as_ref()
     }
 
     pub fn behind_since(&self) -> Option<Instant> {
         self.waiting.front().map(|mark| mark.began)
     }
 
-    /// Whether to renew all the `keys` fresh keys from the last probe passed, and notes it if so. Tokens
-    /// wait for a new position, so that is written soon; a new expiry alone can wait.
-    pub fn renew(&mut self, keys: usize, max_staleness: Duration) -> bool {
-        let Some(passed) = &self.passed else { return false };
-        let busy = PAUSE_PER_KEY.saturating_mul(keys as u32).min(max_staleness / 4);
-        let idle = (max_staleness / 8).min(Duration::from_secs(1)).max(busy);
-        let due = self.renewed.is_none_or(|(at, position)| {
-            passed.began >= at + if position == passed.position { idle } else { busy }
-        });
-        if due {
-            self.renewed = Some((passed.began, passed.position));
+    /// When a renewal that had to wait is due.
+    pub fn renewal_due(&self) -> Option<Instant> {
+        self.no_renewal_before.filter(|_| self.has_news)
+    }
+
+    /// Whether to renew all the `keys` fresh keys now, and notes it if so.
+    pub fn renew(&mut self, now: Instant, keys: usize, manifest: &Manifest) -> bool {
+        let is_due = self.has_news && self.no_renewal_before.is_none_or(|earliest| now >= earliest);
+        if is_due {
+            let pause = PAUSE_PER_KEY.saturating_mul(keys as u32).min(tightest_bound(manifest) / 4);
+            (self.has_news, self.no_renewal_before) = (false, Some(now + pause));
         }
-        due
+        is_due
     }
 }
 
@@ -76,10 +100,11 @@ mod tests {
     use super::*;
 
     fn mark(start: Instant, millis: u64, position: u64) -> Mark {
+        let began = start + Duration::from_millis(millis);
         Mark {
             number: millis,
-            began: start + Duration::from_millis(millis),
-            clocks: vec![millis],
+            began,
+            clocks: Clocks { read_at: began, millis: [millis].into() },
             position: Lsn(position),
         }
     }
@@ -92,16 +117,24 @@ mod tests {
         }
         assert!(!freshness.advance(Lsn(9)) && freshness.passed.is_none());
         assert!(freshness.advance(Lsn(29)));
-        assert_eq!(freshness.passed.unwrap().clocks, [2]);
+        assert_eq!(*freshness.passed.unwrap().clocks.millis, [2]);
     }
 
     #[test]
-    fn an_idle_database_is_renewed_less_often() {
+    fn only_news_is_renewed_and_many_keys_wait_their_turn() {
+        let settings = r#"{"settings": {"prefix": "", "slot": "", "publication": "", "max_staleness_ms": 30000,
+            "max_retained_wal": 1, "max_row_size": 1}, "tables": {}, "retired": []}"#;
+        let manifest = serde_json::from_str(settings).unwrap();
         let (mut freshness, start) = (Freshness::default(), Instant::now());
-        let renewals = [(0, 10), (200, 10), (400, 20), (600, 20), (1400, 20)].map(|(millis, position)| {
-            freshness.expect(mark(start, millis, position));
-            freshness.advance(Lsn(position)) && freshness.renew(1, Duration::from_secs(30))
-        });
-        assert_eq!(renewals, [true, false, true, false, true]);
+        let at = |millis| start + Duration::from_millis(millis);
+        let renewals = [(0, 0, 10), (200, 0, 10), (400, 0, 20), (600, 600, 20), (610, 600, 30)].map(
+            |(now, clock, position)| {
+                freshness.expect(mark(start, clock, position));
+                freshness.advance(Lsn(position)) && freshness.renew(at(now), 1000, &manifest)
+            },
+        );
+        assert_eq!(renewals, [true, false, true, true, false]);
+        assert_eq!(freshness.renewal_due(), Some(at(650)));
+        assert!(freshness.renew(at(650), 1000, &manifest) && freshness.renewal_due().is_none());
     }
 }

@@ -1,12 +1,16 @@
 //! Looks at both servers a few times a second: Redis's clocks, then Postgres's position, and then, in later
 //! statements, everything that could make the cached rows wrong with no word from the stream.
+//!
+//! A read with a token waits for a later position. So after a commit the last probe is given a new one at once,
+//! if a cheap look shows that writes still reach the stream as they did. That extends no fresh key's life.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_postgres::types::Type;
 
 use crate::admin::desired::Desired;
@@ -17,13 +21,13 @@ use crate::admin::slot::open_writers;
 use crate::admin::store::Store;
 use crate::daemon::context::Context;
 use crate::daemon::sharding;
-use crate::daemon::stream::visibility::Snapshot;
-use crate::daemon::trust::freshness::Mark;
+use crate::daemon::trust::freshness::{Clocks, Mark, tightest_bound};
 use crate::fault::{Fault, Result};
 use crate::lsn::Lsn;
 use crate::manifest::Manifest;
 use crate::postgres::catalog::Catalog;
 use crate::postgres::session::{Query, Session};
+use crate::postgres::snapshot::Snapshot;
 use crate::postgres::{in_schema, manifest};
 use crate::redis::connect::Redis;
 
@@ -31,6 +35,7 @@ const USUAL_PAUSE: Duration = Duration::from_millis(200);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// With many tables a look at the catalog is slow, and may then take only one part in this many of the time.
 const DUTY: u32 = 20;
+const BUSY_CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Probe {
@@ -44,6 +49,8 @@ pub(crate) struct Probe {
 pub(crate) struct Signals {
     /// Asks for the next probe soon.
     pub hurry: Notify,
+    /// Says that a commit has been applied, whose token may be waiting.
+    pub committed: Notify,
     /// Says that a table lacks only its place in the publication.
     pub repair: Notify,
 }
@@ -61,7 +68,12 @@ pub(crate) struct Prober {
     catalog_digest: Option<String>,
     /// While this is still the snapshot, nothing has committed since the two above were read.
     read_under: Option<Snapshot>,
+    /// The digest from `routing.sql`, as it was before the catalog was read.
+    routing: Option<String>,
     needs_repair: bool,
+    clocks: Option<Clocks>,
+    /// Whether the last probe found a new position.
+    is_busy: bool,
     last_position: Lsn,
     nudged_to: Lsn,
 }
@@ -87,7 +99,10 @@ impl Prober {
             catalog: Catalog::default(),
             catalog_digest: None,
             read_under: None,
+            routing: None,
             needs_repair: false,
+            clocks: None,
+            is_busy: false,
             last_position: Lsn(0),
             nudged_to: Lsn(0),
         }
@@ -95,12 +110,28 @@ impl Prober {
 
     /// Probes until something is wrong. A probe that is not taken up in time is replaced by the next.
     pub async fn run(mut self, probes: watch::Sender<Probe>) -> Result<()> {
-        let mut took = Duration::ZERO;
+        let (mut took, mut next_refresh) = (Duration::ZERO, Instant::now());
         loop {
-            let pause = (took * DUTY).max(USUAL_PAUSE).min(self.manifest.settings.max_staleness() / 5);
+            let pause = (took * DUTY).max(USUAL_PAUSE).min(tightest_bound(&self.manifest) / 5);
             let least = took.max(SHORTEST_PAUSE).min(pause);
-            sleep(least).await;
-            let _ = timeout(pause - least, self.signals.hurry.notified()).await;
+            let (now, signals) = (Instant::now(), self.signals.clone());
+            let mut due = std::pin::pin!(async {
+                sleep_until(now + least).await;
+                let _ = timeout_at(now + pause, signals.hurry.notified()).await;
+            });
+            loop {
+                let committed = sleep_until(next_refresh).then(|()| signals.committed.notified());
+                tokio::select! {
+                    biased;
+                    () = &mut due => break,
+                    () = committed => {}
+                }
+                let began = Instant::now();
+                if let Some(position) = self.later_position().await? {
+                    probes.send_modify(|probe| probe.mark.position = position);
+                }
+                next_refresh = began + (began.elapsed() * DUTY).max(SHORTEST_PAUSE);
+            }
             let probe = self.probe().await?;
             took = probe.mark.began.elapsed();
             probes.send_replace(probe);
@@ -109,13 +140,7 @@ impl Prober {
 
     pub async fn probe(&mut self) -> Result<Probe> {
         let began = Instant::now();
-        let time = redis::cmd("TIME");
-        let clocks =
-            try_join_all(self.redis.nodes().iter().map(|node| node.query::<(u64, u64)>(&time))).await?;
-        let clocks = clocks
-            .into_iter()
-            .map(|(seconds, micros)| seconds.saturating_mul(1000).saturating_add(micros / 1000))
-            .collect();
+        let clocks = self.clocks(began).await?;
         let position = self.position().await?;
         let snapshot = self.vitals().await?;
         if self.read_under.as_ref() != Some(&snapshot) {
@@ -134,6 +159,37 @@ impl Prober {
         })
     }
 
+    /// Each new reading renews the fresh keys, and some providers charge by the command.
+    async fn clocks(&mut self, now: Instant) -> Result<Clocks> {
+        let idle = tightest_bound(&self.manifest) / 8;
+        let interval = if self.is_busy { idle.min(BUSY_CLOCK_INTERVAL) } else { idle };
+        if let Some(clocks) = self.clocks.as_ref().filter(|clocks| now < clocks.read_at + interval) {
+            return Ok(clocks.clone());
+        }
+        let time = redis::cmd("TIME");
+        let times =
+            try_join_all(self.redis.nodes().iter().map(|node| node.query::<(u64, u64)>(&time))).await?;
+        let millis =
+            times.iter().map(|(seconds, micros)| seconds.saturating_mul(1000).saturating_add(micros / 1000));
+        Ok(self.clocks.insert(Clocks { read_at: now, millis: millis.collect() }).clone())
+    }
+
+    /// The present position, unless a table may have been swapped or unpublished since the last probe.
+    async fn later_position(&self) -> Result<Option<Lsn>> {
+        let position =
+            Store { session: &self.session, schema: &self.context.config.schema }.position().await?;
+        Ok((Some(self.routing().await?) == self.routing).then_some(position))
+    }
+
+    async fn routing(&self) -> Result<String> {
+        let definitions = || self.manifest.tables.values().map(|entry| &entry.definition);
+        let members: Vec<_> = definitions().flat_map(|table| table.shape.members.keys()).collect();
+        let mut schemas: Vec<_> = definitions().map(|table| &table.options.table.schema).collect();
+        schemas.dedup();
+        let sql = include_str!("../../../sql/routing.sql");
+        self.session.value(sql, &[(&members, Type::OID_ARRAY), (&schemas, Type::TEXT_ARRAY)]).await
+    }
+
     async fn position(&mut self) -> Result<Lsn> {
         let sql = "SELECT {schema}.wal_position(), (pg_current_wal_flush_lsn() - '0/0')::bigint";
         let row = self.session.row(&in_schema(sql, &self.context.config.schema), &[]).await?;
@@ -143,7 +199,7 @@ impl Prober {
             let nudge = "SELECT (pg_logical_emit_message(false, 'walcache', '') - '0/0')::bigint";
             self.nudged_to = self.session.value(nudge, &[]).await?;
         }
-        self.last_position = position;
+        (self.is_busy, self.last_position) = (position != self.last_position, position);
         Ok(position)
     }
 
@@ -170,6 +226,7 @@ impl Prober {
 
     async fn follow_catalog(&mut self) -> Result<()> {
         let manifest_changed = self.read_manifest().await?;
+        self.routing = Some(self.routing().await?);
         let desired = Desired::of(&self.manifest);
         let publication = Some(desired.settings.publication.as_str());
         match Catalog::read_if_changed(&self.session, &desired.names(), publication, &mut self.catalog_digest)
@@ -183,7 +240,7 @@ impl Prober {
             Store { session: &self.session, schema: &self.context.config.schema }.update(None).await?;
             self.read_manifest().await?;
             // The update saw a later catalog than the one kept here.
-            self.catalog_digest = None;
+            (self.catalog_digest, self.routing) = (None, None);
         }
         self.needs_repair = !unpublished(&self.manifest, &self.catalog).is_empty();
         Ok(())

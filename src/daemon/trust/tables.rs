@@ -1,214 +1,239 @@
-//! The tables as this daemon has them, and what Redis must be told about them.
+//! The leader's tables. It hands each event to a table's state, and turns the actions into log lines,
+//! metrics and the next write's bulletin.
 
-use std::collections::HashMap;
-use std::ops::{Index, IndexMut};
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Index;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::admin::manifest_diff::cause;
+use super::bulletin::{Bulletin, Grant};
+use super::freshness::{Freshness, Mark};
+use super::probe::Probe;
+use super::table_state::{Action, Event, Inheritance, Sighting, TableState};
 use crate::admin::store::json;
 use crate::cached_table::CachedTable;
-use crate::daemon::observe::metrics::{Metrics, TableMeters};
-use crate::daemon::stream::writer::Bulletin;
-use crate::daemon::trust::freshness::Mark;
-use crate::daemon::trust::suspension::Standing;
-use crate::fresh_value::FreshValue;
+use crate::daemon::context::Context;
+use crate::daemon::observe::metrics::TableMeters;
+use crate::fresh_value::{FORMAT, FreshValue, Stamps};
+use crate::key::Bookkeeping;
 use crate::lsn::Lsn;
 use crate::manifest::{Definition, Manifest};
-use crate::redis::state::{State, TABLE_FIELD, TableRecord};
+use crate::redis::state::{STAMPS_FIELD, SavedStamps, State, TABLE_FIELD};
 
 pub(crate) struct Table {
-    pub cached_table: Arc<CachedTable>,
-    pub standing: Standing,
+    pub cached: Arc<CachedTable>,
+    pub state: TableState,
     pub meters: TableMeters,
-    /// It is to be warmed.
-    pub cold: bool,
-    /// Part of a transaction is in Redis, so a row there may be a version that was never committed.
-    pub torn: bool,
-    /// It has left the manifest. Its number stays, since gathered writes refer to it.
-    removed: bool,
-    /// What the state key says, if that is known.
-    recorded: Option<TableRecord>,
-    /// Whether we last set or deleted its fresh keys, if we have done either.
-    vouched: Option<bool>,
+    /// When the last fresh key that we granted expires.
+    fresh_until: Option<Instant>,
 }
 
 impl Table {
     pub fn definition(&self) -> &Definition {
-        &self.cached_table.entry.definition
+        &self.cached.entry.definition
     }
 
-    pub fn is_served(&self) -> bool {
-        self.vouched == Some(true)
-    }
-
-    /// Whether only a person, or the mending of the publication, can have it served.
-    fn is_set_aside(&self) -> bool {
-        self.removed || self.cached_table.entry.paused || self.definition().problem.is_some()
-    }
-
-    fn record(&self) -> Option<TableRecord> {
-        let entry = &self.cached_table.entry;
-        let suspended = self.standing.cause().map(str::to_owned);
-        (!self.removed).then_some(TableRecord {
-            version: entry.version,
-            suspended,
-            paused: entry.paused,
-            cold: self.cold,
-        })
+    fn grant(&self, marker: &str, passed: &Mark) -> Grant {
+        let (epoch, table) = (format!("{:x}", self.state.epoch()), self.state.stamp().to_string());
+        let stamps = Some(Stamps { revision: &self.cached.entry.revision, epoch: &epoch, table: &table });
+        Grant {
+            key: self.cached.fresh_key.clone(),
+            value: FreshValue { marker, position: passed.position, stamps }.value(&self.cached.fresh_head),
+            lifetime: self.cached.max_staleness(),
+        }
     }
 }
 
 pub(crate) struct Tables {
+    context: Arc<Context>,
+    /// A table that leaves the manifest keeps its place, since gathered writes refer to it by number.
     list: Vec<Table>,
     numbers: HashMap<String, usize>,
-    metrics: Arc<Metrics>,
-    /// Something has changed that Redis may need to be told.
-    pub changed: bool,
+    manifest: Arc<Manifest>,
+    marker: String,
+    pub freshness: Freshness,
+    bulletin: Bulletin,
+    /// Something has happened that Redis may need to be told.
+    needs_review: bool,
     /// A suspension waits for probes, so the next should come soon.
     pub wants_probe: bool,
 }
 
 impl Tables {
-    /// Trusts the tables that `states` record as trusted at their present version. `None` is a reset.
-    pub fn new(manifest: &Manifest, states: Option<&[State]>, since: Instant, metrics: Arc<Metrics>) -> Self {
-        let mut tables =
-            Self { list: Vec::new(), numbers: HashMap::new(), metrics, changed: true, wants_probe: false };
-        for cached_table in manifest.tables.keys().filter_map(|label| CachedTable::of(manifest, label)) {
-            let record = states.and_then(|states| State::agreed(states, &cached_table.label));
-            let is_recorded =
-                |states: &[State]| states.iter().any(|state| state.tables.contains_key(&cached_table.label));
-            let trouble = match (states, record) {
-                (None, _) => Some(cause::RESET),
-                (Some(states), None) if is_recorded(states) => Some(cause::INTERRUPTED),
-                (_, Some(record)) if record.version == cached_table.entry.version => {
-                    match cached_table.entry.definition.problem {
-                        Some(_) => Some(cause::UNSERVABLE),
-                        None => record.suspended.as_ref().map(|_| cause::INTERRUPTED),
-                    }
-                }
-                _ => Some(cause::known(&cached_table.entry.cause)),
+    /// `states` are what Redis has, and `start` is where the stream begins. The first bulletin makes the state ours.
+    pub fn new(
+        context: Arc<Context>,
+        first: &Probe,
+        marker: String,
+        states: &[State],
+        is_reset: bool,
+        start: Lsn,
+    ) -> Self {
+        let manifest = &first.manifest;
+        let fields = [("format", FORMAT.to_string()), ("marker", marker.clone())];
+        let fields = fields.map(|(field, value)| (field.to_owned(), Some(value))).into();
+        let mut tables = Self {
+            context,
+            list: Vec::new(),
+            numbers: HashMap::new(),
+            manifest: manifest.clone(),
+            marker,
+            freshness: Freshness::default(),
+            bulletin: Bulletin { fields, ..Bulletin::default() },
+            needs_review: true,
+            wants_probe: false,
+        };
+        let recorded: BTreeSet<_> = states.iter().flat_map(|state| state.tables.keys()).collect();
+        for removed in recorded.iter().filter(|label| !manifest.tables.contains_key(**label)) {
+            tables.bulletin.revoked.push(Bookkeeping::new(&manifest.settings.prefix).fresh(removed));
+            tables.bulletin.fields.push((format!("{TABLE_FIELD}{removed}"), None));
+        }
+        for cached in manifest.tables.keys().filter_map(|label| CachedTable::of(manifest, label)) {
+            let record = State::agreed(states, &cached.label);
+            let found = match &record {
+                _ if is_reset => Inheritance::Reset,
+                Some(record) => Inheritance::Recorded(record),
+                None if recorded.contains(&cached.label) => Inheritance::Unclear,
+                None => Inheritance::Unrecorded,
             };
-            let number = tables.add(cached_table);
-            tables[number].cold = record.is_some_and(|record| record.cold);
-            if let Some(cause) = trouble {
-                tables.suspend_since(number, cause, since, Lsn(0));
-            }
+            let stamp = State::stamp(states, &cached.label).filter(|_| !is_reset).unwrap_or(start);
+            tables.add(cached, found, stamp, Sighting { at: first.mark.began, frontier: Lsn(0) });
         }
         tables
     }
 
-    fn add(&mut self, cached_table: Arc<CachedTable>) -> usize {
-        self.numbers.insert(cached_table.label.clone(), self.list.len());
-        let (standing, meters) = (Standing::default(), self.metrics.table(&cached_table.label));
-        self.list.push(Table {
-            cached_table,
-            standing,
-            meters,
-            cold: false,
-            torn: false,
-            removed: false,
-            recorded: None,
-            vouched: None,
-        });
-        self.list.len() - 1
+    fn add(&mut self, cached: Arc<CachedTable>, found: Inheritance<'_>, stamp: Lsn, seen: Sighting) {
+        let (state, actions) = TableState::new(&cached.entry, found, stamp, fastrand::u64(..), seen);
+        let (number, meters) = (self.list.len(), self.context.metrics.table(&cached.label));
+        self.numbers.insert(cached.label.clone(), number);
+        self.list.push(Table { cached, state, meters, fresh_until: None });
+        self.act(number, actions);
     }
 
-    /// Takes up a manifest that a probe which began at `since` has read.
-    pub fn follow(&mut self, manifest: &Manifest, since: Instant, frontier: Lsn) {
-        self.changed = true;
-        for table in
-            self.list.iter_mut().filter(|table| !manifest.tables.contains_key(&table.cached_table.label))
-        {
-            table.removed = true;
-            table.standing.suspend(cause::CONFIGURATION, since, frontier);
-        }
-        for cached_table in manifest.tables.keys().filter_map(|label| CachedTable::of(manifest, label)) {
-            let known = self.numbers.get(&cached_table.label).copied();
-            let number = known.unwrap_or_else(|| self.add(cached_table.clone()));
-            let table = &mut self.list[number];
-            let is_news = known.is_none()
-                || table.removed
-                || table.cached_table.entry.version != cached_table.entry.version;
-            let is_new_problem = cached_table.entry.definition.problem.is_some()
-                && cached_table.entry.definition.problem != table.definition().problem;
-            let cause = cause::known(&cached_table.entry.cause);
-            (table.cached_table, table.removed) = (cached_table, false);
-            if is_news {
-                if is_new_problem && !table.standing.is_trusted() {
-                    announce(table, cause, &self.metrics);
-                }
-                self.suspend_since(number, cause, since, frontier);
-                self.list[number].standing.sweep_again(cause);
-            }
-        }
+    pub fn tell(&mut self, number: usize, event: Event<'_>) {
+        self.needs_review |= !matches!(event, Event::Probed { .. } | Event::Changed(_) | Event::Trouble(..));
+        let actions = self.list[number].state.handle(event);
+        self.act(number, actions);
     }
 
-    /// `frontier` is a checkpoint past everything that has been gathered.
+    /// `frontier` is a checkpoint past every change that has been received.
     pub fn suspend(&mut self, number: usize, cause: &'static str, frontier: Lsn) {
-        self.suspend_since(number, cause, Instant::now(), frontier);
+        self.tell(number, Event::Trouble(cause, Sighting { at: Instant::now(), frontier }));
     }
 
-    fn suspend_since(&mut self, number: usize, cause: &'static str, since: Instant, frontier: Lsn) {
+    /// Gives the manifest if the probe has brought a new one.
+    pub fn probed(&mut self, probe: Probe, frontier: Lsn) -> Option<Arc<Manifest>> {
+        let is_news = !Arc::ptr_eq(&probe.manifest, &self.manifest);
+        if is_news {
+            self.follow(&probe.manifest, Sighting { at: probe.mark.began, frontier });
+        }
+        for number in 0..self.list.len() {
+            self.tell(number, Event::Probed { mark: &probe.mark, xmin: probe.snapshot.xmin });
+        }
+        self.freshness.expect(probe.mark);
+        is_news.then_some(probe.manifest)
+    }
+
+    fn follow(&mut self, manifest: &Arc<Manifest>, seen: Sighting) {
+        (self.manifest, self.needs_review) = (manifest.clone(), true);
+        for number in 0..self.list.len() {
+            let cached = CachedTable::of(manifest, &self.list[number].cached.label);
+            if let Some(cached) = &cached {
+                self.list[number].cached = cached.clone();
+            }
+            self.tell(number, Event::Listed(cached.as_ref().map(|cached| &cached.entry), seen));
+        }
+        let added = manifest.tables.keys().filter(|label| !self.numbers.contains_key(*label));
+        for cached in added.filter_map(|label| CachedTable::of(manifest, label)).collect::<Vec<_>>() {
+            self.add(cached, Inheritance::Unrecorded, Lsn(0), seen);
+        }
+    }
+
+    fn act(&mut self, number: usize, actions: Vec<Action>) {
         let table = &mut self.list[number];
-        table.cold = table.definition().options.warm;
-        if table.standing.suspend(cause, since, frontier) {
-            announce(table, cause, &self.metrics);
-            (self.changed, self.wants_probe) = (true, true);
-        }
-    }
-
-    /// `xmin` is from the probe's snapshot.
-    pub fn probed(&mut self, probe: &Mark, xmin: u64) {
-        for table in &mut self.list {
-            let in_order =
-                !table.removed && table.definition().problem.is_none() && xmin > table.definition().horizon;
-            self.wants_probe |= in_order && table.standing.found_in_order(probe);
-        }
-    }
-
-    /// Ends the suspensions that are over, and adds what is news to `bulletin`. It counts on that being
-    /// written: if it is not, these tables must be dropped.
-    pub fn review(
-        &mut self,
-        passed: Option<(&Mark, FreshValue<'_>)>,
-        checkpoint: Lsn,
-        renew: bool,
-        bulletin: &mut Bulletin,
-    ) {
-        self.changed = false;
-        for table in &mut self.list {
-            let cached_table = table.cached_table.clone();
-            if passed.as_ref().is_some_and(|(mark, _)| table.standing.resume(mark, checkpoint)) {
-                tracing::info!(table = %cached_table.label, "resumed");
-                // Even if it is paused: a write to its fresh keys shows that no Cluster slot moved under the sweep.
-                table.vouched = None;
-            }
-            let record = table.record();
-            if record != table.recorded {
-                bulletin
-                    .fields
-                    .push((format!("{TABLE_FIELD}{}", cached_table.label), record.as_ref().map(json)));
-                table.meters.show(record.as_ref());
-                table.recorded = record;
-            }
-            if !table.standing.is_trusted() || table.torn || cached_table.entry.paused {
-                if table.vouched.replace(false) != Some(false) {
-                    bulletin.revoked.push(cached_table.fresh_key.clone());
+        let label = &table.cached.label;
+        for action in &actions {
+            match action {
+                Action::Announce(reason) => {
+                    self.needs_review = true;
+                    self.context.metrics.suspensions.with_label_values(&[label.as_str(), reason]).inc();
+                    match &table.cached.entry.definition.problem {
+                        Some(problem) => tracing::warn!(table = %label, %reason, "suspended: {problem}"),
+                        None => tracing::info!(table = %label, %reason, "suspended"),
+                    }
                 }
-            } else if let Some((_, stamp)) = &passed
-                && (table.vouched.replace(true) != Some(true) || renew)
-            {
-                bulletin
-                    .granted
-                    .push((cached_table.fresh_key.clone(), stamp.value(&cached_table.fresh_head)));
+                Action::Resumed => tracing::info!(table = %label, "resumed"),
+                Action::ProbeSoon => self.wants_probe = true,
+                Action::Record(record) => {
+                    self.bulletin.fields.push((format!("{TABLE_FIELD}{label}"), record.as_ref().map(json)));
+                }
+                Action::RevokeFreshKey => {
+                    self.bulletin.revoked.push(table.cached.fresh_key.clone());
+                    table.fresh_until = None;
+                }
+                Action::GrantFreshKey => {
+                    if let Some(passed) = self.freshness.passed() {
+                        self.bulletin.granted.push(table.grant(&self.marker, passed));
+                        table.fresh_until = Some(passed.clocks.read_at + table.cached.max_staleness());
+                    }
+                }
             }
         }
     }
 
-    pub fn are_all_served(&self) -> bool {
-        self.list.iter().all(|table| table.is_served() || table.is_set_aside())
+    /// Has the tables reviewed at the next write, after which chores that are due begin.
+    pub fn review_soon(&mut self) {
+        self.needs_review = true;
+    }
+
+    /// Has the next write record the checkpoint in every bucket.
+    pub fn force_write(&mut self) {
+        self.bulletin.forced = true;
+    }
+
+    /// What must go with a write that records `checkpoint` and has rows of the `changed` tables. Also gives
+    /// whether the tables were reviewed, which calls for [`Self::show`] once the write has succeeded.
+    pub fn bulletin(
+        &mut self,
+        checkpoint: Lsn,
+        buckets: usize,
+        changed: &BTreeSet<usize>,
+    ) -> (Bulletin, bool) {
+        let has_passed = self.freshness.advance(checkpoint);
+        let renew = self.freshness.renew(Instant::now(), self.list.len() * buckets, &self.manifest);
+        let is_reviewed = has_passed || renew || self.needs_review;
+        let passed = self.freshness.passed().cloned();
+        if is_reviewed {
+            for number in 0..self.list.len() {
+                self.tell(number, Event::Writing { checkpoint, passed: passed.as_ref(), renew });
+            }
+            self.needs_review = false;
+        }
+        // Even with no table to vouch for, a write is how a flushed Redis is noticed.
+        self.bulletin.forced |= renew;
+        if let Some(passed) = passed {
+            let served = changed.iter().filter(|&&number| !renew && self.list[number].state.is_served());
+            self.bulletin.restamped =
+                served.map(|&number| (number, self.list[number].grant(&self.marker, &passed))).collect();
+            self.bulletin.clocks = passed.clocks.millis;
+        }
+        (std::mem::take(&mut self.bulletin), is_reviewed)
+    }
+
+    /// Tells `/readyz` and the metrics what Redis has now been told.
+    pub fn show(&self) {
+        let tables =
+            self.iter().map(|(_, table)| (table.cached.clone(), table.state.facts(), table.fresh_until));
+        let passed = self.freshness.passed().map(|passed| passed.began);
+        self.context.health.lead(tables.collect(), passed, self.manifest.settings.max_staleness());
+    }
+
+    /// Has the next write, which records `checkpoint`, leave the table stamps for the next leader.
+    pub fn save_stamps(&mut self, checkpoint: Lsn) {
+        let tables =
+            self.iter().map(|(_, table)| (table.cached.label.clone(), table.state.stamp())).collect();
+        self.bulletin.fields.push((STAMPS_FIELD.to_owned(), Some(json(&SavedStamps { checkpoint, tables }))));
     }
 
     pub fn with_oid(&self, oid: u32) -> Option<usize> {
@@ -219,32 +244,13 @@ impl Tables {
 
     /// Those in the manifest, with their numbers.
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Table)> {
-        self.list.iter().enumerate().filter(|(_, table)| !table.removed)
-    }
-
-    pub fn mark_torn(&mut self, number: usize) {
-        self.changed |= !std::mem::replace(&mut self.list[number].torn, true);
-    }
-
-    pub fn mark_whole(&mut self) {
-        for table in &mut self.list {
-            self.changed |= std::mem::take(&mut table.torn);
-        }
-    }
-}
-
-fn announce(table: &Table, reason: &'static str, metrics: &Metrics) {
-    let label = &table.cached_table.label;
-    metrics.suspensions.with_label_values(&[label, reason]).inc();
-    match &table.definition().problem {
-        Some(problem) => tracing::warn!(table = %label, %reason, "suspended: {problem}"),
-        None => tracing::info!(table = %label, %reason, "suspended"),
+        self.list.iter().enumerate().filter(|(_, table)| table.state.is_listed())
     }
 }
 
 impl Drop for Tables {
     fn drop(&mut self) {
-        self.list.iter().for_each(|table| table.meters.show(None));
+        self.context.health.stop_leading();
     }
 }
 
@@ -253,11 +259,5 @@ impl Index<usize> for Tables {
 
     fn index(&self, number: usize) -> &Table {
         &self.list[number]
-    }
-}
-
-impl IndexMut<usize> for Tables {
-    fn index_mut(&mut self, number: usize) -> &mut Table {
-        &mut self.list[number]
     }
 }

@@ -1,6 +1,7 @@
 //! One fault at a time, each at a chosen point. Nearly all end in the same check: `Scene::heals`.
 
 mod daemon;
+mod freshness;
 mod harm;
 mod load;
 mod postgres;
@@ -11,4 +12,5 @@ mod routine;
 mod scene;
 mod schema;
 mod slot;
+mod streaming;
 mod unservable;

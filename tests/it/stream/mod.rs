@@ -8,6 +8,7 @@ mod lifecycle;
 mod random_values;
 mod rendering;
 mod settings;
+mod stamps;
 mod tables;
 
 use crate::support::*;

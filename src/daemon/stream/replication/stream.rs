@@ -1,9 +1,8 @@
-//! The replication stream, framed in place in one buffer, with no task or channel in between.
+//! The replication stream, framed in place in one buffer.
 
 use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BytesMut};
-use futures_util::FutureExt;
 use pgwire_replication::protocol::{
     ReplicationCopyData, encode_standby_status_update, parse_copy_data, unix_to_pg_timestamp,
 };
@@ -11,11 +10,15 @@ use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::handshake::{Socket, server_fault};
+use super::handshake::server_fault;
+use super::login::open_at;
+use super::relay::Relay;
 use crate::fault::{Fault, Result};
 use crate::lsn::Lsn;
 use crate::manifest::Settings;
 use crate::name::quote;
+use crate::postgres::connect::Conninfo;
+use crate::postgres::session::Session;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// What is read before it is decoded, unless one message is larger.
@@ -28,48 +31,57 @@ pub(crate) enum Event {
 }
 
 pub(crate) struct Stream {
-    socket: Box<dyn Socket>,
+    relay: Relay,
     buffer: BytesMut,
 }
 
 impl Stream {
-    /// Takes the slot, and streams from where it was last confirmed.
-    pub async fn start(socket: Box<dyn Socket>, settings: &Settings) -> Result<Self> {
+    /// Takes the slot, and streams from where it was last confirmed. With `streaming`, a large transaction comes
+    /// in blocks before it commits.
+    pub async fn start(
+        conninfo: &Conninfo,
+        session: &Session,
+        settings: &Settings,
+        streaming: bool,
+    ) -> Result<Self> {
+        let (conninfo, endpoint) = (conninfo.clone(), session.connection.endpoint.clone());
+        let is_tcp = endpoint.is_tcp();
+        let relay = Relay::start(async move { open_at(&conninfo, &endpoint).await }, is_tcp).await?;
         // A replication command knows no backslash escapes.
         let publication = quote(&settings.publication).replace('\'', "''");
         let command = format!(
-            "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '1', publication_names '{publication}')",
+            "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '2', streaming '{streaming}', publication_names '{publication}')",
             quote(&settings.slot)
         );
-        let mut stream = Self { socket, buffer: BytesMut::with_capacity(BUFFER) };
+        let mut stream = Self { relay, buffer: BytesMut::with_capacity(BUFFER) };
         stream.send(|message| frontend::query(&command, message)).await?;
         loop {
             match stream.frame()? {
                 Some((b'W', _)) => return Ok(stream),
                 Some(_) => {}
-                None => timeout(TIMEOUT, stream.receive()).await.map_err(broken)?.map(drop)?,
+                None => timeout(TIMEOUT, stream.receive()).await.map_err(broken)??,
             }
         }
     }
 
-    /// Waits until there may be an event, and gives the number of bytes that it read. Safe to cancel.
-    pub async fn receive(&mut self) -> Result<usize> {
+    /// Waits until there may be an event. Safe to cancel.
+    pub async fn receive(&mut self) -> Result<()> {
         let wanted = match self.frame_length()? {
-            Some(length) if length <= self.buffer.len() => return Ok(0),
+            Some(length) if length <= self.buffer.len() => return Ok(()),
             length => length.unwrap_or(0).max(BUFFER),
         };
         if self.buffer.capacity() < wanted || self.buffer.capacity() > 2 * wanted {
             self.renew_buffer(wanted);
         }
-        let before = self.buffer.len();
-        if self.socket.read_buf(&mut self.buffer).await.map_err(broken)? == 0 {
-            return Err(broken("Postgres closed it"));
+        match self.relay.pipe.read_buf(&mut self.buffer).await.map_err(broken)? {
+            0 => Err(broken(self.relay.failure())),
+            _ => Ok(()),
         }
-        // TLS hands over a record at a time. An error here will show again at the next wait.
-        while self.buffer.len() < wanted
-            && matches!(self.socket.read_buf(&mut self.buffer).now_or_never(), Some(Ok(1..)))
-        {}
-        Ok(self.buffer.len() - before)
+    }
+
+    /// Says whether Postgres has more to send than it can, so that throughput matters and lag does not.
+    pub fn set_backlog(&self, in_backlog: bool) {
+        self.relay.set_backlog(in_backlog);
     }
 
     /// Reuses the memory, unless a huge message needs more or has left too much.
@@ -119,18 +131,17 @@ impl Stream {
             Ok(())
         })
         .await?;
-        let _ = timeout(TIMEOUT, tokio::io::copy(&mut self.socket, &mut tokio::io::sink())).await;
+        let _ = timeout(TIMEOUT, tokio::io::copy(&mut self.relay.pipe, &mut tokio::io::sink())).await;
         Ok(())
     }
 
     async fn send(&mut self, encode: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<()> {
         let mut message = BytesMut::new();
         encode(&mut message).map_err(broken)?;
-        let sending = async {
-            self.socket.write_all(&message).await?;
-            self.socket.flush().await
-        };
-        timeout(TIMEOUT, sending).await.map_err(broken)?.map_err(broken)
+        timeout(TIMEOUT, self.relay.pipe.write_all(&message))
+            .await
+            .map_err(broken)?
+            .map_err(|_| broken(self.relay.failure()))
     }
 
     /// The length of the first frame, with its tag, once its header has arrived.

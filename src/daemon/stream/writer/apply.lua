@@ -7,7 +7,13 @@
 -- Returns 0 if fenced off, 1 if done, 2 if done with the rows deleted because Redis is full.
 local call, KEYS, ARGV = redis.call, KEYS, ARGV
 local state, rows, fresh = KEYS[1], tonumber(ARGV[4]), tonumber(ARGV[5])
-if (call('HGET', state, 'fence') or '') ~= ARGV[1] then
+local fence = redis.pcall('HGET', state, 'fence') or ''
+if type(fence) == 'table' and not fence.err:find('WRONGTYPE') then
+  return fence
+elseif type(fence) == 'table' and ARGV[1] == '' then
+  -- The daemon has read a key of another type as no state at all.
+  call('DEL', state)
+elseif fence ~= ARGV[1] then
   return 0
 end
 

@@ -4,12 +4,18 @@
 //! check shuts out a paused predecessor, makes a call that timed out harmless, and notices a Redis that was
 //! flushed or went back in time. After any failure the daemon starts again from what the state key says.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::try_join_all;
 use redis::Cmd;
 
+use super::batch::{Action, Write};
+use crate::daemon::trust::bulletin::{Bulletin, Grant};
+use crate::daemon::trust::tables::Tables;
 use crate::fault::{Fault, Result};
-use crate::key::{Bookkeeping, Bucket};
+use crate::key::{Bookkeeping, Bucket, Placed};
 use crate::lsn::Lsn;
+use crate::manifest::Mode;
 use crate::redis::connect::Redis;
 use crate::redis::script::Script;
 
@@ -19,40 +25,50 @@ static APPLY: Script = Script::new(include_str!("apply.lua"));
 const MOST_ROWS: usize = 1000;
 const MOST_BYTES: usize = 1 << 20;
 
-/// A write to a row key. It deletes the row's guard too.
-pub(crate) struct RowWrite<'a> {
-    pub bucket: Bucket,
-    pub key: &'a [u8],
-    /// `None` deletes the row. Otherwise its JSON, and its milliseconds to live; with none of those it is
+pub(crate) struct KeyWrite<'a> {
+    bucket: Bucket,
+    key: &'a [u8],
+    /// `None` deletes the key. Otherwise a row's JSON, and its milliseconds to live; with none of those it is
     /// only replaced if it is there, and keeps its expiry.
-    pub value: Option<(&'a [u8], Option<u64>)>,
+    value: Option<(&'a [u8], Option<u64>)>,
+    /// It is a row key, whose guard must be deleted so that a fill that is under way stores nothing.
+    has_guard: bool,
+    /// The number of the table whose change this is.
+    table: Option<usize>,
 }
 
-/// What every bucket is told. Keys are untagged.
-#[derive(Default)]
-pub(crate) struct Bulletin {
-    /// Fresh keys to delete, before any row is written.
-    pub revoked: Vec<String>,
-    /// Fresh keys and their values, to set after the last row.
-    pub granted: Vec<(String, String)>,
-    /// When those expire, by each node's own clock.
-    pub expiries: Vec<u64>,
-    /// Fields of the state to set or delete.
-    pub fields: Vec<(String, Option<String>)>,
-    /// Has the checkpoint recorded everywhere even if there is nothing else to say.
-    pub forced: bool,
-}
+impl<'a> KeyWrite<'a> {
+    pub fn deletion(row: &'a Placed) -> Self {
+        Self { bucket: row.bucket, key: &row.key, value: None, has_guard: true, table: None }
+    }
 
-impl Bulletin {
-    pub fn is_empty(&self) -> bool {
-        !self.forced && self.revoked.is_empty() && self.granted.is_empty() && self.fields.is_empty()
+    /// `bytes` are the batch's.
+    pub fn of(write: &Write, bytes: &'a [u8], tables: &Tables) -> Option<Self> {
+        let table = &tables[write.table];
+        let options = &table.definition().options;
+        let value = match &write.action {
+            Action::BeginEpoch => return None,
+            Action::Set(row) if table.state.is_trusted() => Some((
+                &bytes[row.clone()],
+                (options.mode == Mode::WriteThrough).then(|| options.jittered_ttl_ms()),
+            )),
+            _ => None,
+        };
+        let has_guard = !matches!(write.action, Action::DeleteGroupStamp);
+        Some(Self {
+            bucket: write.bucket,
+            key: &bytes[write.key.clone()],
+            value,
+            has_guard,
+            table: Some(write.table),
+        })
     }
 }
 
 /// One bucket's state key, as we last saw or wrote it.
 pub(crate) struct Ledger {
     pub bucket: Bucket,
-    pub fence: String,
+    pub fence: Vec<u8>,
     pub applied: Lsn,
 }
 
@@ -90,10 +106,13 @@ impl Writer {
     /// Writes to the buckets side by side. Gives whether Redis was too full to take the rows.
     pub async fn write(
         &mut self,
-        rows: Vec<RowWrite<'_>>,
+        rows: Vec<KeyWrite<'_>>,
         bulletin: &Bulletin,
         checkpoint: Lsn,
     ) -> Result<bool> {
+        if rows.is_empty() && !bulletin.concerns_every_bucket() {
+            return Ok(false);
+        }
         let mut shares: Vec<_> = self.ledgers.iter().map(|_| Vec::new()).collect();
         for row in rows {
             shares[row.bucket.index()].push(row);
@@ -107,20 +126,33 @@ impl Writer {
             fence_head: &fence_head,
             checkpoint,
         };
-        let due =
-            self.ledgers.iter_mut().zip(&shares).filter(|(_, rows)| !rows.is_empty() || !bulletin.is_empty());
+        let due = self
+            .ledgers
+            .iter_mut()
+            .zip(&shares)
+            .filter(|(_, rows)| !rows.is_empty() || bulletin.concerns_every_bucket());
         Ok(try_join_all(due.map(|(ledger, rows)| job.run(ledger, rows))).await?.contains(&true))
     }
 }
 
 impl Job<'_> {
-    async fn run(&self, ledger: &mut Ledger, mut rows: &[RowWrite<'_>]) -> Result<bool> {
+    async fn run(&self, ledger: &mut Ledger, mut rows: &[KeyWrite<'_>]) -> Result<bool> {
         let mut was_full = false;
+        let changed: BTreeSet<_> = rows.iter().filter_map(|row| row.table).collect();
+        let restamped = self.bulletin.restamped.iter().filter(|(table, _)| changed.contains(table));
+        let granted: Vec<_> = self.bulletin.granted.iter().chain(restamped.map(|(_, grant)| grant)).collect();
         for number in 0.. {
             let (now, later) = rows.split_at(call_length(rows));
             let fence = format!("{}.{number}", self.fence_head);
             let applied = if later.is_empty() { ledger.applied.max(self.checkpoint) } else { ledger.applied };
-            let call = self.call(ledger, &fence, applied, now, number == 0, later.is_empty());
+            let call = self.call(
+                ledger,
+                &fence,
+                applied,
+                now,
+                number == 0,
+                later.is_empty().then_some(&granted[..]),
+            );
             match APPLY.run::<u8>(self.redis.node(ledger.bucket), &call).await? {
                 0 => {
                     return Err(Fault::redis(
@@ -129,7 +161,7 @@ impl Job<'_> {
                 }
                 outcome => was_full |= outcome == 2 && now.iter().any(|row| row.value.is_some()),
             }
-            (ledger.fence, ledger.applied, rows) = (fence, applied, later);
+            (ledger.fence, ledger.applied, rows) = (fence.into_bytes(), applied, later);
             if rows.is_empty() {
                 break;
             }
@@ -137,46 +169,55 @@ impl Job<'_> {
         Ok(was_full)
     }
 
+    /// `last` has the fresh keys to set, if this is the last call.
     fn call(
         &self,
         ledger: &Ledger,
         fence: &str,
         applied: Lsn,
-        rows: &[RowWrite<'_>],
+        rows: &[KeyWrite<'_>],
         first: bool,
-        last: bool,
+        last: Option<&[&Grant]>,
     ) -> Cmd {
         let bucket = ledger.bucket;
         let revoked = if first { &self.bulletin.revoked[..] } else { &[] };
-        let granted = if last { &self.bulletin.granted[..] } else { &[] };
-        let fields = if last { &self.bulletin.fields[..] } else { &[] };
+        let granted = last.unwrap_or_default();
+        let fields = if last.is_some() { &self.bulletin.fields[..] } else { &[] };
         let sets = || rows.iter().filter_map(|row| Some((row.key, row.value?)));
         let bytes = rows.iter().map(|row| size(row) + row.key.len() + 32).sum();
 
-        let mut call = APPLY.call(1 + 2 * rows.len() + granted.len() + revoked.len(), bytes);
+        let guards = rows.iter().filter(|row| row.has_guard).count();
+        let mut call = APPLY.call(1 + rows.len() + guards + granted.len() + revoked.len(), bytes);
         call.arg(bucket.tagged(self.bookkeeping.state()));
         for (key, _) in sets() {
             call.arg(key);
         }
-        for key in granted.iter().map(|(key, _)| key).chain(revoked) {
+        for key in granted.iter().map(|grant| &grant.key).chain(revoked) {
             call.arg(bucket.tagged(key.as_str()));
         }
         let mut guard = self.bookkeeping.guard_head().as_bytes().to_vec();
         for row in rows {
-            guard.truncate(self.bookkeeping.guard_head().len());
-            guard.extend(row.key);
-            call.arg(guard.as_slice());
+            if row.has_guard {
+                guard.truncate(self.bookkeeping.guard_head().len());
+                guard.extend(row.key);
+                call.arg(guard.as_slice());
+            }
             if row.value.is_none() {
                 call.arg(row.key);
             }
         }
 
-        call.arg(&ledger.fence).arg(fence).arg(applied.to_string()).arg(sets().count()).arg(granted.len());
+        call.arg(ledger.fence.as_slice())
+            .arg(fence)
+            .arg(applied.to_string())
+            .arg(sets().count())
+            .arg(granted.len());
         for (_, (json, ttl_ms)) in sets() {
             call.arg(json).arg(ttl_ms.unwrap_or(0));
         }
-        for (_, value) in granted {
-            call.arg(value).arg(self.bulletin.expiries[self.redis.node_index(bucket.slot())]);
+        for grant in granted {
+            let clock = self.bulletin.clocks[self.redis.node_index(bucket.slot())];
+            call.arg(&grant.value).arg(clock.saturating_add(grant.lifetime.as_millis() as u64));
         }
         for (field, value) in fields {
             call.arg(field).arg(value.as_deref().unwrap_or_default());
@@ -185,12 +226,12 @@ impl Job<'_> {
     }
 }
 
-fn size(row: &RowWrite<'_>) -> usize {
+fn size(row: &KeyWrite<'_>) -> usize {
     row.key.len() + row.value.map_or(0, |(json, _)| json.len())
 }
 
 /// How many of the rows go in the next call: at least one, if there is one.
-fn call_length(rows: &[RowWrite<'_>]) -> usize {
+fn call_length(rows: &[KeyWrite<'_>]) -> usize {
     let mut bytes = 0;
     let fitting = rows.iter().take(MOST_ROWS).take_while(|row| {
         let had_room = bytes < MOST_BYTES;

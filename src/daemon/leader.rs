@@ -1,0 +1,200 @@
+//! The loop of the daemon that holds the slot: take in what has happened, then write what is due.
+//!
+//! It is the only writer of the state, and does one thing at a time. While it writes, the stream piles up,
+//! so batches grow with the load and need no timer. Any failure ends the whole term, and the next one starts
+//! from what Redis says.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+
+use super::chores::{Chores, Report};
+use super::context::Context;
+use super::stream::batch::{Action, Write};
+use super::stream::changes::Changes;
+use super::stream::receiver::{Receiver, STATUS_INTERVAL};
+use super::stream::replication::postgres_micros;
+use super::stream::visibility::Visibility;
+use super::stream::writer::{KeyWrite, Writer};
+use super::takeover::Takeover;
+use super::trust::probe::{Probe, Signals};
+use super::trust::tables::Tables;
+use crate::fault::{Fault, Result};
+use crate::key::{Bookkeeping, Placed};
+use crate::postgres::session::Session;
+use crate::redis::connect::Redis;
+
+pub(crate) const SILENT: &str = "silent";
+
+struct Leader {
+    context: Arc<Context>,
+    receiver: Receiver,
+    changes: Changes,
+    visibility: Visibility,
+    tables: Tables,
+    writer: Writer,
+    chores: Chores,
+    signals: Arc<Signals>,
+    /// What a sweep has found, for the next write to delete.
+    swept_keys: Vec<Placed>,
+}
+
+/// Leads until told to stop, which is the only success. The stream counts as dead after `patience`.
+/// Calls `claimed` once Redis has taken the first write.
+pub(crate) async fn lead(
+    context: Arc<Context>,
+    takeover: Takeover,
+    session: Session,
+    redis: Redis,
+    patience: Duration,
+    claimed: impl FnOnce(),
+) -> Result<()> {
+    let Takeover { stream, confirmed, ledgers, tables, prober, signals, first_probe, .. } = takeover;
+    let (probe_sender, mut probes) = watch::channel(first_probe.clone());
+    probes.mark_changed();
+    let (mut chores, reports, mut failures) = Chores::start(&context, &redis, &signals, &probes);
+    chores.spawn(prober.run(probe_sender));
+    chores.retire(&first_probe.manifest);
+    let settings = &first_probe.manifest.settings;
+    let mut leader = Leader {
+        receiver: Receiver::new(stream, confirmed, settings.max_retained_wal),
+        changes: Changes::new(confirmed, ledgers.iter().map(|ledger| ledger.applied).collect()),
+        visibility: Visibility::new(session, first_probe.snapshot.clone()),
+        tables,
+        writer: Writer::new(redis, Bookkeeping::new(&settings.prefix), ledgers),
+        chores,
+        signals,
+        swept_keys: Vec::new(),
+        context,
+    };
+    leader.apply().await?;
+    claimed();
+    // A chore's failure ends the term even while the loop waits for a commit to become visible.
+    tokio::select! {
+        ended = leader.run(probes, reports, patience) => ended,
+        Some(fault) = failures.recv() => Err(fault),
+    }
+}
+
+impl Leader {
+    async fn run(
+        mut self,
+        mut probes: watch::Receiver<Probe>,
+        mut reports: mpsc::Receiver<Report>,
+        patience: Duration,
+    ) -> Result<()> {
+        let context = self.context.clone();
+        let mut stopped = std::pin::pin!(context.stopped());
+        let mut ticks = interval(STATUS_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            // Postgres cannot shut down until all that it sent is confirmed.
+            let must_reply = self.receiver.take_reply_request();
+            if must_reply {
+                self.tables.force_write();
+            }
+            self.apply().await?;
+            if must_reply {
+                self.receiver.confirm_all(self.writer.applied()).await?;
+            }
+            if std::mem::take(&mut self.tables.wants_probe) {
+                self.signals.hurry.notify_one();
+            }
+            let renewal = self.tables.freshness.renewal_due();
+            tokio::select! {
+                ready = self.receiver.ready() => {
+                    ready?;
+                    self.receiver.feed(&mut self.changes, &mut self.tables).await?;
+                }
+                Ok(()) = probes.changed() => {
+                    let probe = probes.borrow_and_update().clone();
+                    self.take_probe(probe);
+                }
+                Some(report) = reports.recv() => self.chores.take(report, &mut self.tables, &mut self.swept_keys),
+                () = sleep_until(renewal.unwrap_or_else(Instant::now)), if renewal.is_some() => {}
+                _ = ticks.tick() => self.tick(patience).await?,
+                () = &mut stopped => return self.hand_over().await,
+            }
+        }
+    }
+
+    fn take_probe(&mut self, probe: Probe) {
+        let behind = probe.mark.position.0.saturating_sub(self.changes.batch.checkpoint().0);
+        self.context.metrics.lag_bytes.set(behind as i64);
+        self.visibility.learn(probe.snapshot.clone());
+        if let Some(manifest) = self.tables.probed(probe, self.changes.batch.frontier()) {
+            self.changes.follow(&self.tables);
+            self.chores.retire(&manifest);
+        }
+    }
+
+    async fn tick(&mut self, patience: Duration) -> Result<()> {
+        self.chores.reap()?;
+        let behind_since = self.tables.freshness.behind_since();
+        self.receiver.send_status(self.writer.applied(), behind_since.is_some()).await?;
+        if self.writer.applied() < self.changes.batch.checkpoint() {
+            self.tables.force_write();
+        }
+        if behind_since.is_some_and(|since| since.max(self.receiver.last_heard()).elapsed() > patience) {
+            let message = format!("the stream is behind and has been silent for {} s", patience.as_secs());
+            return Err(Fault::postgres(message).with_code(SILENT));
+        }
+        Ok(())
+    }
+
+    /// Leaves the fresh keys to their expiry, so that a successor carries on with no gap.
+    async fn hand_over(mut self) -> Result<()> {
+        self.tables.save_stamps(self.changes.batch.checkpoint());
+        self.apply().await?;
+        self.receiver.confirm_all(self.writer.applied()).await?;
+        self.receiver.close().await
+    }
+
+    /// One write to Redis: the changes that are ready, and what is new about the tables.
+    async fn apply(&mut self) -> Result<()> {
+        // There is no deadline, because nothing would be safe to do at one. Meanwhile the fresh keys run out.
+        while !self.visibility.check(self.changes.batch.ready_transactions()).await? {
+            self.receiver.keep_open(self.writer.applied()).await?;
+        }
+        let changed = self.changes.announce(&mut self.tables);
+        let (batch, swept) = (&self.changes.batch, std::mem::take(&mut self.swept_keys));
+        let writes = batch.ready_writes();
+        // Before the bulletin can resume a table: what was gathered up to now may be from before its trouble.
+        let streamed = writes.iter().filter_map(|write| KeyWrite::of(write, &batch.bytes, &self.tables));
+        let keys = swept.iter().map(KeyWrite::deletion).chain(streamed).collect();
+        let (bulletin, is_reviewed) =
+            self.tables.bulletin(batch.checkpoint(), self.writer.buckets(), &changed);
+        if self.writer.write(keys, &bulletin, batch.checkpoint()).await? {
+            self.context.metrics.note_full_redis();
+        }
+        if is_reviewed {
+            self.tables.show();
+            self.chores.dispatch(&self.tables);
+        }
+        self.follow_up(&writes, &changed);
+        self.changes.batch.clear_ready();
+        Ok(())
+    }
+
+    fn follow_up(&self, writes: &[&Write], changed: &BTreeSet<usize>) {
+        let (batch, now) = (&self.changes.batch, postgres_micros());
+        for finished in batch.ready_transactions().iter().filter(|&&ready| Some(ready) != batch.open()) {
+            let lag_micros = now.saturating_sub(finished.commit_micros).max(0);
+            self.context.metrics.commit_lag.observe(lag_micros as f64 / 1e6);
+        }
+        for write in writes {
+            if let Action::Reload(key) = &write.action {
+                let table = &self.tables[write.table];
+                let queued = self.context.reloads.push(&table.cached.label, key);
+                (if queued { &table.meters.reloads_queued } else { &table.meters.reloads_dropped }).inc();
+            }
+        }
+        // While the stream has not reached one position, a later one would help no token.
+        if !changed.is_empty() && self.tables.freshness.behind_since().is_none() {
+            self.signals.committed.notify_one();
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Opens a replication connection, and says what to do when Postgres refuses one.
+
+use super::handshake;
+use crate::fault::{Fault, Result};
+use crate::name::quote;
+use crate::net::Socket;
+use crate::postgres::SPELLING;
+use crate::postgres::connect::{Conninfo, Endpoint};
+use crate::postgres::session::Session;
+
+/// Connects to the server that `session` is on. Trying is the only test of the right to replicate,
+/// since managed services grant it in their own ways.
+pub(crate) async fn open(conninfo: &Conninfo, session: &Session) -> Result<Box<dyn Socket>> {
+    open_at(conninfo, &session.connection.endpoint).await
+}
+
+pub(super) async fn open_at(conninfo: &Conninfo, endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
+    let conninfo = &*conninfo.current();
+    let explain = |fault: Fault| {
+        match fault.code.as_deref() {
+        Some("42501") => fault.definite().reword(|cause| {
+            let role = quote(conninfo.user());
+            format!(
+                "{cause}:\nALTER ROLE {role} REPLICATION; -- on Amazon RDS: GRANT rds_replication TO {role}; elsewhere see docs/hosting.md"
+            )
+        }),
+        Some("53300") => fault.reword(|cause| {
+            format!("{cause}: end an unused replication connection, or raise max_wal_senders")
+        }),
+        _ => fault,
+    }
+    };
+    handshake::open(conninfo, endpoint, &SPELLING).await.map_err(explain)
+}
