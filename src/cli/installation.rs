@@ -18,7 +18,7 @@ use crate::postgres::source::{Database, Source};
 use crate::redis::connect::Redis;
 
 pub(super) struct Installation<'a> {
-    config: &'a Config,
+    pub config: &'a Config,
     pub session: Session,
     pub manifest: Manifest,
 }

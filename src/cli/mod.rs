@@ -11,6 +11,7 @@ mod setup;
 mod status;
 mod teardown;
 mod verify;
+mod wants;
 mod warm;
 
 use std::io::{ErrorKind, Write};

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::installation::Installation;
 use super::say;
+use super::wants::Wants;
 use crate::admin::slot::Slot;
 use crate::admin::store::json;
 use crate::cached_table::CachedTable;
@@ -47,6 +48,8 @@ struct Status {
     retained_wal_bytes: Option<u64>,
     max_retained_wal_bytes: u64,
     max_staleness_seconds: f64,
+    /// `None` if Redis does not answer.
+    wants: Option<Wants>,
     tables: Vec<TableStatus>,
 }
 
@@ -93,13 +96,15 @@ struct Cached {
     states: Vec<State>,
     /// For each table.
     staleness: Vec<Option<Duration>>,
+    wants: Wants,
 }
 
 impl Cached {
     async fn read(installation: &Installation<'_>, cached_tables: &[Arc<CachedTable>]) -> Result<Self> {
         let redis = installation.redis().await?;
         let states = State::read(&redis, &Bookkeeping::new(&installation.manifest.settings.prefix)).await?;
-        let mut cached = Self { states, staleness: Vec::new() };
+        let wants = Wants::try_channel(installation.config, &installation.manifest.settings, &redis).await;
+        let mut cached = Self { states, staleness: Vec::new(), wants };
         for cached_table in cached_tables {
             cached.staleness.push(staleness(&redis, cached_table).await?);
         }
@@ -137,6 +142,7 @@ impl Status {
             retained_wal_bytes: slot.map(|slot| slot.retained_bytes),
             max_retained_wal_bytes: settings.max_retained_wal,
             max_staleness_seconds: settings.max_staleness().as_secs_f64(),
+            wants: cached.ok().map(|cached| cached.wants.clone()),
             tables: tables.collect(),
         })
     }
@@ -164,9 +170,10 @@ impl Status {
             bytes => format!("{} of {}", size(bytes), size(Some(self.max_retained_wal_bytes))),
         };
         format!(
-            "Daemon:        {}\nLag:           {}\nRetained WAL:  {retained}\n\n{}",
+            "Daemon:        {}\nLag:           {}\nRetained WAL:  {retained}\nWants:         {}\n\n{}",
             if self.running { "running" } else { "not running, or not streaming" },
             size(self.lag_bytes),
+            self.wants.as_ref().map_or_else(|| "unknown".to_owned(), Wants::to_string),
             table.trim_fmt()
         )
     }

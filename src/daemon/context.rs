@@ -33,7 +33,7 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(config: Config) -> Result<Self> {
         let limits = Limits { connections: 4, queue_timeout: Duration::from_secs(30), ..Limits::default() };
-        let pool = Pool::new(config.postgres.clone(), &limits)?;
+        let pool = Pool::impatient(config.postgres.clone(), &limits)?;
         Ok(Self {
             metrics: Arc::new(Metrics::new().map_err(|error| Fault::new(Kind::Local, error.to_string()))?),
             health: Arc::new(Health::new()),
@@ -63,13 +63,23 @@ impl Context {
             .clone()
     }
 
+    /// For an activity that will be tried again.
     pub fn complain(&self, activity: &str, fault: &Fault) {
+        self.log_failure(format!("{activity} failed, and will be tried again"), fault);
+    }
+
+    /// For a fill that is given up.
+    pub fn complain_of_loss(&self, activity: &str, fault: &Fault) {
+        self.log_failure(format!("{activity} failed, and was given up at the cost of a miss"), fault);
+    }
+
+    fn log_failure(&self, failure: String, fault: &Fault) {
         let server = if fault.kind == Kind::Redis { "redis" } else { "postgres" };
         self.metrics.errors.with_label_values(&[server]).inc();
         // Those messages quote a key.
         let cause = if fault.kind == Kind::Key { "a key no longer fits its column" } else { &fault.message };
-        if lock(&self.complaints).insert(activity.to_owned(), cause.to_owned()).as_deref() != Some(cause) {
-            tracing::warn!("{activity} failed, and will be tried again: {cause}");
+        if lock(&self.complaints).insert(failure.clone(), cause.to_owned()).as_deref() != Some(cause) {
+            tracing::warn!("{failure}: {cause}");
         }
     }
 

@@ -48,6 +48,7 @@ impl ReloadQueue {
         true
     }
 
+    /// Names all the tables whose rows may be loaded now.
     pub fn serve<'a>(&self, cached_tables: impl IntoIterator<Item = &'a Arc<CachedTable>>) {
         let mut state = lock(&self.state);
         state.served = cached_tables
@@ -63,6 +64,10 @@ impl ReloadQueue {
         lock(&self.state).served.contains_key(table)
     }
 
+    pub fn served(&self, table: &str) -> Option<Arc<CachedTable>> {
+        lock(&self.state).served.get(table).cloned()
+    }
+
     /// Forgets the keys of tables that will not be served soon.
     pub fn retain(&self, manifest: &Manifest) {
         let mut state = lock(&self.state);
@@ -71,10 +76,11 @@ impl ReloadQueue {
         state.bytes = state.keys.values().flatten().map(cost).sum();
     }
 
-    pub fn take(&self) -> Option<(Arc<CachedTable>, Vec<Parts>)> {
+    /// A batch of one table that is served and not `busy`.
+    pub fn take(&self, busy: &HashSet<String>) -> Option<(Arc<CachedTable>, Vec<Parts>)> {
         let state = &mut *lock(&self.state);
-        let ready: Vec<_> = state.keys.keys().filter_map(|label| state.served.get(label)).collect();
-        let cached_table = Arc::clone(fastrand::choice(ready)?);
+        let mut idle = state.keys.keys().filter(|label| !busy.contains(*label));
+        let cached_table = idle.find_map(|label| state.served.get(label))?.clone();
         let waiting = state.keys.get_mut(&cached_table.label)?;
         let keys: Vec<_> = waiting.extract_if(|_| true).take(MOST_KEYS).collect();
         if waiting.is_empty() {

@@ -7,6 +7,7 @@ mod demo;
 mod deploy;
 mod failover;
 mod faults;
+mod fills;
 mod hosting;
 mod reader;
 #[allow(dead_code, reason = "the demo uses the rest")]

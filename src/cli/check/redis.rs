@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Verdict::{Failed, Passed, Warned};
 use super::{HOSTED, Report};
 use crate::admin::prerequisites;
+use crate::cli::wants::Wants;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
 use crate::fault::Result;
@@ -67,6 +68,8 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
         }
         Err(fault) => report.add(Failed, "Redis ACL", fault),
     }
+    let wants = Wants::try_channel(config, &config.settings, &redis).await;
+    report.add(if matches!(wants, Wants::Refused(_)) { Warned } else { Passed }, "wants", wants);
     for node in redis.nodes() {
         eviction(node, report).await;
     }

@@ -4,6 +4,7 @@ mod reload;
 mod repair;
 mod sample;
 mod sweep;
+mod wants;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +25,6 @@ use crate::key::{Pattern, Placed};
 use crate::manifest::Manifest;
 use crate::redis::connect::Redis;
 
-const RELOADERS: usize = 2;
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
 const WARM_RETRY: Duration = Duration::from_secs(5);
 
@@ -80,9 +80,8 @@ impl Chores {
             last_warmed: 0,
         };
         context.reloads.serve([]);
-        for _ in 0..RELOADERS {
-            chores.spawn(reload::run(context.clone(), redis.clone()));
-        }
+        chores.spawn(reload::run(context.clone(), redis.clone()));
+        chores.spawn(wants::run(context.clone(), redis.clone(), probes.clone()));
         chores.spawn(repair::run(context.clone(), signals.clone()));
         chores.spawn(sample::run(context.clone(), redis.clone(), probes.clone()));
         chores.spawn(follow_sentinel(redis.clone()));

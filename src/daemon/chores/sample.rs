@@ -15,6 +15,7 @@ use crate::fault::Result;
 use crate::key::Placed;
 use crate::lsn::Lsn;
 use crate::manifest::Manifest;
+use crate::postgres::lock_gate::LOCKED;
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
 
@@ -35,7 +36,9 @@ pub(crate) async fn run(context: Arc<Context>, redis: Redis, probes: watch::Rece
         }
         last = Some((mark.position, Instant::now()));
         match sample(&context, &redis, &manifest).await {
-            Err(fault) if !fault.has_code(NOT_SERVED) => context.complain("sampling", &fault),
+            Err(fault) if !fault.has_code(NOT_SERVED) && !fault.has_code(LOCKED) => {
+                context.complain("sampling", &fault)
+            }
             _ => {}
         }
     }

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::condition::Condition;
 use super::health::Health;
 use super::reason;
+use super::wants::WantMeters;
 use crate::admin::manifest_diff::cause;
 use crate::lock;
 use crate::manifest::Settings;
@@ -47,6 +48,7 @@ pub(crate) struct Metrics {
     pub resets: IntCounterVec,
     pub slots_dropped: IntCounterVec,
     pub errors: IntCounterVec,
+    pub wants: WantMeters,
     full_batches: IntCounter,
     last_full: Mutex<Option<Instant>>,
 }
@@ -139,6 +141,14 @@ impl Metrics {
                 "server",
                 &["postgres", "redis"],
             )?,
+            wants: WantMeters::new(
+                &counters(
+                    "wants_total",
+                    "Keys and lists that readers have asked to have filled.",
+                    &["outcome"],
+                )?,
+                int_gauge("wants_subscribed", "1 while this daemon listens for wants.")?,
+            ),
             full_batches: register(
                 &registry,
                 IntCounter::with_opts(opts(

@@ -5,3 +5,4 @@ pub(crate) mod health;
 pub(crate) mod http;
 pub(crate) mod metrics;
 pub(crate) mod reason;
+pub(crate) mod wants;

@@ -33,6 +33,9 @@ struct Shared {
     connection: MultiplexedConnection,
     #[cfg(feature = "daemon")]
     sampling_cursor: AtomicU64,
+    /// How to reach the same server again.
+    #[cfg(feature = "daemon")]
+    route: (Dialer, Address),
     _driver: Driver,
 }
 
@@ -54,6 +57,20 @@ impl Node {
     /// If several commands fail, the fault is the first one's.
     pub async fn pipeline<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<T> {
         pipeline.query_async(&mut self.0.connection.clone()).await.map_err(|error| self.blame(explain(error)))
+    }
+
+    /// Another socket to this server, logged in with what `url` holds now.
+    #[cfg(feature = "daemon")]
+    pub(super) async fn open_socket(&self, url: &super::RedisUrl) -> Result<Box<dyn Socket>> {
+        let (dialer, address) = &self.0.route;
+        let dialer = Dialer { login: url.current().login.clone(), ..dialer.clone() };
+        let opening = async {
+            let mut socket = dialer.socket(address).await?;
+            dialer.greet(&mut socket).await.map(|_| socket)
+        };
+        let late = |_| Err(Fault::redis("no answer in time"));
+        let opened = tokio::time::timeout(dialer.timeout.max(SHORTEST_OPENING), opening).await;
+        opened.unwrap_or_else(late).map_err(|fault| self.blame(fault))
     }
 
     pub(super) fn blame(&self, fault: Fault) -> Fault {
@@ -111,6 +128,9 @@ impl Dialer {
             connection,
             #[cfg(feature = "daemon")]
             sampling_cursor: AtomicU64::new(0),
+
+            #[cfg(feature = "daemon")]
+            route: (self.clone(), address.clone()),
             _driver: Driver::spawn(task),
         };
         Ok((Node(Arc::new(shared)), greeting))

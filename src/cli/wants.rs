@@ -1,0 +1,43 @@
+//! Whether wants can reach the daemon, as `status` and `check` report it.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::key::Bookkeeping;
+use crate::manifest::Settings;
+use crate::redis::connect::{Redis, Subscription};
+
+/// In JSON it is its name alone, in lower case.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Wants {
+    On(#[serde(skip)] String),
+    Off,
+    Refused(#[serde(skip)] String),
+}
+
+impl Wants {
+    /// Subscribes for a moment, as the daemon would.
+    pub async fn try_channel(config: &Config, settings: &Settings, redis: &Redis) -> Self {
+        if !settings.wants {
+            return Self::Off;
+        }
+        let channel = Bookkeeping::new(&settings.prefix).want_channel();
+        match Subscription::open(&redis.nodes()[0], &config.redis, &channel, 0).await {
+            Ok(_) => Self::On(channel),
+            Err(fault) => Self::Refused(fault.message),
+        }
+    }
+}
+
+impl fmt::Display for Wants {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::On(channel) => write!(f, "taken on {channel}"),
+            Self::Off => f.write_str("off"),
+            Self::Refused(cause) => write!(f, "not taken, because {cause}"),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Fills the rows, lookups and lists that readers in other languages have missed.
+//!
+//! A want is untrusted text, and may be lost. It can only name what the manifest lists, and is answered by the
+//! same fills as any miss. One half of this chore listens and queues, the other answers, and neither can fail
+//! the leader's term.
+
+mod answer;
+mod queue;
+mod want;
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::task::yield_now;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use self::answer::Answerer;
+use self::queue::Queue;
+use self::want::Want;
+use crate::daemon::context::Context;
+use crate::daemon::observe::wants::Outcome;
+use crate::daemon::trust::probe::Probe;
+use crate::fault::Result;
+use crate::key::Bookkeeping;
+use crate::lock;
+use crate::redis::connect::{DENIED, Message, Redis, Subscription};
+
+/// The most bytes in a want.
+const LARGEST: u64 = 64 << 10;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(30);
+/// The listener lets the stream run after about this many bytes of wants.
+const BYTES_PER_TURN: usize = 8 << 10;
+/// What even an empty message counts for in a turn.
+const MESSAGE_OVERHEAD: usize = 256;
+
+/// Takes wants for as long as the manifest says so.
+pub(crate) async fn run(
+    context: Arc<Context>,
+    redis: Redis,
+    mut probes: watch::Receiver<Probe>,
+) -> Result<()> {
+    let are_on = |probe: &Probe| probe.manifest.settings.wants;
+    while probes.wait_for(are_on).await.is_ok() {
+        let answerer = Answerer::new(&context, &redis)?;
+        let (queue, arrived) = Default::default();
+        let wants = Wants { context: &context, redis: &redis, probes: probes.clone(), queue, arrived };
+        tokio::select! {
+            () = wants.listen() => {}
+            () = wants.answer(answerer) => {}
+            _ = probes.wait_for(|probe| !are_on(probe)) => {}
+        }
+    }
+    Ok(())
+}
+
+struct Wants<'a> {
+    context: &'a Context,
+    redis: &'a Redis,
+    probes: watch::Receiver<Probe>,
+    queue: Mutex<Queue>,
+    arrived: Notify,
+}
+
+impl Wants<'_> {
+    async fn listen(&self) {
+        let (mut pause, mut was_denied) = (FIRST_RETRY, false);
+        loop {
+            let began = Instant::now();
+            let Err(fault) = self.subscribe().await;
+            let is_denied = fault.has_code(DENIED);
+            if !is_denied {
+                self.context.complain("listening for wants", &fault);
+            } else if !was_denied {
+                // Not counted as an error, since an installation whose readers are all in Rust loses nothing.
+                tracing::warn!("misses in Python and Node are not filled, because {fault}");
+            }
+            pause = if began.elapsed() > LAST_RETRY { FIRST_RETRY } else { LAST_RETRY.min(2 * pause) };
+            was_denied = is_denied;
+            sleep(pause).await;
+        }
+    }
+
+    async fn subscribe(&self) -> Result<Infallible> {
+        let channel = Bookkeeping::new(&self.probes.borrow().manifest.settings.prefix).want_channel();
+        let node = &self.redis.nodes()[fastrand::usize(..self.redis.nodes().len())];
+        let mut subscription =
+            Subscription::open(node, &self.context.config.redis, &channel, LARGEST).await?;
+        let _listening = self.context.metrics.wants.listening();
+        let mut turn = 0;
+        loop {
+            match subscription.next().await? {
+                Message::Whole(text) => {
+                    self.accept(&text);
+                    turn += text.len() + MESSAGE_OVERHEAD;
+                }
+                Message::TooLarge => {
+                    self.context.metrics.wants.count(Outcome::TooLarge, 1);
+                    turn = BYTES_PER_TURN;
+                }
+            }
+            // The stream shares this thread, and in a flood the socket never runs dry.
+            if turn >= BYTES_PER_TURN {
+                turn = 0;
+                yield_now().await;
+            }
+        }
+    }
+
+    fn accept(&self, text: &[u8]) {
+        let meters = &self.context.metrics.wants;
+        let manifest = self.probes.borrow().manifest.clone();
+        let Some(Want { lane, items, invalid }) = Want::parse(text, &manifest) else {
+            return meters.count(Outcome::Invalid, 1);
+        };
+        meters.count(Outcome::Invalid, invalid);
+        lock(&self.queue).push(lane, items, |outcome| meters.count(outcome, 1));
+        self.arrived.notify_one();
+    }
+
+    async fn answer(&self, mut answerer: Answerer<'_>) {
+        loop {
+            let taken = lock(&self.queue).take(Instant::now());
+            match taken {
+                Ok((lane, items)) => {
+                    let began = Instant::now();
+                    if !answerer.answer(&lane, &items).await {
+                        lock(&self.queue).rest(lane, began, Instant::now());
+                    }
+                    // A batch that needed neither server has not let the stream run.
+                    yield_now().await;
+                }
+                Err(Some(rested)) => _ = timeout_at(rested, self.arrived.notified()).await,
+                Err(None) => self.arrived.notified().await,
+            }
+        }
+    }
+}
