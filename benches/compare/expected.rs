@@ -39,6 +39,10 @@ impl Expected {
         if expected.is_empty() { Err("the workload wrote no rows".into()) } else { Ok(Self(expected)) }
     }
 
+    pub fn keys_and_rows(&self) -> &[(String, String)] {
+        &self.0
+    }
+
     pub fn rows(&self) -> f64 {
         self.0.len() as f64
     }

@@ -1,5 +1,6 @@
 //! Measures walcache beside `pg_recvlogical` and Debezium. `docs/performance.md` gives the method.
 
+mod catch_up;
 mod drain;
 mod expected;
 mod idle;
@@ -80,6 +81,9 @@ async fn take(measure: Measure, plan: &Plan, report: &mut Report) -> Result {
         Measure::Huge => drain::compare(Workload::huge(plan.count(300_000)), plan, report).await,
         Measure::Tables => drain::compare(Workload::tables(plan.count(100_000)), plan, report).await,
         Measure::Memory => drain::memory(plan, report).await,
+        Measure::Setups => drain::setups(plan, report).await,
+        Measure::Bulk => catch_up::bulk(plan, report).await,
+        Measure::Tokens => catch_up::tokens(plan, report).await,
         Measure::Lag => lag::measure(plan, report).await,
         Measure::Idle => idle::measure(plan, report).await,
         Measure::Hits => library::hits(plan, report).await,

@@ -21,6 +21,9 @@ pub struct Plan {
     /// Leave Debezium out
     #[arg(long)]
     pub no_debezium: bool,
+    /// An earlier walcache to compare with, such as `scripts/build-baseline --release` builds
+    #[arg(long, value_name = "BINARY")]
+    pub baseline: Option<PathBuf>,
     /// Draw the chart into this SVG file
     #[arg(long, value_name = "FILE")]
     pub chart: Option<PathBuf>,
@@ -45,6 +48,12 @@ pub enum Measure {
     Tables,
     /// Peak memory for a backlog, and for ten times as much
     Memory,
+    /// Drain with a grouping, over a Unix socket, and with the baseline
+    Setups,
+    /// The next commit's wait after a large transaction on a table that is not cached
+    Bulk,
+    /// Time from a commit until a read with its token hits
+    Tokens,
     /// Time from a commit to Redis
     Lag,
     /// CPU with 500 tables and no writes

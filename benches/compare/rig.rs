@@ -15,7 +15,8 @@ const PATIENCE: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(3);
 
 /// No vacuum or checkpoint may start in the middle of one tool's turn.
-const SETTINGS: [(&str, &str); 4] = [
+const SETTINGS: [(&str, &str); 5] = [
+    ("unix_socket_directories", "."),
     ("shared_buffers", "512MB"),
     ("autovacuum", "off"),
     ("max_wal_size", "32GB"),

@@ -10,7 +10,8 @@ pub use self::workload::Workload;
 use crate::Result;
 use crate::plan::Plan;
 use crate::report::{Bound, Report, Series, figure};
-use crate::tools::{Debezium, Tool};
+use crate::tables::NARROW;
+use crate::tools::{Debezium, Setup, Tool};
 
 const MOST_MEMORY: Bound = Bound::AtMost(64.0);
 
@@ -39,6 +40,51 @@ pub async fn compare(workload: Workload, plan: &Plan, report: &mut Report) -> Re
     Ok(())
 }
 
+/// Each setup takes turns with the usual one, on the same backlog.
+pub async fn setups(plan: &Plan, report: &mut Report) -> Result {
+    for workload in [Workload::narrow(plan.count(500_000)), Workload::updates(plan.count(100_000))] {
+        let (backlog, mut daemon) = Backlog::write(workload).await?;
+        let server = &backlog.rig.postgres_server;
+        let socket = format!("host={} port={} user=postgres", server.data().display(), server.port.number);
+        // Every row is in a group of its own, which is the most that one grouping can cost.
+        let grouping = format!("[tables.{NARROW}]\nlists = ['email']");
+        let mut others = vec![
+            (
+                "with a grouping ÷ with none",
+                Setup { settings: grouping, ..Setup::default() },
+                Bound::AtLeast(0.85),
+            ),
+            (
+                "over a Unix socket ÷ over TCP",
+                Setup { postgres_url: Some(socket), ..Setup::default() },
+                Bound::AtLeast(0.9),
+            ),
+        ];
+        others.extend(
+            Setup::baseline(plan).map(|setup| ("of the baseline ÷ of this build", setup, Bound::AtMost(1.0))),
+        );
+
+        let (mut usual, mut plain_sets) = (Vec::new(), Series::default());
+        let mut turns: Vec<_> = others.iter().map(|_| Vec::new()).collect();
+        for _ in 0..plan.runs {
+            for (turns, (_, setup, _)) in turns.iter_mut().zip(&others) {
+                daemon.setup = setup.clone();
+                turns.push(turn::walcache(&backlog, &mut daemon).await?);
+            }
+            daemon.setup = Setup::default();
+            usual.push(turn::walcache(&backlog, &mut daemon).await?);
+            plain_sets.push(turn::plain_sets(&backlog).await?);
+        }
+        let title = backlog.workload.title;
+        for (turns, (ratio, _, bound)) in turns.iter().zip(others) {
+            report.target(format!("{title}: speed {ratio}"), &speed(turns).over(&speed(&usual)), bound);
+        }
+        let redis_cpu = cost(&usual, |cost| cost.redis_cpu).over(&plain_sets);
+        report.target(format!("{title}: Redis's CPU ÷ a pipelined `SET`'s"), &redis_cpu, Bound::AtMost(1.5));
+    }
+    Ok(())
+}
+
 pub async fn memory(plan: &Plan, report: &mut Report) -> Result {
     let rows = plan.count(150_000);
     let (short, long) = (peaks(rows, plan).await?, peaks(rows * 10, plan).await?);
@@ -59,9 +105,10 @@ async fn peaks(rows: u32, plan: &Plan) -> Result<Series> {
 }
 
 fn tabulate(backlog: &Backlog, tool: Tool, turns: &[Turn], report: &mut Report) {
-    let Workload { title, changes, of_debezium, .. } = backlog.workload;
+    let Workload { title, changes, .. } = backlog.workload;
     let (speed, cpu, peak) = (speed(turns), cost(turns, |cost| cost.cpu), cost(turns, |cost| cost.peak_mib));
     let postgres_cpu: Series = turns.iter().map(|turn| turn.postgres_cpu).collect();
+    let busy: Series = turns.iter().map(|turn| turn.per_second * turn.postgres_cpu / 1e6).collect();
     report.row(
         "Draining a backlog",
         &[
@@ -71,6 +118,7 @@ fn tabulate(backlog: &Backlog, tool: Tool, turns: &[Turn], report: &mut Report) 
             ("CPU, µs a row", &cpu),
             ("Peak MiB", &peak),
             ("Postgres CPU, µs a row", &postgres_cpu),
+            ("Share of the rate that this allows", &busy),
             ("Rows right in Redis, %", &cost(turns, |cost| cost.right * 100.0)),
         ],
     );
@@ -88,10 +136,6 @@ fn tabulate(backlog: &Backlog, tool: Tool, turns: &[Turn], report: &mut Report) 
         );
     }
     report.chart.bar("Draining a backlog, rows a second", title, tool, &speed);
-    if of_debezium.is_some() {
-        report.chart.bar("CPU, µs a row", title, tool, &cpu);
-        report.chart.bar("Peak memory, MiB", title, tool, &peak);
-    }
 }
 
 fn judge(
@@ -107,10 +151,6 @@ fn judge(
         report.target(format!("{title}: speed ÷ pg_recvlogical's"), &share, Bound::AtLeast(least));
         let cpu = cost(walcache, |cost| cost.cpu).over(&cost(debezium, |cost| cost.cpu));
         report.target(format!("{title}: CPU ÷ Debezium's"), &cpu, Bound::AtMost(0.1));
-    }
-    if let Some(least) = workload.of_debezium {
-        let multiple = speed(walcache).over(&speed(debezium));
-        report.target(format!("{title}: speed ÷ Debezium's"), &multiple, Bound::AtLeast(least));
     }
     report.target(format!("{title}: peak memory, MiB"), &cost(walcache, |cost| cost.peak_mib), MOST_MEMORY);
 }

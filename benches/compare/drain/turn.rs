@@ -79,6 +79,22 @@ pub async fn debezium(backlog: &Backlog, debezium: &mut Debezium) -> Result<Turn
     Ok(turn)
 }
 
+/// Redis's CPU, in microseconds a row, for the same rows as plain `SET`s with a time to live.
+pub async fn plain_sets(backlog: &Backlog) -> Result<f64> {
+    let (rig, mut redis) = (&backlog.rig, backlog.rig.redis.clone());
+    redis::cmd("FLUSHALL").exec_async(&mut redis).await?;
+    let cpu = || usage::server_cpu_seconds(rig.redis_server.process.as_ref());
+    let before = cpu()?;
+    for rows in backlog.expected.keys_and_rows().chunks(500) {
+        let mut sets = redis::pipe();
+        for (key, row) in rows {
+            sets.cmd("SET").arg(format!("walcache:{key}")).arg(row).arg("PX").arg(300_000);
+        }
+        sets.exec_async(&mut redis).await?;
+    }
+    Ok((cpu()? - before) * 1e6 / backlog.expected.rows())
+}
+
 /// Untimed turns, in which the JVM loads its classes and compiles the busy ones.
 pub async fn warm_up(backlog: &Backlog, debezium: &mut Debezium) -> Result {
     let mut left = JVM_WARM_UP;

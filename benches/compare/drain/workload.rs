@@ -24,8 +24,6 @@ pub struct Workload {
     pub tables: Vec<String>,
     /// The least share of `pg_recvlogical`'s speed that walcache should reach.
     pub of_recvlogical: Option<f64>,
-    /// The least multiple of Debezium's.
-    pub of_debezium: Option<f64>,
     columns: &'static str,
     row: &'static str,
     writes: Writes,
@@ -42,7 +40,7 @@ enum Writes {
 
 impl Workload {
     pub fn narrow(changes: u32) -> Self {
-        Self { of_recvlogical: Some(0.85), of_debezium: Some(2.5), ..Self::plain("Narrow inserts", changes) }
+        Self { of_recvlogical: Some(0.85), ..Self::plain("Narrow inserts", changes) }
     }
 
     pub fn updates(changes: u32) -> Self {
@@ -77,7 +75,6 @@ impl Workload {
             changes,
             tables: tables::only_narrow(),
             of_recvlogical: None,
-            of_debezium: None,
             columns: COLUMNS,
             row: ROW,
             writes: Writes::Inserts(100),

@@ -6,7 +6,7 @@ mod walcache;
 use std::fmt;
 
 pub use self::debezium::Debezium;
-pub use self::walcache::Walcache;
+pub use self::walcache::{Setup, Walcache};
 use crate::Result;
 use crate::rig::{Rig, until};
 

@@ -9,25 +9,50 @@ use tokio::net::TcpStream;
 
 use super::{Sink, Tool};
 use crate::Result;
+use crate::plan::Plan;
 use crate::rig::{self, Rig, until};
 use crate::sandbox::{Port, Process};
 
+/// How one daemon differs from the usual.
+#[derive(Clone, Default)]
+pub struct Setup {
+    pub binary: Option<PathBuf>,
+    /// The text of its `walcache.toml`.
+    pub settings: String,
+    pub postgres_url: Option<String>,
+}
+
+impl Setup {
+    pub fn baseline(plan: &Plan) -> Option<Self> {
+        plan.baseline.is_some().then(|| Self { binary: plan.baseline.clone(), ..Self::default() })
+    }
+}
+
 pub struct Walcache {
+    /// For its next start.
+    pub setup: Setup,
     daemon: Option<Process>,
     port: Port,
     folder: PathBuf,
-    urls: [(&'static str, String); 2],
+    postgres_url: String,
+    redis_url: String,
     tables: Vec<String>,
 }
 
 impl Walcache {
     /// A daemon that has set itself up, and serves every table.
     pub async fn serving(rig: &Rig, tables: &[String]) -> Result<Self> {
+        Self::serving_with(rig, tables, Setup::default()).await
+    }
+
+    pub async fn serving_with(rig: &Rig, tables: &[String], setup: Setup) -> Result<Self> {
         let mut walcache = Self {
+            setup,
             daemon: None,
             port: Port::reserve()?,
             folder: rig.redis_server.folder.path().to_owned(),
-            urls: [("--postgres", rig.postgres_server.url()), ("--redis", rig.redis_server.url())],
+            postgres_url: rig.postgres_server.url(),
+            redis_url: rig.redis_server.url(),
             tables: tables.to_vec(),
         };
         walcache.start().await?;
@@ -61,9 +86,11 @@ impl Walcache {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_walcache"));
+        let mut command =
+            Command::new(self.setup.binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_walcache").as_ref()));
         command.env_clear().current_dir(&self.folder).args(arguments);
-        command.args(self.urls.iter().flat_map(|(flag, url)| [flag, url.as_str()]));
+        let postgres_url = self.setup.postgres_url.as_ref().unwrap_or(&self.postgres_url);
+        command.args(["--postgres", postgres_url, "--redis", &self.redis_url]);
         command.args(self.tables.iter().flat_map(|table| ["--table", table]));
         command
     }
@@ -73,6 +100,7 @@ impl Sink for Walcache {
     const TOOL: Tool = Tool::Walcache;
 
     async fn start(&mut self) -> Result {
+        std::fs::write(self.folder.join("walcache.toml"), &self.setup.settings)?;
         let mut run = self.command(&["run", "--listen", &self.port.address().to_string()]);
         self.daemon = Some(Process::spawn(&mut run, &self.folder.join("walcache.log"), Signal::SIGKILL)?);
         Ok(())

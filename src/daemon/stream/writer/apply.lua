@@ -1,7 +1,7 @@
 -- Every write of the daemon. It has no shebang, so that it may still delete when Redis is full.
 -- KEYS: the state key, the rows to set, the fresh keys to set, the keys to delete.
 -- ARGV: the fence to expect, the next fence, the checkpoint, the number of rows, the number of fresh keys;
---   for each row its value and milliseconds, 0 meaning only if cached and with its old expiry;
+--   the rows in runs: a length, the milliseconds (0 meaning only if cached, with the old expiry), and the values;
 --   for each fresh key its value and the time it expires;
 --   then fields of the state and their values, empty to delete one.
 -- Returns 0 if fenced off, 1 if done, 2 if done with the rows deleted because Redis is full.
@@ -36,19 +36,23 @@ if full then
   delete(2, 1 + rows)
 end
 delete(2 + rows + fresh, #KEYS)
-for i = 1, full and 0 or rows do
-  local ttl = ARGV[5 + 2 * i]
+local key, argument = 2, 6
+while key < 2 + rows do
+  local length, ttl = tonumber(ARGV[argument]), ARGV[argument + 1]
+  local option, value = 'PX', ttl
   if ttl == '0' then
-    call('SET', KEYS[1 + i], ARGV[4 + 2 * i], 'XX', 'KEEPTTL')
-  else
-    call('SET', KEYS[1 + i], ARGV[4 + 2 * i], 'PX', ttl)
+    option, value = 'XX', 'KEEPTTL'
   end
+  for i = 0, full and -1 or length - 1 do
+    call('SET', KEYS[key + i], ARGV[argument + 2 + i], option, value)
+  end
+  key, argument = key + length, argument + 2 + length
 end
-for i = rows + 1, rows + fresh do
-  call('SET', KEYS[1 + i], ARGV[4 + 2 * i], 'PXAT', ARGV[5 + 2 * i])
+for i = 0, fresh - 1 do
+  call('SET', KEYS[key + i], ARGV[argument + 2 * i], 'PXAT', ARGV[argument + 2 * i + 1])
 end
 
-for i = 6 + 2 * (rows + fresh), #ARGV, 2 do
+for i = argument + 2 * fresh, #ARGV, 2 do
   if ARGV[i + 1] == '' then
     call('HDEL', state, ARGV[i])
   else

@@ -21,9 +21,11 @@ use crate::redis::script::Script;
 
 static APPLY: Script = Script::new(include_str!("apply.lua"));
 
-/// These keep one call to a few milliseconds.
-const MOST_ROWS: usize = 1000;
+/// These keep one call to a few milliseconds, and under the 4,000 arguments that some providers allow.
+const MOST_ROWS: usize = 750;
 const MOST_BYTES: usize = 1 << 20;
+/// So many rows share one time to live, since an argument for each would cost Redis a tenth more.
+const LONGEST_RUN: usize = 16;
 
 pub(crate) struct KeyWrite<'a> {
     bucket: Bucket,
@@ -183,14 +185,14 @@ impl Job<'_> {
         let revoked = if first { &self.bulletin.revoked[..] } else { &[] };
         let granted = last.unwrap_or_default();
         let fields = if last.is_some() { &self.bulletin.fields[..] } else { &[] };
-        let sets = || rows.iter().filter_map(|row| Some((row.key, row.value?)));
+        let sets: Vec<_> = rows.iter().filter_map(|row| Some((row, row.value?))).collect();
         let bytes = rows.iter().map(|row| size(row) + row.key.len() + 32).sum();
 
         let guards = rows.iter().filter(|row| row.has_guard).count();
         let mut call = APPLY.call(1 + rows.len() + guards + granted.len() + revoked.len(), bytes);
         call.arg(bucket.tagged(self.bookkeeping.state()));
-        for (key, _) in sets() {
-            call.arg(key);
+        for (row, _) in &sets {
+            call.arg(row.key);
         }
         for key in granted.iter().map(|grant| &grant.key).chain(revoked) {
             call.arg(bucket.tagged(key.as_str()));
@@ -210,10 +212,15 @@ impl Job<'_> {
         call.arg(ledger.fence.as_slice())
             .arg(fence)
             .arg(applied.to_string())
-            .arg(sets().count())
+            .arg(sets.len())
             .arg(granted.len());
-        for (_, (json, ttl_ms)) in sets() {
-            call.arg(json).arg(ttl_ms.unwrap_or(0));
+        for run in
+            sets.chunk_by(|(a, _), (b, _)| a.table == b.table).flat_map(|rows| rows.chunks(LONGEST_RUN))
+        {
+            call.arg(run.len()).arg(run.first().and_then(|(_, (_, ttl_ms))| *ttl_ms).unwrap_or(0));
+            for (_, (json, _)) in run {
+                call.arg(json);
+            }
         }
         for grant in granted {
             let clock = self.bulletin.clocks[self.redis.node_index(bucket.slot())];

@@ -1,0 +1,89 @@
+//! Two waits that an application notices, each beside an earlier release: behind someone else's large
+//! transaction, and for a token.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::time::sleep;
+
+use crate::Result;
+use crate::plan::Plan;
+use crate::report::{Bound, Report, Series};
+use crate::rig::Rig;
+use crate::tables::{self, COLUMNS, NARROW, ROW};
+use crate::tools::{Setup, Sink, Walcache};
+
+const TOKENS_PER_RUN: u32 = 40;
+const TOKEN_PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn bulk(plan: &Plan, report: &mut Report) -> Result {
+    let rows = plan.count(1_500_000);
+    let waits = beside_baseline(plan, async |setup| {
+        let rig = tables::narrow_rig(0).await?;
+        tables::create(&rig, &["uncached".to_owned()], &COLUMNS.replace(" PRIMARY KEY", "")).await?;
+        let mut daemon = Walcache::serving_with(&rig, &tables::only_narrow(), setup).await?;
+        rig.sql(&tables::insert("uncached", ROW, rows)).await?;
+        rig.sql(&tables::insert(NARROW, ROW, 1)).await?;
+        let began = Instant::now();
+        daemon.until_written(&rig, NARROW, 1).await?;
+        Ok(began.elapsed())
+    });
+    show("The next commit, after a large transaction on another table", waits.await?, 0.2, report);
+    Ok(())
+}
+
+pub async fn tokens(plan: &Plan, report: &mut Report) -> Result {
+    for count in [50, 500] {
+        let waits = beside_baseline(plan, async |setup| {
+            mean_token_wait(&tables::five_hundred()[..count], setup).await
+        });
+        show(&format!("From a commit until its token hits, {count} tables"), waits.await?, 0.1, report);
+    }
+    Ok(())
+}
+
+async fn mean_token_wait(names: &[String], setup: Setup) -> Result<Duration> {
+    let rig = Rig::new().await?;
+    tables::create(&rig, names, COLUMNS).await?;
+    rig.sql(&format!("{}; ANALYZE", tables::insert(&names[0], ROW, 1))).await?;
+    let _daemon = Walcache::serving_with(&rig, names, setup).await?;
+    let cache = walcache::Cache::connect(rig.postgres_server.url(), rig.redis_server.url()).await?;
+    let table = cache.table::<Value>(&names[0])?;
+    let hits = || cache.stats().tables.get(&names[0]).map_or(0, |table| table.hits);
+    table.get(1).await?;
+
+    let mut total = Duration::ZERO;
+    for _ in 0..TOKENS_PER_RUN {
+        // Uneven, so as not to fall in step with the probes.
+        sleep(Duration::from_millis(fastrand::u64(20..=180))).await;
+        rig.sql(&format!("UPDATE {} SET revision = revision + 1", names[0])).await?;
+        let (began, before) = (Instant::now(), hits());
+        let mine = table.after(cache.token().await?);
+        while mine.get(1).await.map(|_| hits())? == before {
+            if began.elapsed() > TOKEN_PATIENCE {
+                return Err("a token never hit".into());
+            }
+            sleep(Duration::from_micros(500)).await;
+        }
+        total += began.elapsed();
+    }
+    Ok(total / TOKENS_PER_RUN)
+}
+
+/// Milliseconds for this build and for the baseline, which take turns.
+async fn beside_baseline(plan: &Plan, wait: impl AsyncFn(Setup) -> Result<Duration>) -> Result<[Series; 2]> {
+    let mut waits = [Series::default(), Series::default()];
+    for _ in 0..plan.runs {
+        for (series, setup) in
+            waits.iter_mut().zip([Setup::default()].into_iter().chain(Setup::baseline(plan)))
+        {
+            series.push(wait(setup).await?.as_secs_f64() * 1e3);
+        }
+    }
+    Ok(waits)
+}
+
+fn show(wait: &str, [now, baseline]: [Series; 2], most: f64, report: &mut Report) {
+    report.row("Waits, ms", &[("Wait", &wait), ("walcache", &now), ("Baseline", &baseline)]);
+    report.target(format!("{wait}: wait ÷ the baseline's"), &now.over(&baseline), Bound::AtMost(most));
+}
