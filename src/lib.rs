@@ -47,6 +47,8 @@ mod daemon;
 mod fault;
 mod fill;
 mod fresh_value;
+#[cfg(feature = "daemon")]
+mod init;
 mod key;
 mod list;
 mod lsn;

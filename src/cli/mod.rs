@@ -4,6 +4,7 @@ mod check;
 mod control;
 mod demo;
 mod get;
+mod init;
 mod installation;
 mod logging;
 mod progress;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{Config, Flags};
+use crate::config::{Config, Draft, Flags};
 use crate::fault::{Fault, Kind, Result};
 
 const FAILURE: u8 = 1;
@@ -57,6 +58,9 @@ enum Command {
         #[arg(long)]
         keep: bool,
     },
+    /// Write a walcache.toml proposed from the database's catalog and statistics
+    #[command(after_help = "Example:\n  DATABASE_URL=postgres://app@db/shop walcache init")]
+    Init(init::Arguments),
     /// Report each prerequisite as passed, warned or failed, and change nothing
     #[command(after_help = "Example:\n  walcache check --config /etc/walcache/walcache.toml")]
     Check,
@@ -121,10 +125,11 @@ pub fn main() -> ExitCode {
 
 impl Command {
     async fn run(self, flags: Flags) -> Result<ExitCode> {
-        let config = || Config::load(flags);
+        let config = || Config::load(flags.clone());
         match self {
             Self::Run => crate::daemon::run(config()?, interrupted()?).await?,
             Self::Demo { keep } => demo::run(keep).await?,
+            Self::Init(arguments) => init::run(Draft::load(flags)?, arguments).await?,
             Self::Check => return check::run(&config()?).await,
             Self::Setup(arguments) => setup::run(&config()?, arguments).await?,
             Self::Teardown(arguments) => teardown::run(&config()?, arguments).await?,

@@ -1,14 +1,17 @@
 //! `walcache.toml`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::units::{Size, Span};
+use crate::fault::{Fault, Result};
 use crate::key::template::Template;
 use crate::manifest::Mode;
 use crate::name::suggestion;
+
+pub(super) const DEFAULT_FILE: &str = "walcache.toml";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -83,6 +86,11 @@ impl TryFrom<String> for KeyTemplate {
 }
 
 impl File {
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        Self::parse(&read(path)?).map_err(|cause| Fault::usage(format!("{}, {cause}", path.display())))
+    }
+
     /// The error gives the line's number but not its text, which may hold a password.
     pub fn parse(text: &str) -> Result<Self, String> {
         toml::from_str(text).map_err(|error: toml::de::Error| {
@@ -92,6 +100,13 @@ impl File {
             format!("line {}: {}", number + 1, explain(error.message(), line))
         })
     }
+}
+
+pub(super) fn read(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path).map_err(|error| {
+        Fault::usage(format!("cannot read {}: {error}; it must be a file of UTF-8 text", path.display()))
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 fn explain(message: &str, line: &str) -> String {

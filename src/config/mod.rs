@@ -1,13 +1,17 @@
 //! The configuration: flags over the environment over the file.
 
 mod file;
+mod flags;
 mod units;
+mod url;
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use file::{File, Grouping, TableSection};
+use file::{DEFAULT_FILE, File, Grouping, TableSection};
+pub(crate) use flags::Flags;
+use url::url;
 
 use crate::fault::{Fault, Result};
 use crate::manifest::{Options, Settings};
@@ -15,39 +19,9 @@ use crate::name::TableName;
 use crate::postgres::connect::Conninfo;
 use crate::redis::connect::RedisUrl;
 
-const DEFAULT_FILE: &str = "walcache.toml";
+pub(crate) const DEFAULT_NAME: &str = "walcache";
 /// Postgres cuts longer names short.
 const LONGEST_NAME: usize = 63;
-
-/// The flags that every command takes.
-#[derive(Default, clap::Args)]
-#[command(next_help_heading = "Configuration")]
-pub(crate) struct Flags {
-    /// The configuration file [default: walcache.toml, if there is one]
-    #[arg(long, global = true, value_name = "FILE", env = "WALCACHE_CONFIG")]
-    config: Option<PathBuf>,
-    /// Postgres's URL [env: WALCACHE_POSTGRES, or as a last resort DATABASE_URL]
-    #[arg(long, global = true, value_name = "URL")]
-    postgres: Option<String>,
-    /// A file that holds Postgres's URL [env: WALCACHE_POSTGRES_FILE]
-    #[arg(long, global = true, value_name = "FILE")]
-    postgres_file: Option<PathBuf>,
-    /// Redis's URL [env: WALCACHE_REDIS, or as a last resort REDIS_URL]
-    #[arg(long, global = true, value_name = "URL")]
-    redis: Option<String>,
-    /// A file that holds Redis's URL [env: WALCACHE_REDIS_FILE]
-    #[arg(long, global = true, value_name = "FILE")]
-    redis_file: Option<PathBuf>,
-    /// The default for the key prefix, slot, publication and schema [default: walcache]
-    #[arg(long, global = true, env = "WALCACHE_NAME")]
-    name: Option<String>,
-    /// A table to cache, in place of the file's list; may be repeated
-    #[arg(long = "table", global = true, value_name = "TABLE")]
-    table_flags: Vec<String>,
-    /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9727]
-    #[arg(long, global = true, value_name = "ADDRESS", env = "WALCACHE_LISTEN")]
-    listen: Option<String>,
-}
 
 pub(crate) struct Config {
     pub postgres: Conninfo,
@@ -58,6 +32,26 @@ pub(crate) struct Config {
     pub tables: Vec<WantedTable>,
     /// Those named by `--table`.
     pub flagged_tables: Vec<String>,
+}
+
+/// What `init` needs. There may be no file and no Redis yet.
+pub(crate) struct Draft {
+    pub postgres: Conninfo,
+    pub path: PathBuf,
+    pub name: String,
+    /// Those named by `--table`.
+    pub tables: Vec<String>,
+}
+
+impl Draft {
+    pub fn load(flags: Flags) -> Result<Self> {
+        let path = flags.config.unwrap_or_else(|| DEFAULT_FILE.into());
+        let file = File::load(Some(&*path).filter(|path| path.exists()))?;
+        let sources = ((flags.postgres, flags.postgres_file), (file.postgres, file.postgres_file));
+        let (postgres, _) = url("postgres", "DATABASE_URL", sources.0, sources.1)?;
+        let name = flags.name.or(file.name).unwrap_or_else(|| DEFAULT_NAME.to_owned());
+        Ok(Self { postgres: Conninfo::parse(&postgres)?, path, name, tables: flags.table_flags })
+    }
 }
 
 /// A configured table whose name has not been looked up yet.
@@ -94,11 +88,7 @@ impl WantedTable {
 impl Config {
     pub fn load(flags: Flags) -> Result<Self> {
         let default_file = Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists());
-        let file = match flags.config.or(default_file) {
-            Some(path) => File::parse(&read(&path)?)
-                .map_err(|cause| Fault::usage(format!("{}, {cause}", path.display())))?,
-            None => File::default(),
-        };
+        let file = File::load(flags.config.or(default_file).as_deref())?;
         let (postgres, postgres_file) = url(
             "postgres",
             "DATABASE_URL",
@@ -107,7 +97,7 @@ impl Config {
         )?;
         let (redis, redis_file) =
             url("redis", "REDIS_URL", (flags.redis, flags.redis_file), (file.redis, file.redis_file))?;
-        let name = flags.name.or(file.name).unwrap_or_else(|| "walcache".to_owned());
+        let name = flags.name.or(file.name).unwrap_or_else(|| DEFAULT_NAME.to_owned());
         let default_ttl = file.ttl.map_or(Duration::from_secs(300), |ttl| ttl.0);
         let config = Self {
             postgres: Conninfo::parse(&postgres)?.following(postgres_file),
@@ -205,41 +195,4 @@ fn tables(
         Ok(table)
     };
     named.into_iter().map(from_flag).collect()
-}
-
-/// A URL, or the file that holds it.
-type UrlSource = (Option<String>, Option<PathBuf>);
-
-/// Gives the URL, and the file that it was read from.
-fn url(
-    setting: &str,
-    last_resort: &str,
-    flags: UrlSource,
-    file: UrlSource,
-) -> Result<(String, Option<PathBuf>)> {
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let own = format!("WALCACHE_{}", setting.to_uppercase());
-    let environment = (variable(&own), variable(&format!("{own}_FILE")).map(PathBuf::from));
-    for source in [flags, environment, file, (variable(last_resort), None)] {
-        match source {
-            (Some(_), Some(_)) => {
-                return Err(Fault::usage(format!(
-                    "{setting} is given both as a URL and as a file: keep one"
-                )));
-            }
-            (Some(url), None) => return Ok((url.trim().to_owned(), None)),
-            (None, Some(path)) => return Ok((read(&path)?.trim().to_owned(), Some(path))),
-            (None, None) => {}
-        }
-    }
-    Err(Fault::usage(format!(
-        "no URL for {setting}: give --{setting} URL, set {own}, or put `{setting} = \"URL\"` in {DEFAULT_FILE}"
-    )))
-}
-
-fn read(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).map_err(|error| {
-        Fault::usage(format!("cannot read {}: {error}; it must be a file of UTF-8 text", path.display()))
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -2,6 +2,7 @@
 
 mod dragonfly;
 mod front_end;
+mod init;
 mod secrets;
 mod serverless;
 mod sharded;
