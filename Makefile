@@ -3,7 +3,7 @@ TEST_THREADS ?= 4
 SOAK ?= 30m
 FUZZ_SECONDS ?= 600
 
-.PHONY: help demo test lint soak bench test-matrix fuzz
+.PHONY: help dist demo test lint soak bench test-matrix fuzz
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -18,6 +18,9 @@ test: ## Run every test; TEST=name runs those that match
 
 lint: ## Check formatting, lints, documentation, scripts and deployment files
 	@scripts/lint
+
+dist: ## Build the binary's archive and wheel and the readers' packages into dist/; PROFILE=dev is quicker
+	@scripts/dist
 
 soak: ## Run the fault test for SOAK (30m)
 	@scripts/install postgres redis

@@ -40,6 +40,8 @@ services:
       WALCACHE_REDIS: redis://redis
     volumes:
       - ./deploy/walcache.toml:/etc/walcache/walcache.toml:ro
+      # Large transactions wait here until they commit.
+      - /tmp
     ports:
       - 127.0.0.1:${METRICS_PORT:-9727}:9727
     depends_on:

@@ -75,7 +75,12 @@ spec:
             - name: urls
               mountPath: /run/secrets/walcache
               readOnly: true
+            - name: spool
+              mountPath: /tmp
       volumes:
+        # Large transactions wait here until they commit, up to max_retained_wal in all.
+        - name: spool
+          emptyDir: {}
         - name: config
           configMap:
             name: walcache

@@ -4,5 +4,7 @@ kind: Secret
 metadata:
   name: walcache
 stringData:
-  postgres: postgres://walcache:PASSWORD@db/shop?sslmode=verify-full
+  # `system` suits a certificate from a public authority. For a private one, such as Amazon RDS's, add its PEM
+  # here as `root.crt`, and write sslrootcert=/run/secrets/walcache/root.crt. For Redis that is `cacert`.
+  postgres: postgres://walcache:PASSWORD@db/shop?sslmode=verify-full&sslrootcert=system
   redis: rediss://walcache:PASSWORD@cache

@@ -91,6 +91,28 @@ tests:
               summary: The slot holds 80% of max_retained_wal
               runbook: docs/alerts.md#walcacheretainedwal
 
+  - name: events before a daemon's first scrape count, and only for a while
+    interval: 1m
+    input_series:
+      - *up
+      - *leader
+      - { series: 'walcache_process_start_time_seconds{job="walcache",instance="gone"}', values: 0x4 stale }
+      - { series: 'walcache_resets_total{job="walcache",instance="gone",reason="slot_gap"}', values: 1x4 stale }
+      - { series: 'walcache_process_start_time_seconds{job="walcache",instance="new"}', values: _x5 290x90 }
+      - { series: 'walcache_resets_total{job="walcache",instance="new",reason="slot_gap"}', values: _x5 1x2 2x87 }
+      - { series: 'walcache_slots_dropped_total{job="walcache",instance="new",reason="invalidated"}', values: _x5 1x90 }
+      - { series: 'walcache_differences_total{job="walcache",instance="new",table="t"}', values: _x5 1x90 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 12m
+        exp_samples:
+          - { labels: '{alertname="WalcacheSlotDropped",job="walcache"}', value: 1 }
+          - { labels: '{alertname="WalcacheRepeatedResets",job="walcache"}', value: 1 }
+          - { labels: '{alertname="WalcacheDifferences",job="walcache",table="t"}', value: 1 }
+      - expr: *firing
+        eval_time: 80m
+        exp_samples: []
+
   - name: Redis is too small
     interval: 1m
     input_series:

@@ -1,4 +1,7 @@
 # critical: reads are falling on Postgres, or the cache holds wrong rows. warning: can wait for the morning.
+#
+# increase() misses what a daemon counted before its first scrape. So the rules on rare events also take the
+# whole count of a daemon that started within their window.
 groups:
   - name: walcache
     rules:
@@ -41,7 +44,10 @@ groups:
           runbook: docs/alerts.md#walcacheretainedwal
 
       - alert: WalcacheDifferences
-        expr: increase(walcache_differences_total[15m]) > 0
+        expr: >-
+          increase(walcache_differences_total[15m]) > 0
+          or (walcache_differences_total > 0
+          and on (job, instance) time() - walcache_process_start_time_seconds < 900)
         labels:
           severity: critical
         annotations:
@@ -67,7 +73,10 @@ groups:
           runbook: docs/alerts.md#walcachetablepaused
 
       - alert: WalcacheSlotDropped
-        expr: increase(walcache_slots_dropped_total[1h]) > 0
+        expr: >-
+          increase(walcache_slots_dropped_total[1h]) > 0
+          or (walcache_slots_dropped_total > 0
+          and on (job, instance) time() - walcache_process_start_time_seconds < 3600)
         labels:
           severity: warning
         annotations:
@@ -76,7 +85,11 @@ groups:
 
       # A single reset is routine: a first start, or a Redis that restarted empty.
       - alert: WalcacheRepeatedResets
-        expr: sum by (job) (increase(walcache_resets_total[1h])) > 2.5
+        expr: >-
+          sum by (job) (increase(walcache_resets_total[1h])) > 2.5
+          or sum by (job) ((last_over_time(walcache_resets_total[1h])
+          and on (job, instance) time() - max_over_time(walcache_process_start_time_seconds[1h]) < 3600)
+          or increase(walcache_resets_total[1h])) > 2.5
         labels:
           severity: warning
         annotations:

@@ -165,5 +165,5 @@ async fn a_pooler_in_the_way_fails_it() {
     let rig = Rig::new().await;
     let pooler = PgBouncer::start(&rig, "postgres").await;
     let report = check(&rig, Config::from(["t"]).set("postgres", &*pooler.url), 1).await;
-    assert_mentions(&findings(&report, "fail"), &["pooler"]);
+    assert_mentions(&findings(&report, "fail"), &["pooler", "direct or unpooled URL"]);
 }

@@ -6,6 +6,7 @@ mod postgres_tls;
 mod redis;
 mod redis_acl;
 mod redis_tls;
+mod shipped;
 
 use std::process::Command;
 

@@ -7,7 +7,7 @@ const ONLY_TLS: &str = "hostssl all app all scram-sha-256";
 const ONLY_PLAIN: &str = "hostnossl all app all scram-sha-256";
 
 /// A server whose certificate is for `localhost`.
-async fn rig_with_tls(rules: &str) -> (Rig, Authority) {
+pub(super) async fn rig_with_tls(rules: &str) -> (Rig, Authority) {
     let (rig, authority) = (Rig::new().await, Authority::named("Test root"));
     rig.pg.write_file("root.crt", std::fs::read(&authority.root).unwrap());
     rig.pg.sql("alter system set ssl_ca_file = 'root.crt'").await;

@@ -4,7 +4,7 @@ use super::certificates::Authority;
 use super::*;
 
 /// A server whose certificate is for `localhost`, and its TLS port.
-async fn with_tls(authority: &Authority, arguments: &[&str]) -> (Redis, Port) {
+pub(super) async fn with_tls(authority: &Authority, arguments: &[&str]) -> (Redis, Port) {
     let (identity, port) = (authority.issue("server", &["localhost"]), Port::reserve().unwrap());
     let tls = [
         ["--tls-port", &port.number.to_string()],
@@ -33,7 +33,7 @@ async fn the_certificate_is_checked_against_private_or_system_roots() {
     route("localhost", "").env("SSL_CERT_FILE", root).works().await;
     route("localhost", "")
         .env("SSL_CERT_FILE", &stranger.root)
-        .is_refused(1, &["not trusted", "cacert"])
+        .is_refused(1, &["not trusted", "cacert", "verify=none"])
         .await;
     route("127.0.0.1", &format!("cacert={root}")).is_refused(1, &["for another name"]).await;
 

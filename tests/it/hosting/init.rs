@@ -109,6 +109,7 @@ async fn statistics_choose_the_mode_and_give_the_memory() {
     assert_mentions(&text, &["log looks like a log", "2000 changes"]);
 
     let estimate = text.split("About 1000 rows, or ").nth(1).unwrap().split(" kB").next().unwrap();
+    rig.pg.sql("create table tick (id int primary key)").await;
     let _daemon = rig.spawn(["articles"]);
     rig.until_fresh("articles").await;
     rig.cli(&["warm", "articles"]).await.success();
