@@ -117,7 +117,7 @@ fn explain(message: &str, line: &str) -> String {
         format!("unknown mode {unknown:?}{nearest}: use one of {}", known.join(", "))
     } else if message.starts_with("unknown field") {
         let fix = if known.contains(&"tables") {
-            "the settings are"
+            "a table's settings go below its [tables.NAME], and the general ones are"
         } else if line.trim_start().starts_with('[') {
             "a name with a schema needs quotes, as in [tables.\"billing.invoices\"], and a table's settings are"
         } else {
@@ -131,6 +131,7 @@ fn explain(message: &str, line: &str) -> String {
         match expected {
             "a map" => "write a section for each table, as in [tables.customers]".to_owned(),
             "a sequence" => "expected a list, as in [\"email\"]".to_owned(),
+            "a boolean" => "expected true or false, without quotes".to_owned(),
             other => format!("expected {other}"),
         }
     } else if line.contains(['“', '”', '‘', '’']) {
@@ -159,6 +160,21 @@ mod tests {
         assert!(error("[tables.t]\nmode = 'write_through'").contains("did you mean \"write-through\""));
         assert!(error("[tables.billing.invoices]").contains("needs quotes"));
         assert!(error("[tables.t]\nkey = 'a:{id'").starts_with("line 2: the key template"));
+    }
+
+    #[test]
+    fn a_wrong_value_is_shown_a_right_one() {
+        for (text, shown) in [
+            ("wants = 'no'", "line 1: expected true or false"),
+            ("[tables.t]\nlists = 'a'", "line 2: expected a list"),
+            ("[tables.t]\nlists = [['a', 1]]", "line 2: a grouping must be a column or a list"),
+            ("[tables.t]\nlists = [{ column = 'a' }]", "line 2: a grouping must be"),
+            ("[tables.t]\nmax_staleness = '500ms'", "line 2: the duration \"500ms\" is out of range"),
+            ("[tables.t]\nwants = false", "general settings go above"),
+            ("lists = ['a']", "below its [tables.NAME]"),
+        ] {
+            assert!(error(text).contains(shown), "{text}: {}", error(text));
+        }
     }
 
     #[test]
