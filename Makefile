@@ -16,6 +16,19 @@ test: ## Run every test; TEST=name runs those that match
 	@scripts/install postgres redis pgbouncer python-redis
 	cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS) $(TEST)
 
+.PHONY: test-node bench-node
+test: $(if $(TEST),,test-node)
+
+test-node: ## Run the Node reader's tests; WALCACHE=path names a daemon that is already built
+	@scripts/install postgres redis pgbouncer openssl node
+	$(if $(WALCACHE),,cargo build --locked)
+	cd clients/node && npm ci && npm test
+
+bench-node: ## Measure the Node reader beside plain Redis and pg; BENCH=--help lists the options
+	@scripts/install postgres redis node
+	$(if $(WALCACHE),,cargo build --release --locked)
+	cd clients/node && npm ci && WALCACHE=$(abspath $(or $(WALCACHE),target/release/walcache)) npm run --silent bench -- $(BENCH)
+
 lint: ## Check formatting, lints, documentation, scripts and deployment files
 	@scripts/lint
 

@@ -1,0 +1,41 @@
+import type { Query } from "../postgres/raw.js";
+
+export type Callback = (error: unknown, ...results: unknown[]) => void;
+
+/** Settles a call in whichever of the driver's two styles it was made. */
+export function answer<T>(
+  result: Promise<T>,
+  callback: Callback | undefined,
+  toArguments = (value: T): unknown[] => [value],
+): Promise<T> | undefined {
+  if (!callback) return result;
+  // Outside the promise, so that what the callback throws is an uncaught exception, as with the driver.
+  result.then(
+    (value) => process.nextTick(callback, undefined, ...toArguments(value)),
+    (error) => process.nextTick(callback, error),
+  );
+  return undefined;
+}
+
+/** A cursor, a stream or another object that speaks to the connection itself. */
+export function isSubmittable(config: unknown): config is { text?: unknown; cursor?: { text?: unknown } } {
+  return typeof (config as { submit?: unknown } | null | undefined)?.submit === "function";
+}
+
+/** The arguments of `query`, in any of their forms. Gives nothing for what the driver should refuse itself. */
+export function parseCall([config, values, last]: unknown[]): { query: Query; callback?: Callback } | undefined {
+  if (typeof config !== "string" && (typeof config !== "object" || config === null)) return undefined;
+  const given = (typeof config === "string" ? { text: config } : config) as Query & { callback?: Callback };
+  // Tagged templates give objects whose `text` and `values` are getters of their class.
+  const { callback: own, ...query } = { ...given, text: given.text, values: given.values, name: given.name };
+  if (values && typeof values !== "function") query.values = values as unknown[];
+  const callback = last ?? (typeof values === "function" ? values : own);
+  return callback && typeof callback !== "function" ? undefined : { query, callback: callback as Callback | undefined };
+}
+
+/** Whether the result is one whole set of rows in text, as a query entry holds. */
+export function wantsPlainResult(query: Query): boolean {
+  const { rows, binary, portal } = query as { rows?: unknown; binary?: unknown; portal?: unknown };
+  const hasParsers = !query.types || typeof query.types.getTypeParser === "function";
+  return !rows && !binary && !portal && hasParsers && (!query.values || Array.isArray(query.values));
+}

@@ -1,0 +1,112 @@
+import { escapeIdentifier, type FieldDef } from "pg";
+import { spellTable } from "../protocol/keys.js";
+import type { List } from "../protocol/list.js";
+import { allowedColumns, cachesEveryColumn, type Listing } from "../protocol/manifest.js";
+import { type CatalogTable, quoteTable, type Term, type UniqueIndex } from "./catalog.js";
+import type { Query } from "./raw.js";
+
+/** The table lacks what a read names. */
+export class PlanError extends Error {}
+
+const FOLDS_CASE = /^(?:lower|upper)\(/;
+
+function condition({ expression, type, collation, operatorSchema }: Term, given: string): string {
+  const value = collation ? `(${given}::${type} COLLATE ${collation})` : `${given}::${type}`;
+  const folding = type === "text" ? FOLDS_CASE.exec(expression)?.[0] : undefined;
+  return `(${expression}) OPERATOR(${operatorSchema}.=) ${folding ? `${folding}${value})` : value}`;
+}
+
+/** Writes the SQL that reads one table, as the catalog and the manifest had it at one moment. Values are only ever parameters. */
+export class Plan {
+  readonly #name: string;
+  readonly #allowed: CatalogTable["columns"];
+  readonly #selectsAll: boolean;
+
+  constructor(
+    private readonly table: CatalogTable,
+    listing: Listing | undefined,
+  ) {
+    this.#name = spellTable(table);
+    this.#allowed = listing ? allowedColumns(listing, table.oid, table.columns) : table.columns;
+    this.#selectsAll = !listing || cachesEveryColumn(listing);
+  }
+
+  /** Each row starts with the position of its key, from 1. */
+  byKeys(lookup: string | undefined, keys: readonly (readonly string[])[]): Query {
+    const { terms, predicate } = this.#index(lookup);
+    if (keys.some((key) => key.length !== terms.length)) {
+      const expected = terms.map(({ expression }) => expression).join(", ");
+      throw new TypeError(
+        `this key of ${this.#name} is (${expected}): give one value for each, and several as an array`,
+      );
+    }
+    const conditions = terms.map((term, at) => condition(term, `k.p${at}`)).concat(predicate ? `(${predicate})` : []);
+    const arrays = terms.map((_, at) => `unnest($${at + 1}::text[])`).join(", ");
+    const parts = terms.map((_, at) => `p${at}`).join(", ");
+    return {
+      text:
+        `SELECT k.n, r.* FROM ROWS FROM (${arrays}) WITH ORDINALITY k (${parts}, n), ` +
+        `LATERAL (${this.#select()} WHERE ${conditions.join(" AND ")} LIMIT 1) r`,
+      values: terms.map((_, at) => keys.map((key) => key[at])),
+    };
+  }
+
+  list({ where, order_by, limit, offset }: List): Query {
+    const values: unknown[] = [];
+    const parameter = (value: unknown): string => `$${values.push(value)}`;
+    const conditions = Object.entries(where).map(
+      ([name, value]) => `${this.#column(name)} ${value === null ? "IS NULL" : `= ${parameter(value)}`}`,
+    );
+    const order = order_by.map(([name, direction]) => `${this.#column(name)} ${direction}`);
+    order.push(...this.#index(undefined).terms.map(({ expression }) => `t.${expression}`));
+    const text =
+      `${this.#select()} WHERE ${conditions.join(" AND ") || "true"} ORDER BY ${order.join(", ")} ` +
+      `LIMIT ${parameter(limit)} OFFSET ${parameter(offset)}`;
+    return { text, values };
+  }
+
+  /** False if a name has passed to another column since the plan was made, which may be an excluded one. */
+  describes(fields: readonly FieldDef[]): boolean {
+    const isAllowed = ({ tableID, columnID }: FieldDef): boolean =>
+      tableID === this.table.oid && this.#allowed.some(({ number }) => number === columnID);
+    return this.#selectsAll || fields.every(isAllowed);
+  }
+
+  #select(): string {
+    const columns = this.#selectsAll
+      ? "t.*"
+      : this.#allowed.map(({ name }) => `t.${escapeIdentifier(name)}`).join(", ");
+    return `SELECT ${columns} FROM ${quoteTable(this.table)} t`;
+  }
+
+  #column(name: string): string {
+    if (this.#allowed.some((column) => column.name === name)) return `t.${escapeIdentifier(name)}`;
+    const allowed = this.#allowed.map((column) => column.name).join(", ");
+    throw new PlanError(
+      `${this.#name} has no column ${JSON.stringify(name)} that a list may use: choose among ${allowed}`,
+    );
+  }
+
+  #index(lookup: string | undefined): UniqueIndex {
+    const { indexes, columns } = this.table;
+    if (lookup === undefined) {
+      const primary = indexes.find((index) => index.primary);
+      if (!primary) throw new PlanError(`${this.#name} has no primary key: add one, or read it with a query`);
+      return primary;
+    }
+    const number = columns.find(({ name }) => name === lookup)?.number;
+    const isOnColumn = ({ terms: [term, ...others], dependsOn }: UniqueIndex): boolean =>
+      others.length === 0 &&
+      (term?.column ? term.column === lookup : dependsOn.length > 0 && dependsOn.every((each) => each === number));
+    const index = indexes.find(({ name }) => name === lookup) ?? indexes.find(isOnColumn);
+    const subject = `the lookup ${JSON.stringify(lookup)} of ${this.#name}`;
+    if (!index)
+      throw new PlanError(`${subject} is no unique index, nor a column that has one to itself: name one that is`);
+    if (!index.dependsOn.every((number) => this.#allowed.some((column) => column.number === number))) {
+      throw new PlanError(
+        `${subject} depends on a column that is not cached: cache the column, or read it with a query`,
+      );
+    }
+    return index;
+  }
+}

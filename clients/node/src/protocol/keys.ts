@@ -1,0 +1,51 @@
+import { crc32 } from "node:zlib";
+import { digest, sha256 } from "./digest.js";
+
+export interface Pattern {
+  hashed: boolean;
+  segments: { before: string; part: number | null; after: string }[];
+}
+
+export interface TableName {
+  schema: string;
+  name: string;
+}
+
+const BUCKETS = 64;
+
+function percentEncoded(character: string): string {
+  return `%${character.charCodeAt(0).toString(16).toUpperCase()}`;
+}
+
+/** The table as keys and the manifest spell it. */
+export function spellTable({ schema, name }: TableName): string {
+  const spell = (text: string): string => text.replace(/[%:{}.~]/g, percentEncoded);
+  return schema === "public" ? spell(name) : `${spell(schema)}.${spell(name)}`;
+}
+
+export function rowKey({ hashed, segments }: Pattern, parts: readonly string[]): string {
+  let key = "";
+  let separator = "";
+  for (const { before, part, after } of segments) {
+    const spelling = part === null ? undefined : parts[part];
+    const middle =
+      spelling === undefined ? "" : hashed ? sha256(spelling) : spelling.replace(/[%:{}]/g, percentEncoded);
+    key += separator + before + middle + after;
+    separator = ":";
+  }
+  return key;
+}
+
+export function bucketTag(untaggedKey: string): string {
+  return `{${(crc32(untaggedKey) % BUCKETS).toString(8).padStart(2, "0")}}`;
+}
+
+export function hintKey(
+  prefix: string,
+  table: string,
+  version: string,
+  lookup: string,
+  values: readonly string[],
+): string {
+  return `${prefix}:~hint:${table}:${version}:${digest([lookup, ...values])}`;
+}

@@ -1,0 +1,108 @@
+import type { Expected } from "./fresh.js";
+import type { Pattern, TableName } from "./keys.js";
+
+export const FORMAT = 1;
+
+export type Form =
+  | "text"
+  | "number"
+  | "bool"
+  | "timestamp"
+  | "timestamp_tz"
+  | "json"
+  | "opaque"
+  | { array: { element: Form; delimiter: number } };
+
+export interface Column {
+  name: string;
+  number: number;
+  type_oid: number;
+  form: Form;
+  cached: boolean;
+}
+
+export interface Settings {
+  prefix: string;
+  max_staleness_ms: number;
+  max_row_size: number;
+  wants?: boolean | null;
+  sharded?: boolean | null;
+  requires?: string[] | null;
+}
+
+export interface Definition {
+  options: {
+    table: TableName;
+    ttl_ms: number;
+    exclude: string[];
+    columns: string[] | null;
+    hash_key: boolean;
+    lookups: string[];
+    lists?: string[][] | null;
+    max_staleness_ms?: number | null;
+  };
+  shape: { oid: number; columns: Column[]; primary_key: string[]; pattern: Pattern; members: Record<string, unknown> };
+  row_security?: boolean | null;
+  requires?: string[] | null;
+}
+
+/** The manifest as its query gives it. */
+export interface StoredManifest {
+  settings: Settings;
+  marker: string | null;
+  tables: { name: string; version: string; revision: string; definition: Definition }[] | null;
+}
+
+/** One table of the manifest. */
+export interface Listing extends Expected, Definition {
+  readonly name: string;
+  readonly settings: Settings;
+  readonly freshKey: string;
+  readonly maxStalenessMs: number;
+  /** False if the manifest requires something that this reader does not know. */
+  readonly understood: boolean;
+}
+
+export interface Manifest {
+  readonly settings: Settings;
+  readonly marker: string | null;
+  readonly tables: ReadonlyMap<string, Listing>;
+}
+
+export function parseManifest({ settings, marker, tables }: StoredManifest): Manifest {
+  const listings = (tables ?? []).map(({ name, version, revision, definition }): Listing => ({
+    ...definition,
+    name,
+    version,
+    revision,
+    marker,
+    settings,
+    freshKey: `${settings.prefix}:~fresh:${name}`,
+    hasOwnBound: definition.options.max_staleness_ms != null,
+    maxStalenessMs: definition.options.max_staleness_ms ?? settings.max_staleness_ms,
+    understood: !settings.requires?.length && !definition.requires?.length,
+  }));
+  return { settings, marker, tables: new Map(listings.map((listing) => [listing.name, listing])) };
+}
+
+/** Whether every column that the table has or will have may be read. */
+export function cachesEveryColumn({ options, shape }: Definition): boolean {
+  return options.columns === null && options.exclude.length === 0 && shape.columns.every((column) => column.cached);
+}
+
+/** Which of a table's present columns a table read may select. */
+export function allowedColumns<C extends { name: string; number: number }>(
+  { options, shape }: Definition,
+  oid: number,
+  present: readonly C[],
+): C[] {
+  const listed = options.columns;
+  if (listed) return present.filter(({ name }) => listed.includes(name));
+  // An excluded column that is missing may be there under a new name.
+  const noneMissing = options.exclude.every((excluded) => present.some(({ name }) => name === excluded));
+  return present.filter(({ name, number }) => {
+    const wasHidden = oid === shape.oid && shape.columns.some((old) => old.number === number && !old.cached);
+    const wasCached = shape.columns.some((old) => old.name === name && old.cached);
+    return !options.exclude.includes(name) && !wasHidden && (noneMissing || wasCached);
+  });
+}

@@ -1,0 +1,141 @@
+import { disagrees, type Fresh, objection, parseFresh, stampsOf } from "../protocol/fresh.js";
+import { bucketTag } from "../protocol/keys.js";
+import type { Listing, Settings } from "../protocol/manifest.js";
+import { type Token, UNCOVERED } from "../protocol/token.js";
+import type { Link } from "../redis/link.js";
+import { MgetBatcher } from "../redis/mget.js";
+import { inBackground } from "../stats.js";
+import { Local, type Values } from "./local.js";
+
+/** Values that were read with fresh keys that all vouch for rows. */
+export interface Vouched {
+  readonly values: Values;
+  /** The current stamps of all the tables, if their fresh keys vouch for entries too. */
+  readonly stamps: string | undefined;
+  /** The key to keep the values under in the process, unless they came from there. */
+  readonly keepAs?: string;
+}
+
+export type Unvouched = "redis_down" | "not_fresh" | "token";
+
+function vouch(
+  listings: readonly Listing[],
+  freshes: readonly (Fresh | undefined)[],
+  token?: Token,
+): Unvouched | { stamps?: string } {
+  let stamps: string | undefined = "";
+  let at = 0;
+  for (const listing of listings) {
+    const fresh = freshes[at++];
+    const reason = objection(fresh, listing, token);
+    if (reason) return reason;
+    const own = fresh && stampsOf(fresh, listing);
+    stamps = own === undefined || stamps === undefined ? undefined : stamps ? `${stamps},${own}` : own;
+  }
+  return { stamps };
+}
+
+/** Redis, and the process's own copy of it. It gives nothing that a fresh key does not vouch for. */
+export class Store {
+  readonly #batcher: MgetBatcher;
+  readonly #local?: Local;
+  /** The last value of each fresh key, which mostly is the next one too. */
+  readonly #parsed = new Map<string, { text: string; fresh: Fresh | undefined }>();
+
+  constructor(
+    private readonly link: Link,
+    localBytes: number,
+    private readonly onOtherManifest: () => void,
+  ) {
+    this.#local = localBytes > 0 ? new Local(localBytes) : undefined;
+    this.#batcher = new MgetBatcher(link, localBytes > 0);
+  }
+
+  get isUp(): boolean {
+    return this.link.client !== undefined;
+  }
+
+  tagOf(untaggedKey: string, settings: Settings): string {
+    return settings.sharded || this.link.client?.isCluster ? bucketTag(untaggedKey) : "";
+  }
+
+  /** Reads `keys`, which carry `tag`, together with the fresh key of each table. */
+  read(
+    listings: readonly Listing[],
+    tag: string,
+    keys: [string, ...string[]],
+    token?: Token,
+  ): Vouched | Unvouched | Promise<Vouched | Unvouched> {
+    if (!this.isUp) return "redis_down";
+    if (token === UNCOVERED) return "token";
+    return this.#fromProcess(listings, tag, keys[0], token) ?? this.#fromRedis(listings, tag, keys, token);
+  }
+
+  /** Call this once the values have proved to be a hit. */
+  keep({ values, stamps, keepAs }: Vouched): void {
+    if (keepAs !== undefined && stamps !== undefined) this.#local?.keep(keepAs, stamps, values);
+  }
+
+  set(key: string, value: string, ttlMs: number): void {
+    const { client } = this.link;
+    if (client) inBackground("storing a result", client.set(key, value, "PX", ttlMs));
+  }
+
+  publish({ settings, freshKey }: Listing, wants: readonly string[]): void {
+    const { client } = this.link;
+    if (!client) return;
+    for (const want of wants) {
+      const published = client.publish(`${settings.prefix}:~want`, want).then((listeners) => {
+        // A Cluster's node counts only its own listeners.
+        if (listeners === 0 && !client.isCluster) this.link.relocate(freshKey);
+      });
+      inBackground("publishing a want", published);
+    }
+  }
+
+  #fromProcess(listings: readonly Listing[], tag: string, key: string, token?: Token): Vouched | undefined {
+    const local = this.#local;
+    if (!local) return undefined;
+    const now = performance.now();
+    const verdict = vouch(
+      listings,
+      listings.map(({ freshKey }) => local.youngFresh(freshKey + tag, now)),
+      token,
+    );
+    const stamps = typeof verdict === "string" ? undefined : verdict.stamps;
+    const values = stamps === undefined ? undefined : local.get(key, stamps);
+    return values && { values, stamps };
+  }
+
+  #fromRedis(
+    listings: readonly Listing[],
+    tag: string,
+    keys: [string, ...string[]],
+    token?: Token,
+  ): Promise<Vouched | Unvouched> {
+    const mget = this.#batcher.next(tag);
+    const positions = listings.map(({ freshKey }) => mget.addFreshKey(freshKey + tag));
+    const first = mget.add(keys);
+    return mget.reply.then((reply) => {
+      if (!reply) return "redis_down";
+      const freshes = listings.map((listing, index) => {
+        const position = positions[index] as number;
+        const key = mget.keys[position] as string;
+        const fresh = this.#parse(key, reply.values[position] ?? "");
+        this.#local?.sawFreshKey(key, fresh, reply.sentAt, reply.timesToLive?.get(position) ?? 0);
+        if (!fresh) this.link.relocate(key);
+        else if (disagrees(fresh, listing)) this.onOtherManifest();
+        return fresh;
+      });
+      const verdict = vouch(listings, freshes, token);
+      if (typeof verdict === "string") return verdict;
+      return { values: reply.values.slice(first, first + keys.length), stamps: verdict.stamps, keepAs: keys[0] };
+    });
+  }
+
+  #parse(key: string, text: string): Fresh | undefined {
+    let last = this.#parsed.get(key);
+    if (last?.text !== text) this.#parsed.set(key, (last = { text, fresh: parseFresh(text) }));
+    return last.fresh;
+  }
+}

@@ -1,0 +1,112 @@
+import { isIP } from "node:net";
+import type { ConnectionOptions } from "node:tls";
+import { Cluster, Redis, type RedisOptions } from "ioredis";
+import { debug } from "../stats.js";
+import type { RedisUrl } from "../url/redis.js";
+import { tlsOptions } from "../url/tls.js";
+import type { Address } from "../url/split.js";
+import type { RedisClient } from "./client.js";
+
+const CONNECT_TIMEOUT_MS = 2000;
+
+/** The link reconnects by itself, and a read must fail rather than wait. Nothing here needs more than a confined user has. */
+const ONE_ATTEMPT = {
+  lazyConnect: true,
+  protocol: 2,
+  enableOfflineQueue: false,
+  enableReadyCheck: false,
+  disableClientInfo: true,
+  maintNotifications: "disabled",
+  connectTimeout: CONNECT_TIMEOUT_MS,
+  disconnectTimeout: 0,
+} as const;
+
+/** Runs `use` on the connected client, and closes the client if either fails, takes too long or is aborted. */
+async function open<T>(client: Redis | Cluster, signal: AbortSignal, use: () => Promise<T>): Promise<T> {
+  let fail: (error: unknown) => void;
+  const failure = new Promise<never>((_, reject) => (fail = reject));
+  const giveUp = (): void => fail(new Error("no answer in time"));
+  const timer = setTimeout(giveUp, 3 * CONNECT_TIMEOUT_MS);
+  signal.addEventListener("abort", giveUp);
+  let cause: Error | undefined;
+  client.on("error", (error: Error) => debug("Redis: %s", (cause = error).message));
+  try {
+    signal.throwIfAborted();
+    return await Promise.race([client.connect().then(use), failure]);
+  } catch (error) {
+    client.disconnect();
+    throw cause ?? error;
+  } finally {
+    clearTimeout(timer);
+    signal.removeEventListener("abort", giveUp);
+  }
+}
+
+function optionsFor({ user, password, tls }: RedisUrl, host: string): RedisOptions & { tls?: ConnectionOptions } {
+  const servername = isIP(host) ? undefined : host;
+  return { ...ONE_ATTEMPT, username: user, password, tls: tls && { ...tlsOptions(tls, host), servername } };
+}
+
+async function connectToSeed(url: RedisUrl, seed: Address, signal: AbortSignal): Promise<RedisClient> {
+  const options = optionsFor(url, (url.seeds.includes(seed) ? seed : (url.seeds[0] ?? seed)).host);
+  const { service } = url;
+  const location: RedisOptions = service
+    ? {
+        sentinels: [seed],
+        name: service.name,
+        sentinelUsername: service.user,
+        sentinelPassword: service.password,
+        sentinelTLS: options.tls,
+        enableTLSForSentinelMode: options.tls !== undefined,
+        sentinelCommandTimeout: CONNECT_TIMEOUT_MS,
+        sentinelRetryStrategy: () => null,
+        updateSentinels: false,
+      }
+    : seed.host.startsWith("/")
+      ? { path: seed.host }
+      : seed;
+  const node = new Redis({ ...options, ...location, db: url.database, retryStrategy: null, replyMapping: "legacy" });
+  const isCluster = await open(node, signal, async () => {
+    const hello = await node.hello();
+    const field = (name: string): unknown => hello[hello.indexOf(name) + 1];
+    if (field("mode") !== "cluster" && field("role") !== "master") throw new Error("the server is not a primary");
+    return field("mode") === "cluster";
+  });
+  if (!isCluster) return node;
+  node.disconnect();
+  const cluster = new Cluster([seed], {
+    lazyConnect: true,
+    enableReadyCheck: false,
+    clusterRetryStrategy: () => null,
+    maxRedirections: 2,
+    retryDelayOnFailover: 0,
+    retryDelayOnClusterDown: 0,
+    retryDelayOnTryAgain: 0,
+    redisOptions: {
+      ...options,
+      enableOfflineQueue: undefined,
+      replyMapping: "legacy",
+    } as Cluster["options"]["redisOptions"],
+  });
+  return open(cluster, signal, () => Promise.resolve(cluster));
+}
+
+/** Makes connections to the primary or the Cluster that `url` leads to at the time. */
+export function connector(url: RedisUrl): (signal: AbortSignal) => Promise<RedisClient> {
+  // The only seed of a Cluster may be the node that dies.
+  let members: Address[] = [];
+  return async (signal) => {
+    let failure: unknown;
+    for (const seed of [...url.seeds, ...members]) {
+      try {
+        const client = await connectToSeed(url, seed, signal);
+        if (client instanceof Cluster)
+          members = client.nodes().map(({ options: { host = "", port = 0 } }) => ({ host, port }));
+        return client;
+      } catch (error) {
+        failure ??= error;
+      }
+    }
+    throw failure;
+  };
+}

@@ -1,0 +1,70 @@
+import { atEndOfTick } from "../tick.js";
+import type { Link } from "./link.js";
+
+const MAX_KEYS = 2048;
+
+export interface Reply {
+  values: (string | null)[];
+  /** By `performance.now()`, and only if `timesToLive` was asked for. */
+  sentAt: number;
+  /** Of each fresh key, by its position in `values`. */
+  timesToLive?: Map<number, number>;
+}
+
+/** The keys of one bucket that are read in one tick. Adding a key gives its position in the reply. */
+export class Mget {
+  readonly keys: string[] = [];
+  readonly freshKeys = new Map<string, number>();
+
+  /** `reply` gives nothing if Redis fails. */
+  constructor(readonly reply: Promise<Reply | undefined>) {}
+
+  addFreshKey(key: string): number {
+    let position = this.freshKeys.get(key);
+    if (position === undefined) this.freshKeys.set(key, (position = this.keys.push(key) - 1));
+    return position;
+  }
+
+  add(keys: readonly string[]): number {
+    return this.keys.push(...keys) - keys.length;
+  }
+}
+
+export class MgetBatcher {
+  readonly #open = new Map<string, Mget>();
+
+  constructor(
+    private readonly link: Link,
+    private readonly asksTimesToLive: boolean,
+  ) {}
+
+  /** The `MGET` that will be sent for this bucket when the tick ends. */
+  next(tag: string): Mget {
+    const open = this.#open.get(tag);
+    if (open && open.keys.length < MAX_KEYS) return open;
+    const mget: Mget = new Mget(
+      new Promise((resolve) =>
+        atEndOfTick(() => {
+          this.#open.delete(tag);
+          resolve(this.#send(mget));
+        }),
+      ),
+    );
+    this.#open.set(tag, mget);
+    return mget;
+  }
+
+  #send({ keys, freshKeys }: Mget): Promise<Reply | undefined> | undefined {
+    const { client } = this.link;
+    if (!client) return undefined;
+    const ask = async (): Promise<Reply> => {
+      if (!this.asksTimesToLive) return { values: await client.mget(keys), sentAt: 0 };
+      const sentAt = performance.now();
+      // A user who may not run PTTL still gets hits from Redis.
+      const asked = [...freshKeys].map(async ([key, at]) => [at, await client.pttl(key).catch(() => 0)] as const);
+      const values = await client.mget(keys);
+      return { values, sentAt, timesToLive: new Map(await Promise.all(asked)) };
+    };
+    return this.link.answer(client, keys[0] ?? "", ask());
+  }
+}
