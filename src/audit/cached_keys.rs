@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
+use super::cached_rows::read_each;
 use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::key::{Parts, Placed};
@@ -23,11 +24,12 @@ pub(crate) async fn primary_keys(
         let (untagged, bucket) = Placed::untag(key, redis.is_cluster())?;
         Some((Placed { key: key.clone(), bucket }, shape.pattern.parse(untagged)?))
     });
-    let (placed, parts): (Vec<_>, Vec<_>) = ours.take(most).unzip();
+    let (mut placed, parts): (Vec<_>, Vec<_>) = ours.take(most).unzip();
     if !shape.pattern.hashed {
         return Ok(parts);
     }
-    Ok(redis.get_many(&placed).await?.iter().flatten().filter_map(|row| key_in(row, shape)).collect())
+    placed.sort_by_key(|placed| placed.bucket);
+    Ok(read_each(redis, &placed, |_, row| key_in(&row?, shape)).await?.into_iter().flatten().collect())
 }
 
 fn key_in(row: &[u8], shape: &Shape) -> Option<Parts> {

@@ -8,9 +8,10 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
+use super::cached_rows::{read_each, read_some};
+use super::marks::Marks;
 use crate::cached_table::CachedTable;
 use crate::fault::{Fault, Kind, Result};
 use crate::fresh_value::FreshValue;
@@ -20,14 +21,18 @@ use crate::reader::Token;
 use crate::redis::connect::Redis;
 
 pub(crate) const NOT_SERVED: &str = "not served";
-/// A mark can also be lost to another verifier, or to eviction.
+/// How often a row that looks wrong is marked. A mark can also be lost to another verifier, or to eviction.
 const ROUNDS: usize = 3;
+const MOST_MARKS: usize = 250;
 const PAUSE: Duration = Duration::from_millis(20);
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
+/// What one step came to.
 #[derive(Default)]
 pub(crate) struct Comparison {
-    /// How many of the keys were in Redis.
+    /// How many keys it looked at for the first time.
+    pub keys: usize,
+    /// How many of those were in Redis.
     pub cached: usize,
     pub differences: Vec<Difference>,
 }
@@ -43,125 +48,142 @@ pub(crate) fn not_served(table: &impl Display) -> Fault {
     Fault::redis(format!("{table} is not being served: `walcache status` says why")).with_code(NOT_SERVED)
 }
 
-pub(crate) async fn compare(source: &Source, redis: &Redis, keys: &[Parts]) -> Result<Comparison> {
-    let plan = source.plan().await?;
-    let cached_table = plan.cached_table.clone().ok_or_else(|| not_served(&plan.table))?;
-    let comparer = Comparer { source, redis, cached_table };
-    let mut comparison = comparer.glance(keys).await?;
-    let mut suspects: Vec<_> = comparison.differences.drain(..).map(|suspect| suspect.key).collect();
-    for _ in 0..ROUNDS {
-        if !suspects.is_empty() {
-            suspects = comparer.examine(&suspects, &mut comparison.differences).await?;
-        }
-    }
-    Ok(comparison)
-}
-
-struct Comparer<'a> {
+/// Compares some keys in steps, each of which holds a few megabytes of rows.
+pub(crate) struct Comparer<'a> {
     source: &'a Source,
     redis: &'a Redis,
+    marks: &'a Marks,
     cached_table: Arc<CachedTable>,
+    unseen: Vec<Parts>,
+    /// The keys that looked wrong, each with the number of marks that it has lost.
+    suspects: Vec<(Parts, usize)>,
 }
 
-impl Comparer<'_> {
-    /// Reads Redis and then Postgres.
-    async fn glance(&self, keys: &[Parts]) -> Result<Comparison> {
-        let placed: Vec<_> =
-            keys.iter().map(|key| self.cached_table.row_key(key, self.redis.is_cluster())).collect();
-        let values = self.redis.get_many(&placed).await?;
-        let found = keys
-            .iter()
-            .zip(placed)
-            .zip(values)
-            .filter_map(|((key, placed), value)| Some((key, (placed, value?))));
-        let (keys, cached): (Vec<_>, Vec<_>) = found.unzip();
-        let actual = self.actual(&keys).await?;
-        let rows = keys.iter().zip(cached).zip(actual);
-        let differences = rows.filter(|((_, (_, cached)), actual)| actual.as_ref() != Some(cached)).map(
-            |((&key, (placed, cached)), actual)| Difference { key: key.clone(), placed, cached, actual },
-        );
-        Ok(Comparison { differences: differences.collect(), cached: keys.len() })
+impl<'a> Comparer<'a> {
+    pub async fn new(
+        source: &'a Source,
+        redis: &'a Redis,
+        marks: &'a Marks,
+        mut keys: Vec<Parts>,
+    ) -> Result<Self> {
+        let plan = source.plan().await?;
+        let cached_table = plan.cached_table.clone().ok_or_else(|| not_served(&plan.table))?;
+        keys.sort_by_cached_key(|key| cached_table.row_key(key, redis.is_cluster()).bucket);
+        Ok(Self { source, redis, marks, cached_table, unseen: keys, suspects: Vec::new() })
     }
 
-    /// No row has a key that is spelled otherwise than the stream would, or that its type cannot hold.
-    async fn actual(&self, keys: &[&Parts]) -> Result<Vec<Option<Vec<u8>>>> {
-        let mut rows = Vec::with_capacity(keys.len());
-        let mut pending: Vec<_> = Some(keys).filter(|keys| !keys.is_empty()).into_iter().collect();
-        while let Some(keys) = pending.pop() {
-            match self.source.select(None, keys).await {
-                Ok(selection) => rows.extend(
-                    selection
-                        .rows
-                        .into_iter()
-                        .zip(keys)
-                        .map(|(row, key)| row.json.filter(|_| row.key == **key)),
-                ),
-                Err(fault) if fault.kind != Kind::Key => return Err(fault),
-                Err(_) if keys.len() == 1 => rows.push(None),
-                Err(_) => pending.extend([&keys[keys.len() / 2..], &keys[..keys.len() / 2]]),
+    /// `None` once every key is dealt with.
+    pub async fn next(&mut self) -> Result<Option<Comparison>> {
+        if !self.unseen.is_empty() {
+            let mut first_look = self.look(&self.unseen).await?;
+            self.unseen.drain(..first_look.keys);
+            self.suspects.extend(first_look.differences.drain(..).map(|suspect| (suspect.key, 0)));
+            return Ok(Some(first_look));
+        } else if self.suspects.is_empty() {
+            return Ok(None);
+        }
+        let examined = self.examine().await;
+        self.marks.remove(self.redis).await?;
+        Ok(Some(Comparison { differences: examined?, ..Comparison::default() }))
+    }
+
+    /// Reads the first of the keys from Redis, and then from Postgres.
+    async fn look(&self, keys: &[Parts]) -> Result<Comparison> {
+        let placed: Vec<_> = keys.iter().map(|key| self.row_key(key)).collect();
+        let values = read_some(self.redis, &placed).await?;
+        let mut comparison = Comparison { keys: values.len(), ..Comparison::default() };
+        let found: Vec<_> = values.into_iter().enumerate().filter_map(|(at, row)| Some((at, row?))).collect();
+        let actual = self.actual(&found.iter().map(|(at, _)| &keys[*at]).collect::<Vec<_>>()).await?;
+        comparison.cached = actual.len();
+        if let Some((first_unread, _)) = found.get(actual.len()) {
+            comparison.keys = *first_unread;
+        }
+        for ((at, cached), actual) in found.into_iter().zip(actual) {
+            if actual.as_ref() != Some(&cached) {
+                let (key, placed) = (keys[at].clone(), placed[at].clone());
+                comparison.differences.push(Difference { key, placed, cached, actual });
             }
         }
-        Ok(rows)
+        Ok(comparison)
     }
 
-    /// Adds the real differences to `found`, and gives the keys that remain in doubt.
-    async fn examine(&self, keys: &[Parts], found: &mut Vec<Difference>) -> Result<Vec<Parts>> {
-        let mark = uuid::Uuid::new_v4().simple().to_string();
+    /// The rows of the first keys. A key has no row if it is spelled otherwise than the stream would spell it,
+    /// or if its type cannot hold it.
+    async fn actual(&self, mut keys: &[&Parts]) -> Result<Vec<Option<Vec<u8>>>> {
+        while !keys.is_empty() {
+            match self.source.select_some(None, keys, false).await {
+                Ok(selection) => {
+                    let rows = selection.rows.into_iter().zip(keys);
+                    return Ok(rows.map(|(row, key)| row.json.filter(|_| row.key == **key)).collect());
+                }
+                Err(fault) if fault.kind != Kind::Key => return Err(fault),
+                Err(_) if keys.len() == 1 => return Ok(vec![None]),
+                // One bad key fails its whole query, so it is found by halving.
+                Err(_) => keys = &keys[..keys.len() / 2],
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// Marks the first suspects and looks again. Gives the real differences, and keeps those still in doubt.
+    async fn examine(&mut self) -> Result<Vec<Difference>> {
         let patience = self.cached_table.settings.max_staleness().max(LEAST_PATIENCE);
-        let guards: Vec<_> = keys
-            .iter()
-            .map(|key| self.guard(&self.cached_table.row_key(key, self.redis.is_cluster())))
-            .collect();
-        try_join_all(guards.iter().map(|guard| {
-            let mut set = redis::cmd("SET");
-            set.arg(guard.key.as_slice()).arg(&mark).arg("PX").arg(2 * patience.as_millis() as u64);
-            async move { self.redis.node(guard.bucket).query::<()>(&set).await }
-        }))
-        .await?;
-        let judged = self.judge(keys, mark.as_bytes(), patience, found).await;
-        self.redis.delete(&guards).await?;
-        judged
+        let keys: Vec<_> = self.suspects.iter().take(MOST_MARKS).map(|(key, _)| key.clone()).collect();
+        let guards = keys.iter().map(|key| self.guard(&self.row_key(key))).collect();
+        let mark = self.marks.place(self.redis, guards, 2 * patience).await?;
+        let second_look = self.look(&keys).await?;
+        let differences = second_look.differences;
+        let kept_mark = self.wait_for_the_stream(&differences, mark.as_bytes(), patience).await?;
+        // A sweep can pass the guard before it is marked, and the row afterwards.
+        let rows: Vec<_> = differences.iter().map(|difference| difference.placed.clone()).collect();
+        let kept_row =
+            read_each(self.redis, &rows, |at, row| row.as_ref() == Some(&differences[at].cached)).await?;
+
+        let (examined, mut real): (Vec<_>, _) =
+            (self.suspects.drain(..second_look.keys).collect(), Vec::new());
+        for (at, difference) in differences.into_iter().enumerate() {
+            if kept_mark[at] && kept_row[at] {
+                real.push(difference);
+            } else if let Some((key, lost)) = examined.iter().find(|(key, _)| *key == difference.key) {
+                self.suspects.extend((lost + 1 < ROUNDS).then(|| (key.clone(), lost + 1)));
+            }
+        }
+        Ok(real)
     }
 
-    async fn judge(
+    /// Says of each row whether it still had its mark when the stream had passed every commit made so far.
+    async fn wait_for_the_stream(
         &self,
-        keys: &[Parts],
+        rows: &[Difference],
         mark: &[u8],
         patience: Duration,
-        found: &mut Vec<Difference>,
-    ) -> Result<Vec<Parts>> {
-        let suspects = self.glance(keys).await?.differences;
+    ) -> Result<Vec<bool>> {
         let (token, began) = (Token::take(&self.source.database).await?, Instant::now());
-        let watched = suspects.iter().flat_map(|Difference { placed, .. }| {
-            [self.cached_table.fresh_key_beside(placed), placed.clone(), self.guard(placed)]
-        });
-        let watched: Vec<_> = watched.collect();
-        let has_passed = |fresh: &Option<Vec<u8>>| {
-            let stamp =
-                fresh.as_ref().and_then(|fresh| FreshValue::parse(fresh, &self.cached_table.fresh_head));
-            stamp.is_some_and(|stamp| token.is_covered_by(&stamp))
+        let beside =
+            |row: &Difference| [self.cached_table.fresh_key_beside(&row.placed), self.guard(&row.placed)];
+        let watched: Vec<_> = rows.iter().flat_map(beside).collect();
+        let has_passed = |fresh: &[u8]| {
+            FreshValue::parse(fresh, &self.cached_table.fresh_head)
+                .is_some_and(|fresh| token.is_covered_by(&fresh))
         };
         loop {
             let values = self.redis.get_many(&watched).await?;
-            let (views, _) = values.as_chunks();
-            let stands = |suspect: &Difference, [_, row, guard]: &[Option<Vec<u8>>; 3]| {
-                guard.as_deref() == Some(mark) && row.as_ref() == Some(&suspect.cached)
-            };
-            if suspects
-                .iter()
-                .zip(views)
-                .all(|(suspect, view)| !stands(suspect, view) || has_passed(&view[0]))
-            {
-                let (real, doubtful): (Vec<_>, Vec<_>) =
-                    suspects.into_iter().zip(views).partition(|(suspect, view)| stands(suspect, view));
-                found.extend(real.into_iter().map(|(difference, _)| difference));
-                return Ok(doubtful.into_iter().map(|(suspect, _)| suspect.key).collect());
-            }
-            if began.elapsed() > patience {
+            let verdicts =
+                values.as_chunks().0.iter().map(|[fresh, guard]| match guard.as_deref() == Some(mark) {
+                    true => fresh.as_deref().is_some_and(has_passed).then_some(true),
+                    false => Some(false),
+                });
+            if let Some(verdicts) = verdicts.collect() {
+                return Ok(verdicts);
+            } else if began.elapsed() > patience {
                 return Err(not_served(&self.cached_table.label));
             }
             sleep(PAUSE).await;
         }
+    }
+
+    fn row_key(&self, key: &Parts) -> Placed {
+        self.cached_table.row_key(key, self.redis.is_cluster())
     }
 
     fn guard(&self, row: &Placed) -> Placed {

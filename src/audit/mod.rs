@@ -1,7 +1,9 @@
 //! Work over many rows that is safe beside live writes: warming and verifying.
 
 pub(crate) mod cached_keys;
+mod cached_rows;
 pub(crate) mod compare;
+pub(crate) mod marks;
 pub(crate) mod pace;
 mod pages;
 pub(crate) mod verify;

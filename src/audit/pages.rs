@@ -7,7 +7,7 @@ use crate::key::Parts;
 use crate::postgres::param::Text;
 use crate::postgres::source::Source;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Pages {
     after: Option<Parts>,
 }
@@ -22,9 +22,16 @@ impl Pages {
         let mut params: Vec<(&(dyn ToSql + Sync), Type)> = vec![(&size, Type::INT8)];
         params.extend(after.iter().map(|part| part as _).zip(plan.pages.after.iter().cloned()));
         let rows = source.database.pool.query(sql, &params, &plan.pages.path).await.map_err(blame_key)?;
-        let Some(last) = rows.last() else { return Ok(None) };
-        self.after = last.try_get(1)?;
-        Ok(Some(rows.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?))
+        let Some(page) = rows.first() else { return Ok(None) };
+        let (mut keys, mut last) = (Vec::new(), Parts::new());
+        for column in 0..plan.pages.after.len() {
+            let Some(parts) = page.try_get::<_, Option<Vec<String>>>(2 * column)? else { return Ok(None) };
+            keys.resize_with(parts.len(), Parts::new);
+            keys.iter_mut().zip(parts).for_each(|(key, part)| key.push(part));
+            last.push(page.try_get(2 * column + 1)?);
+        }
+        self.after = Some(last);
+        Ok(Some(keys))
     }
 }
 

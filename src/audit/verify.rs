@@ -1,11 +1,14 @@
 //! Compares all of a table's cached rows with Postgres, or a sample of them.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::cached_keys::primary_keys;
-use super::compare::{Comparison, compare, not_served};
+use super::compare::{Comparer, Comparison, not_served};
+use super::marks::Marks;
 use super::pace::Pace;
 use super::pages::Pages;
+use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::fill;
 use crate::key::Parts;
@@ -19,25 +22,33 @@ const MOST_BARREN_PAGES: usize = 10;
 pub(crate) struct Verifier<'a, F> {
     pub source: &'a Source,
     pub redis: &'a Redis,
+    pub marks: &'a Marks,
     pub pace: Pace,
     pub repair: bool,
-    /// Is given the number of rows in each page, and how they compared.
+    /// Is given each step's comparison.
     pub report: F,
 }
 
-impl<F: FnMut(usize, &Comparison) -> Result<()>> Verifier<'_, F> {
-    pub async fn all(&mut self) -> Result<()> {
+impl<F: FnMut(&Comparison) -> Result<()>> Verifier<'_, F> {
+    /// The first pass: goes through the table's rows, and finds those that are cached wrongly.
+    pub async fn rows(&mut self) -> Result<()> {
         let mut pages = Pages::default();
         while let Some(keys) = pages.next(self.source, self.pace.page_size()).await? {
-            let comparison = self.check(&keys, |_| true).await?;
-            (self.report)(keys.len(), &comparison)?;
+            self.check(keys, |_| {}).await?;
         }
-        // Only Redis knows the keys whose rows are gone.
+        Ok(())
+    }
+
+    /// The second pass: goes through Redis's keys, and finds those whose rows are gone.
+    pub async fn keys(&mut self) -> Result<()> {
         let mut scan = self.scan().await?;
         while let Some(page) = scan.next(self.redis).await? {
-            let keys = self.primary_keys(&page).await?;
-            let ghosts = self.check(&keys, |actual| actual.is_none()).await?.differences;
-            (self.report)(0, &Comparison { cached: ghosts.len(), differences: ghosts })?;
+            // The first pass has counted the others.
+            let only_without_rows = |comparison: &mut Comparison| {
+                comparison.differences.retain(|difference| difference.actual.is_none());
+                comparison.cached = comparison.differences.len();
+            };
+            self.check(self.primary_keys(&page).await?, only_without_rows).await?;
         }
         Ok(())
     }
@@ -54,31 +65,31 @@ impl<F: FnMut(usize, &Comparison) -> Result<()>> Verifier<'_, F> {
             let mut keys = self.primary_keys(&page).await?;
             keys.retain(|key| seen.len() < size && seen.insert(key.clone()));
             barren += usize::from(keys.is_empty());
-            let comparison = self.check(&keys, |_| true).await?;
-            (self.report)(keys.len(), &comparison)?;
+            self.check(keys, |_| {}).await?;
         }
         Ok(())
     }
 
-    async fn check(&mut self, keys: &[Parts], counts: fn(&Option<Vec<u8>>) -> bool) -> Result<Comparison> {
+    async fn check(&mut self, keys: Vec<Parts>, narrow: fn(&mut Comparison)) -> Result<()> {
         self.pace.admit(keys.len()).await;
-        let mut comparison = compare(self.source, self.redis, keys).await?;
-        comparison.differences.retain(|difference| counts(&difference.actual));
-        if self.repair {
-            let wrong = &comparison.differences;
-            self.redis
-                .delete(&wrong.iter().map(|difference| difference.placed.clone()).collect::<Vec<_>>())
-                .await?;
-            let existing: Vec<_> =
-                wrong.iter().filter(|wrong| wrong.actual.is_some()).map(|wrong| &wrong.key).collect();
-            for keys in existing.chunks(fill::MOST_KEYS) {
-                fill::load(self.source, self.redis, keys).await?;
+        let mut comparer = Comparer::new(self.source, self.redis, self.marks, keys).await?;
+        while let Some(mut comparison) = comparer.next().await? {
+            narrow(&mut comparison);
+            if self.repair {
+                let wrong = comparison.differences.iter();
+                self.redis
+                    .delete(&wrong.clone().map(|wrong| wrong.placed.clone()).collect::<Vec<_>>())
+                    .await?;
+                let existing: Vec<_> =
+                    wrong.filter(|wrong| wrong.actual.is_some()).map(|wrong| &wrong.key).collect();
+                fill::load(self.source, self.redis, &existing).await?;
             }
+            (self.report)(&comparison)?;
         }
-        Ok(comparison)
+        Ok(())
     }
 
-    async fn cached_table(&self) -> Result<std::sync::Arc<crate::cached_table::CachedTable>> {
+    async fn cached_table(&self) -> Result<Arc<CachedTable>> {
         let plan = self.source.plan().await?;
         plan.cached_table.clone().ok_or_else(|| not_served(&plan.table))
     }

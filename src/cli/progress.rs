@@ -28,3 +28,10 @@ pub(super) async fn bar(
         .with_prefix(cached_table.label.clone())
         .with_finish(ProgressFinish::AndClear))
 }
+
+/// Starts the bar again, for another pass over about this many rows.
+pub(super) fn restart(bar: &ProgressBar, prefix: &str, rows: u64) {
+    bar.set_length(rows);
+    bar.reset();
+    bar.set_prefix(prefix.to_owned());
+}

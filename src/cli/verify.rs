@@ -1,15 +1,18 @@
 //! `walcache verify`
 
+use std::cell::Cell;
 use std::num::NonZeroU32;
 use std::process::ExitCode;
 
 use super::installation::Installation;
-use super::{FAILURE, one_line, progress, say};
+use super::{FAILURE, interrupted, one_line, progress, say};
 use crate::audit::compare::{Comparison, Difference};
+use crate::audit::marks::Marks;
 use crate::audit::pace::Pace;
 use crate::audit::verify::Verifier;
 use crate::config::Config;
-use crate::fault::Result;
+use crate::fault::{Fault, Kind, Result};
+use crate::redis::connect::Redis;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -32,16 +35,31 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<ExitCode> {
     let installation = Installation::open(config).await?;
+    let (redis, marks) = (installation.redis().await?, Marks::default());
+    let interruption = interrupted()?;
+    tokio::select! {
+        outcome = verify(&installation, &redis, &marks, &arguments) => return outcome,
+        () = interruption => {}
+    }
+    marks.remove(&redis).await?;
+    Err(Fault::new(Kind::Local, "interrupted before every row was compared"))
+}
+
+async fn verify(
+    installation: &Installation<'_>,
+    redis: &Redis,
+    marks: &Marks,
+    arguments: &Arguments,
+) -> Result<ExitCode> {
     let sources = installation.sources(&arguments.tables).await?;
-    let redis = installation.redis().await?;
     let sample = arguments.sample.map(NonZeroU32::get);
     let mut any_differs = false;
     for (cached_table, source) in sources {
         let bar = progress::bar(&installation.session, &cached_table, sample.map(u64::from)).await?;
-        let (mut compared, mut different) = (0, 0);
-        let report = |rows: usize, comparison: &Comparison| {
-            bar.inc(rows as u64);
-            compared += comparison.cached;
+        let (compared, mut different) = (Cell::new(0), 0);
+        let report = |comparison: &Comparison| {
+            bar.inc(comparison.keys as u64);
+            compared.update(|compared| compared + comparison.cached);
             different += comparison.differences.len();
             comparison
                 .differences
@@ -50,20 +68,26 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<ExitCod
         };
         let mut verifier = Verifier {
             source: &source,
-            redis: &redis,
+            redis,
+            marks,
             pace: Pace::new(arguments.rate),
             repair: arguments.repair,
             report,
         };
         match sample {
             Some(size) => verifier.sample(size as usize).await?,
-            None => verifier.all().await?,
+            None => {
+                verifier.rows().await?;
+                progress::restart(&bar, &format!("{} in Redis", cached_table.label), compared.get() as u64);
+                verifier.keys().await?;
+            }
         }
         drop(bar);
         let repaired = if arguments.repair && different > 0 { ", repaired" } else { "" };
         say(format_args!(
-            "{}: {compared} cached rows compared, {different} different{repaired}",
-            cached_table.label
+            "{}: {} cached rows compared, {different} different{repaired}",
+            cached_table.label,
+            compared.get()
         ))?;
         any_differs |= different > 0;
     }

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use super::installation::Installation;
 use super::{progress, say};
 use crate::audit::pace::Pace;
-use crate::audit::warm::warm;
+use crate::audit::warm::{Tally, Warming};
 use crate::config::Config;
 use crate::fault::Result;
 
@@ -25,9 +25,12 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
     let redis = installation.redis().await?;
     for (cached_table, source) in sources {
         let bar = progress::bar(&installation.session, &cached_table, None).await?;
-        let tally = warm(&source, &redis, Pace::new(arguments.rate), |rows| bar.inc(rows as u64)).await?;
+        let Tally { rows, loaded, too_large } = Warming::default()
+            .run(&source, &redis, Pace::new(arguments.rate), |rows| bar.inc(rows as u64))
+            .await?;
         drop(bar);
-        say(format_args!("{}: {} rows, {} loaded", cached_table.label, tally.rows, tally.loaded))?;
+        let left_out = if too_large > 0 { format!(", {too_large} over max_row_size") } else { String::new() };
+        say(format_args!("{}: {rows} rows, {loaded} loaded{left_out}", cached_table.label))?;
     }
     Ok(())
 }

@@ -23,6 +23,7 @@ static STORE: Script = Script::new(include_str!("store.lua"));
 
 /// Keeps a script call to a few milliseconds, and within the 3,999 arguments that ElastiCache Serverless allows.
 pub(crate) const MOST_KEYS: usize = 1000;
+const CACHED_BYTES_PER_CALL: usize = 2 << 20;
 /// How many different TTLs the rows of one call get.
 const MOST_TTLS: usize = 32;
 
@@ -30,7 +31,7 @@ const MOST_TTLS: usize = 32;
 pub(crate) enum Claim {
     /// The table may not be served at this version.
     Unserved,
-    /// Redis is full.
+    /// Redis is full, or has returned as many bytes of cached rows as it may.
     Refused,
     Leased,
     /// Another process holds the lease.
@@ -83,7 +84,7 @@ impl<'a> Leases<'a> {
             call.arg(&cached_table.fresh_head)
                 .arg(&leases.token)
                 .arg(cached_table.guard_ttl().as_millis() as u64)
-                .arg(want_rows);
+                .arg(if want_rows { CACHED_BYTES_PER_CALL } else { 0 });
             async move { LEASE.run::<Vec<Value>>(redis.node(bucket), &call).await }
         }))
         .await?;
@@ -96,7 +97,7 @@ impl<'a> Leases<'a> {
                     Value::Int(1) => Claim::Leased,
                     Value::Int(2) => Claim::Taken,
                     Value::Int(3) => Claim::Absent(fresh.clone()),
-                    Value::Int(4) => Claim::Cached(fresh.clone(), Vec::new()),
+                    Value::Int(4) if !want_rows => Claim::Cached(fresh.clone(), Vec::new()),
                     Value::BulkString(row) => Claim::Cached(fresh.clone(), row),
                     _ => Claim::Refused,
                 };
@@ -193,8 +194,12 @@ impl<'a> Leases<'a> {
         for key in keys() {
             call.arg(key);
         }
+        let mut guard = self.cached_table.bookkeeping.guard_head().as_bytes().to_vec();
+        let head = guard.len();
         for key in keys() {
-            call.arg(self.cached_table.bookkeeping.guard(key));
+            guard.truncate(head);
+            guard.extend(key);
+            call.arg(guard.as_slice());
         }
         call
     }

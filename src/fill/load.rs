@@ -20,6 +20,8 @@ pub(crate) struct Load {
     pub refused: usize,
     /// Rows over `max_row_size`.
     pub too_large: usize,
+    /// Rows that a later try may load: another process has their guard, or their partition is not watched yet.
+    pub postponed: Vec<Parts>,
     /// It stopped early, because the table may not be served now.
     pub unserved: bool,
 }
@@ -83,9 +85,21 @@ async fn load_some(
             return Ok(None);
         }
         load.refused += ended.refused;
-        load.too_large += rows.iter().filter(|row| row.json.as_ref().is_some_and(Vec::is_empty)).count();
+        for (row, &at) in rows.iter().zip(&leased) {
+            match &row.json {
+                Some(json) if json.is_empty() => load.too_large += 1,
+                Some(_) if !cached_table.watches(row.relation) => load.postponed.push(keys[at].clone()),
+                _ => {}
+            }
+        }
         done = leased.get(rows.len()).copied().unwrap_or(done);
     }
-    load.refused += leases.claims[..done].iter().filter(|claim| **claim == Claim::Refused).count();
+    for (claim, &key) in leases.claims[..done].iter().zip(keys) {
+        match claim {
+            Claim::Refused => load.refused += 1,
+            Claim::Taken | Claim::Absent(_) => load.postponed.push(key.clone()),
+            _ => {}
+        }
+    }
     Ok((!leases.claims.contains(&Claim::Unserved)).then_some(done))
 }

@@ -119,8 +119,9 @@ impl Writer<'_> {
         )
     }
 
-    /// Gives the next `$1` primary keys as they are spelled in keys, and as Postgres reads them
-    /// back. They follow the key in the other parameters, unless they are `from_start`.
+    /// Gives one row for the next `$1` primary keys. For each of their columns it has an array of the spellings,
+    /// and the last value as Postgres reads it back. The keys follow the one in the other parameters, unless
+    /// they are `from_start`.
     #[cfg(feature = "daemon")]
     pub fn page(&self, from_start: bool) -> String {
         let columns = self.table.key_columns(self.primary_key);
@@ -130,9 +131,12 @@ impl Writer<'_> {
         let compared = list(&|_, column| self.operand(column).expression);
         let after = list(&|position, _| format!("${}", position + 2));
         format!(
-            "SELECT {spelled}, ARRAY[{texts}] FROM {table} t WHERE {condition} ORDER BY {order} LIMIT $1",
-            spelled = self.row_key(),
-            texts = list(&|_, column| format!("t.{}::text", quote(&column.name))),
+            "SELECT {arrays} FROM (SELECT {order} FROM {table} t WHERE {condition} ORDER BY {order} LIMIT $1) t",
+            arrays = list(&|_, column| {
+                let value = format!("t.{}", quote(&column.name));
+                let spelling = spelled(&self.catalog.form(column.type_oid), &value);
+                format!("array_agg({spelling}), (array_agg({value}::text))[count(*)]")
+            }),
             table = self.table.table.sql(),
             condition = if from_start { "true".to_owned() } else { format!("({compared}) > ({after})") },
             order = list(&|_, column| format!("t.{}", quote(&column.name))),
@@ -205,6 +209,8 @@ impl Writer<'_> {
 pub(super) fn spelled(form: &Form, value: &str) -> String {
     match form {
         Form::Number => format!("{value}::text"),
+        // Unlike a cast, this is always the type's own output, and it costs less than going through JSON.
+        Form::Text => format!("concat({value})"),
         form if form.is_scalar() => format!("to_json({value}) #>> '{{}}'"),
         _ => format!("to_json({value})::text"),
     }

@@ -5,17 +5,17 @@ mod repair;
 mod sample;
 mod sweep;
 mod wants;
+mod warm;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::admin::{self, store::Store};
-use crate::audit::pace::Pace;
-use crate::audit::warm::warm;
 use crate::daemon::context::Context;
 use crate::daemon::trust::probe::{Probe, Signals};
 use crate::daemon::trust::table_state::{Event, Round};
@@ -26,7 +26,6 @@ use crate::manifest::Manifest;
 use crate::redis::connect::Redis;
 
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
-const WARM_RETRY: Duration = Duration::from_secs(5);
 
 /// A table's number, and its round when the chore began.
 type Assignment = (usize, Round);
@@ -54,9 +53,9 @@ pub(crate) struct Chores {
     retired: Vec<Pattern>,
     finished: Vec<Pattern>,
     is_sweeping: bool,
-    is_warming: bool,
-    /// A table that cannot be warmed must not keep the others waiting.
-    last_warmed: usize,
+    /// The numbers of the tables that are being warmed, and the turn that they share.
+    warming: HashSet<usize>,
+    warming_turn: Arc<Semaphore>,
 }
 
 impl Chores {
@@ -76,8 +75,8 @@ impl Chores {
             retired: Vec::new(),
             finished: Vec::new(),
             is_sweeping: false,
-            is_warming: false,
-            last_warmed: 0,
+            warming: HashSet::new(),
+            warming_turn: Arc::new(Semaphore::new(1)),
         };
         context.reloads.serve([]);
         chores.spawn(reload::run(context.clone(), redis.clone()));
@@ -124,7 +123,7 @@ impl Chores {
                 if succeeded {
                     tables.tell(number, Event::Warmed(round));
                 }
-                self.is_warming = false;
+                self.warming.remove(&number);
                 tables.review_soon();
             }
         }
@@ -145,9 +144,7 @@ impl Chores {
         if !self.is_sweeping {
             self.start_sweep(tables);
         }
-        if !self.is_warming {
-            self.start_warming(tables);
-        }
+        self.start_warming(tables);
     }
 
     /// One pass over Redis serves every table that waits.
@@ -171,28 +168,18 @@ impl Chores {
     }
 
     fn start_warming(&mut self, tables: &Tables) {
-        let cold =
-            tables.iter().filter_map(|(number, table)| Some((number, table, table.state.due_warming()?)));
-        let Some((number, table, round)) = cold.min_by_key(|(number, ..)| *number <= self.last_warmed) else {
-            return;
-        };
-        (self.is_warming, self.last_warmed) = (true, number);
-        let (cached_table, assignment) = (table.cached.clone(), (number, round));
-        let (context, redis, reports) = (self.context.clone(), self.redis.clone(), self.reports.clone());
-        self.spawn(async move {
-            let warmed = warm(&context.source(&cached_table), &redis, Pace::new(None), |_| {}).await;
-            match &warmed {
-                Ok(tally) => {
-                    tracing::info!(table = %cached_table.label, rows = tally.rows, loaded = tally.loaded, "warmed")
-                }
-                Err(fault) => {
-                    context.complain(&format!("warming {}", cached_table.label), fault);
-                    sleep(WARM_RETRY).await;
-                }
-            }
-            let _ = reports.send(Report::Warmed { table: assignment, succeeded: warmed.is_ok() }).await;
-            Ok(())
-        });
+        for (number, table) in tables.iter() {
+            let Some(round) = table.state.due_warming().filter(|_| self.warming.insert(number)) else {
+                continue;
+            };
+            let (context, redis, reports) = (self.context.clone(), self.redis.clone(), self.reports.clone());
+            let (turn, cached_table) = (self.warming_turn.clone(), table.cached.clone());
+            self.spawn(async move {
+                let succeeded = warm::run(&context, &redis, &turn, &cached_table).await;
+                let _ = reports.send(Report::Warmed { table: (number, round), succeeded }).await;
+                Ok(())
+            });
+        }
     }
 }
 

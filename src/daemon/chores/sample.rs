@@ -7,7 +7,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::audit::cached_keys::primary_keys;
-use crate::audit::compare::{NOT_SERVED, compare};
+use crate::audit::compare::{Comparer, NOT_SERVED};
+use crate::audit::marks::Marks;
 use crate::cached_table::CachedTable;
 use crate::daemon::context::Context;
 use crate::daemon::trust::probe::Probe;
@@ -57,12 +58,15 @@ async fn sample(context: &Context, redis: &Redis, manifest: &Manifest) -> Result
     });
     let Some(cached_table) = owner else { return Ok(()) };
     let keys = primary_keys(redis, &cached_table, &page, MOST_ROWS).await?;
-    let comparison = compare(&context.source(&cached_table), redis, &keys).await?;
+    let (source, marks) = (context.source(&cached_table), Marks::default());
+    let mut comparer = Comparer::new(&source, redis, &marks, keys).await?;
     let meters = context.metrics.table(&cached_table.label);
-    meters.sampled_rows.inc_by(comparison.cached as u64);
-    meters.differences.inc_by(comparison.differences.len() as u64);
-    if !comparison.differences.is_empty() {
-        tracing::warn!(table = %cached_table.label, "a cached row differs from Postgres: run `walcache verify --repair`");
+    while let Some(comparison) = comparer.next().await? {
+        meters.sampled_rows.inc_by(comparison.cached as u64);
+        meters.differences.inc_by(comparison.differences.len() as u64);
+        if !comparison.differences.is_empty() {
+            tracing::warn!(table = %cached_table.label, "a cached row differs from Postgres: run `walcache verify --repair`");
+        }
     }
     Ok(())
 }

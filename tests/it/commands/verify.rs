@@ -1,5 +1,10 @@
 //! The `verify` command and the daemon's sampler.
 
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
+use std::process::Stdio;
+
 use super::*;
 
 fn reported_keys(output: &Output) -> Vec<&str> {
@@ -92,4 +97,42 @@ async fn the_daemon_samples_by_itself_and_counts_differences() {
     plant_wrong_row(&rig, 2).await;
     until("the daemon finds it", || async { count("walcache_differences_total").await > 0.0 }).await;
     assert!(!daemon.log().contains("planted"));
+}
+
+#[tokio::test]
+async fn an_interrupted_run_removes_its_marks() {
+    let rig = Rig::new().await;
+    let daemon = rig.start(Config::from(["t"]).set("max_staleness", "10m")).await;
+    insert_rows(&rig, 3).await;
+    rig.settle().await;
+    daemon.signal(Signal::SIGSTOP);
+    rig.pg.sql("update t set v = 'not applied yet'").await;
+    let verify = Daemon::spawn(rig.command(&["verify", "t"]), rig.folder.path());
+    let marks = || async { rig.redis.keys("walcache:~guard:*").await.len() };
+    until_eq(3, marks).await;
+    verify.signal(Signal::SIGINT);
+    assert_eq!(verify.exited().await.code(), Some(2));
+    assert_eq!(marks().await, 0);
+}
+
+#[tokio::test]
+async fn the_progress_bar_moves_in_both_passes() {
+    let (rig, _daemon) = cached_rows(100).await;
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let mut verify = rig.command(&["verify", "t", "--rate", "100"]);
+    verify.env("TERM", "xterm").stdout(Stdio::null()).stderr(terminal.slave);
+    let drawn = blocking(move || {
+        let mut child = verify.spawn().unwrap();
+        drop(verify);
+        let mut drawn = Vec::new();
+        // On Linux a terminal ends with an error.
+        let _ = File::from(terminal.master).read_to_end(&mut drawn);
+        assert!(child.wait().unwrap().success());
+        String::from_utf8_lossy(&drawn).into_owned()
+    });
+    let drawn = in_time("verify ends", drawn).await;
+    let frames: HashSet<_> =
+        drawn.split('\r').map(str::trim).filter(|frame| frame.contains(" rows")).collect();
+    let in_second_pass = frames.iter().filter(|frame| frame.contains("t in Redis")).count();
+    assert!(in_second_pass > 2 && frames.len() - in_second_pass > 2, "{frames:?}");
 }

@@ -1,5 +1,6 @@
 //! The `warm` command and the `warm` setting.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use super::*;
@@ -48,11 +49,58 @@ async fn it_keeps_to_its_rate_with_no_long_transaction() {
     let rig = Rig::new().await;
     insert_rows(&rig, 300).await;
     let _daemon = rig.start(["t"]).await;
-    rig.pg.set("idle_in_transaction_session_timeout", "2s").await;
-    let began = Instant::now();
-    rig.cli(&["warm", "t", "--rate", "100"]).await.success();
-    assert!(began.elapsed() >= Duration::from_secs(2), "took only {:?}", began.elapsed());
+    let (began, mut warm) = (Instant::now(), pin!(rig.cli(&["warm", "t", "--rate", "100"])));
+    let mut migrated = false;
+    let output = loop {
+        tokio::select! {
+            output = &mut warm => break output,
+            () = tokio::time::sleep(Duration::from_millis(50)) => {}
+        }
+        let loaded = count_keys(&rig, "t").await;
+        assert!(
+            loaded as f64 <= 100.0 * began.elapsed().as_secs_f64(),
+            "{loaded} after {:?}",
+            began.elapsed()
+        );
+        if loaded > 0 && !migrated {
+            // A transaction that spanned the pages would keep its lock on the table until the last was read.
+            let migration = rig.pg.connect().await;
+            migration.sql("begin; lock table t").await;
+            migrated = count_keys(&rig, "t").await < 250;
+            migration.sql("rollback").await;
+        }
+    };
+    output.success();
+    assert!(migrated, "the table could not be locked while it was warmed");
     assert_all_cached(&rig, "t", "id").await;
+}
+
+#[tokio::test]
+async fn it_waits_for_another_process_s_lease_and_reports_what_is_too_large() {
+    let rig = Rig::new().await;
+    rig.pg.sql("insert into t values (1, 'a'), (2, 'b'), (3, repeat('x', 5000))").await;
+    let _daemon = rig.start(Config::from(["t"]).set("max_row_size", "4kB")).await;
+    rig.redis.run(&["SET", "walcache:~guard:walcache:t:2", "another's"]).await;
+    let (output, ()) = tokio::join!(rig.cli(&["warm", "t"]), async {
+        until_eq(1, || count_keys(&rig, "t")).await;
+        rig.redis.run(&["DEL", "walcache:~guard:walcache:t:2"]).await;
+    });
+    assert_eq!(output.success(), "t: 3 rows, 2 loaded, 1 over max_row_size\n");
+}
+
+#[tokio::test]
+async fn on_a_full_redis_the_command_fails_and_the_setting_goes_on_where_it_stopped() {
+    let rig = Rig::new().await;
+    rig.pg.sql("insert into t select i, repeat('x', 500) from generate_series(1, 15000) i").await;
+    rig.redis.limit_memory("noeviction", 6 << 20).await;
+    let daemon = rig.start(Config::new().table("t", "warm = true")).await;
+    daemon.until_logged("warming t failed, and will be tried again: Redis is full").await;
+    rig.cli(&["warm", "t"]).await.failure(1, &["Redis is full"]);
+
+    assert_eq!(rig.redis.query::<i64>(&["DEL", "walcache:t:1"]).await, 1);
+    rig.redis.run(&["CONFIG", "SET", "maxmemory", "0"]).await;
+    daemon.until_logged("warmed").await;
+    assert_eq!((rig.raw("t:1").await, count_keys(&rig, "t").await), (None, 14999));
 }
 
 #[tokio::test]

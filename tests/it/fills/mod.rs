@@ -1,6 +1,10 @@
-//! What loads the cache from Postgres: wants, reloads, and the queries that all fills share.
+//! What loads the cache from Postgres: wants, reloads, `warm`, and the queries that all fills share.
 
+mod key_types;
 mod lists;
+mod locks;
+#[cfg(target_os = "linux")]
+mod sizes;
 mod wants;
 
 use crate::support::*;

@@ -157,7 +157,7 @@ async fn wants_follow_a_sentinel_failover() {
     let _daemon = rig.start(steady(["t"])).await;
     rig.redis.fail_over().await;
     until("a want on the new primary is filled", || async {
-        publish(rig.redis.replica(), row("t", 1)).await;
+        publish(rig.redis.primary(), row("t", 1)).await;
         rig.raw("t:1").await.is_some()
     })
     .await;

@@ -1,0 +1,37 @@
+//! The marks that a comparison leaves in guard keys. No fill can lease a row while its mark stands.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+
+use crate::fault::Result;
+use crate::key::Placed;
+use crate::lock;
+use crate::redis::connect::Redis;
+
+/// It outlives the comparison, so that whoever cancels one can still remove its marks.
+#[derive(Default)]
+pub(crate) struct Marks(Mutex<Vec<Placed>>);
+
+impl Marks {
+    /// Puts a new random mark in each guard, and gives it.
+    pub(super) async fn place(&self, redis: &Redis, guards: Vec<Placed>, life: Duration) -> Result<String> {
+        let mark = uuid::Uuid::new_v4().simple().to_string();
+        lock(&self.0).extend(guards.iter().cloned());
+        try_join_all(guards.iter().map(|guard| {
+            let mut set = redis::cmd("SET");
+            set.arg(guard.key.as_slice()).arg(&mark).arg("PX").arg(life.as_millis() as u64);
+            async move { redis.node(guard.bucket).query::<()>(&set).await }
+        }))
+        .await?;
+        Ok(mark)
+    }
+
+    pub async fn remove(&self, redis: &Redis) -> Result<()> {
+        let guards = lock(&self.0).clone();
+        redis.delete(&guards).await?;
+        lock(&self.0).clear();
+        Ok(())
+    }
+}
