@@ -10,6 +10,11 @@
 //! curl localhost:3000/customers/by-email/customer7@example.com
 //! curl -c cookies -X PATCH --json '{"name": "Renamed"}' localhost:3000/customers/42
 //! curl -b cookies localhost:3000/customers/42
+//!
+//! curl localhost:3000/customers/168/orders
+//! psql POSTGRES_URL -c 'insert into orders (customer_id) values (168)'
+//! curl localhost:3000/customers/168/orders
+//! curl localhost:3000/orders/totals
 //! ```
 
 use std::error::Error;
@@ -32,9 +37,16 @@ struct Customer {
     tier: String,
 }
 
+#[derive(Deserialize, Serialize)]
+struct Order {
+    id: i64,
+    status: String,
+}
+
 struct Shop {
     cache: Cache,
     customers: Table<Customer>,
+    orders: Table<Order>,
     /// Writes go to Postgres through any client. None of them has to think of the cache.
     postgres: tokio_postgres::Client,
 }
@@ -65,11 +77,13 @@ pub(crate) async fn service(postgres_url: &str, redis_url: &str) -> Result<Route
     let cache = Cache::connect(postgres_url, redis_url).await?;
     let (postgres, connection) = tokio_postgres::connect(postgres_url, tokio_postgres::NoTls).await?;
     tokio::spawn(connection);
-    let shop = Shop { customers: cache.table("customers")?, cache, postgres };
+    let shop = Shop { customers: cache.table("customers")?, orders: cache.table("orders")?, cache, postgres };
     Ok(Router::new()
         .route("/customers", get(several))
         .route("/customers/{id}", get(one).patch(rename))
         .route("/customers/by-email/{email}", get(by_email))
+        .route("/customers/{id}/orders", get(recent_orders))
+        .route("/orders/totals", get(totals))
         .with_state(Arc::new(shop)))
 }
 
@@ -102,6 +116,26 @@ async fn by_email(
 ) -> Result<Json<Customer>, StatusCode> {
     let customer = shop.customers(&headers).get_by("email", email).await.map_err(status)?;
     customer.map(Json).ok_or(StatusCode::NOT_FOUND)
+}
+
+/// With `lists = ["customer_id"]` it stays cached until this customer's orders change, whoever changes them.
+async fn recent_orders(
+    State(shop): State<Arc<Shop>>,
+    Path(id): Path<i64>,
+) -> Result<Json<Vec<Order>>, StatusCode> {
+    shop.orders.list().eq("customer_id", id).desc("placed_at").limit(20).await.map(Json).map_err(status)
+}
+
+#[derive(Deserialize, Serialize)]
+struct Total {
+    status: String,
+    orders: i64,
+}
+
+/// It stays cached until any order changes.
+async fn totals(State(shop): State<Arc<Shop>>) -> Result<Json<Vec<Total>>, StatusCode> {
+    let sql = "select status, count(*) as orders from orders group by 1 order by 1";
+    shop.cache.query(sql, ()).await.map(Json).map_err(status)
 }
 
 #[derive(Deserialize)]

@@ -13,6 +13,8 @@ pub(crate) enum Kind {
     Table,
     /// A key cannot be a value of its column.
     Key,
+    /// An application's own statement, or a parameter of it, is at fault.
+    Query,
     /// Too many queries are waiting for Postgres.
     Overloaded,
     Postgres,

@@ -18,6 +18,10 @@
 //! let many = customers.get_many([1, 2, 3]).await?;
 //! let by_email = customers.get_by("email", "someone@example.com").await?;
 //!
+//! let gold = customers.list().eq("tier", "gold").desc("id").limit(20).await?;
+//! let sql = "select id, email from customers where name like $1";
+//! let found: Vec<Customer> = cache.query(sql, ("A%",)).await?;
+//!
 //! // After your own commit, to read it back:
 //! let token = cache.token().await?;
 //! let mine = customers.after(token).get(42).await?;
@@ -67,7 +71,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 #[cfg(feature = "daemon")]
 #[doc(hidden)]
 pub use cli::main as __main;
-pub use reader::{Builder, Cache, Error, Fallbacks, Key, Latency, Stats, Table, TableStats, Token, types};
+pub use reader::{
+    Builder, Cache, Error, Fallbacks, Key, Latency, List, Query, Stats, Table, TableStats, Token, types,
+};
 
 /// None of our critical sections can be left half done, so poisoning says nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -62,6 +62,12 @@ pub enum Measure {
     Hits,
     /// Library misses against cache-aside
     Misses,
+    /// Hits of queries and lists against a hand-written GET and MGET
+    Entries,
+    /// Hits in the process against hits in Redis
+    Local,
+    /// The hit rate of lists, with a grouping and without, as writes rise
+    HitRate,
     /// `walcache warm` against COPY
     Warm,
     /// pgbench with and without walcache

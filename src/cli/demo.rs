@@ -25,6 +25,7 @@ lookups = [\"email\"]
 warm = true
 
 [tables.orders]
+lists = [\"customer_id\"]
 
 [tables.order_lines]
 ttl = \"2s\"
@@ -123,13 +124,21 @@ impl Shop {
         read(&cache, "orders", 42).await?;
         read(&cache, "orders", 42).await?;
 
-        say("\n4. A key expires. This table's TTL is 2 s, less up to a tenth.")?;
+        say("\n4. A cached list follows an insert made in plain SQL.")?;
+        step("rust", "orders.list().eq(\"customer_id\", 168).desc(\"id\")")?;
+        list_orders(&cache, 168).await?;
+        list_orders(&cache, 168).await?;
+        self.change("INSERT INTO orders (customer_id) VALUES (168)", "walcache:orders:5001").await?;
+        list_orders(&cache, 168).await?;
+        list_orders(&cache, 168).await?;
+
+        say("\n5. A key expires. This table's TTL is 2 s, less up to a tenth.")?;
         let key = "walcache:order_lines:42:1";
         self.change("UPDATE order_lines SET quantity = 9 WHERE order_id = 42 AND line = 1", key).await?;
         let lived = self.wait_for_key(key, |row| row.is_none()).await?;
         step("", format!("expired after {lived:.1?}"))?;
 
-        say("\n5. Redis is flushed. Reads stay right, and a table with `warm = true` refills by itself.")?;
+        say("\n6. Redis is flushed. Reads stay right, and a table with `warm = true` refills by itself.")?;
         step("redis", "FLUSHALL")?;
         self.ask::<()>(&["FLUSHALL"]).await?;
         let flushed = Instant::now();
@@ -186,11 +195,25 @@ async fn read(cache: &Cache, table: &str, id: i64) -> Result<()> {
     let rows = cache.table::<Box<RawValue>>(table).map_err(failed)?;
     let (hits_before, began) = (hits(), Instant::now());
     let row = rows.get(id).await.map_err(failed)?;
-    let took = began.elapsed();
-    let source = if hits() > hits_before { "a hit, from Redis" } else { "a miss, from Postgres" };
+    let outcome = outcome(began, hits() > hits_before);
     step("rust", format!("{table}.get({id})"))?;
-    step("", format!("{source}, in {took:.1?}"))?;
+    step("", outcome)?;
     step("", row.as_deref().map_or("None", RawValue::get))
+}
+
+async fn list_orders(cache: &Cache, customer: i64) -> Result<()> {
+    let hits = || cache.stats().lists.get("orders").map_or(0, |stats| stats.hits);
+    let orders = cache.table::<serde_json::Value>("orders").map_err(failed)?;
+    let (hits_before, began) = (hits(), Instant::now());
+    let rows = orders.list().eq("customer_id", customer).desc("id").await.map_err(failed)?;
+    let outcome = outcome(began, hits() > hits_before);
+    let ids: Vec<_> = rows.iter().filter_map(|row| row["id"].as_i64()).collect();
+    step("", format!("orders {ids:?}: {outcome}"))
+}
+
+fn outcome(began: Instant, is_hit: bool) -> String {
+    let source = if is_hit { "a hit, from Redis" } else { "a miss, from Postgres" };
+    format!("{source}, in {:.1?}", began.elapsed())
 }
 
 /// How long it took. The first moments are polled without a pause, since timers are coarser than the usual lag.

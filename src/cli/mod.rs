@@ -1,13 +1,16 @@
 //! The command line: arguments in, text out.
 
+mod answers;
 mod check;
 mod control;
 mod demo;
 mod get;
 mod init;
 mod installation;
+mod list;
 mod logging;
 mod progress;
+mod query;
 mod setup;
 mod status;
 mod teardown;
@@ -78,6 +81,14 @@ enum Command {
         after_help = "Examples:\n  walcache get order_lines 7 2\n  walcache get --by email customers someone@example.com"
     )]
     Get(get::Arguments),
+    /// Read a list through the library and print it as a JSON array
+    #[command(
+        after_help = "Example:\n  walcache list orders --where customer_id --order-by=-id --limit 20 42"
+    )]
+    List(list::Arguments),
+    /// Run a SELECT through the library and print its rows as a JSON array
+    #[command(after_help = "Example:\n  walcache query 'select count(*) from orders where status = $1' paid")]
+    Query(query::Arguments),
     /// Load existing rows into Redis, safely beside live writes
     #[command(after_help = "Example:\n  walcache warm customers --rate 5000")]
     Warm(warm::Arguments),
@@ -118,7 +129,7 @@ pub fn main() -> ExitCode {
         } else if !fault.has_code(OUTPUT_CLOSED) {
             let _ = writeln!(std::io::stderr(), "error: {fault}");
         }
-        let is_usage = is_verify || matches!(fault.kind, Kind::Usage | Kind::Table | Kind::Key);
+        let is_usage = is_verify || matches!(fault.kind, Kind::Usage | Kind::Table | Kind::Key | Kind::Query);
         ExitCode::from(if is_usage { WRONG_USAGE } else { FAILURE })
     })
 }
@@ -135,6 +146,8 @@ impl Command {
             Self::Teardown(arguments) => teardown::run(&config()?, arguments).await?,
             Self::Status(arguments) => status::run(&config()?, arguments).await?,
             Self::Get(arguments) => get::run(config()?, arguments).await?,
+            Self::List(arguments) => list::run(config()?, arguments).await?,
+            Self::Query(arguments) => query::run(config()?, arguments).await?,
             Self::Warm(arguments) => warm::run(&config()?, arguments).await?,
             Self::Verify(arguments) => return verify::run(&config()?, arguments).await,
             Self::Flush(arguments) => control::flush(&config()?, arguments).await?,

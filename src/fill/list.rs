@@ -48,9 +48,8 @@ impl Keys {
     /// The stamps that the entry must have, given the values of the fresh key and the group stamp.
     /// `None` if no entry can count.
     pub fn stamps(&self, table: &CachedTable, fresh: &FreshValue, group: Option<&[u8]>) -> Option<String> {
-        let stamps = fresh.stamps.filter(|stamps| stamps.revision == table.entry.revision)?;
-        let last = if self.group.is_some() { str::from_utf8(group?).ok()? } else { stamps.table };
-        Some(format!("{} {} {} {} {last}", table.entry.version, fresh.marker, stamps.revision, stamps.epoch))
+        let group = if self.group.is_some() { Some(str::from_utf8(group?).ok()?) } else { None };
+        table.stamps(fresh, group)
     }
 }
 

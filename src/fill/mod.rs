@@ -5,7 +5,7 @@ mod leases;
 pub(crate) mod list;
 mod load;
 #[cfg(all(test, feature = "daemon"))]
-mod vectors;
+pub(crate) mod vectors;
 
 use serde::Serialize;
 

@@ -14,19 +14,19 @@ use crate::list::List;
 use crate::manifest::{Manifest, sample};
 use crate::name::TableName;
 
-fn vectors(pointer: &str) -> Vec<Value> {
+pub(crate) fn vectors(pointer: &str) -> Vec<Value> {
     let all: Value = serde_json::from_str(include_str!("../../docs/protocol-vectors.json")).unwrap();
     let cases: Vec<Value> = from_value(all.pointer(pointer).unwrap().clone()).unwrap();
     assert!(!cases.is_empty());
     cases
 }
 
-fn field<T: DeserializeOwned>(case: &Value, name: &str) -> T {
+pub(crate) fn field<T: DeserializeOwned>(case: &Value, name: &str) -> T {
     from_value(case[name].clone()).unwrap()
 }
 
 /// A table with one key column, at the vectors' version and revision.
-fn table(label: &str, groupings: &Value) -> Arc<CachedTable> {
+pub(crate) fn table(label: &str, groupings: &Value) -> Arc<CachedTable> {
     let mut definition = json!(sample::definition());
     definition["shape"]["pattern"]["segments"][1]["before"] = json!(label);
     definition["options"]["lists"] = groupings.clone();

@@ -15,7 +15,7 @@ use crate::fault::{Fault, Result};
 pub(crate) const LOCKED: &str = "55P03";
 
 #[derive(Default)]
-pub(super) struct LockGate {
+pub(crate) struct LockGate {
     is_locked: AtomicBool,
     turn: Mutex<()>,
 }

@@ -1,9 +1,12 @@
 //! The connections that rows are read through, and the cap that keeps an empty cache from
 //! flattening the database.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, Object, PoolError, RecycleError, RecycleResult};
+use futures_util::FutureExt;
+use futures_util::future::{join_all, join3, join4};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Row;
@@ -47,7 +50,7 @@ pub(crate) struct Pool {
     permits: Semaphore,
     queue_timeout: Duration,
     /// For how long a read of a locked table is tried again.
-    pub(super) lock_patience: Duration,
+    pub lock_patience: Duration,
     /// Gives a transaction behind a pooler the settings that a session of our own starts with.
     begin: String,
 }
@@ -100,7 +103,39 @@ impl Pool {
         self.query_under(sql, params, Some("plan_cache_mode = force_custom_plan")).await
     }
 
+    /// Runs an application's statement after the script `setup`, and then those of `then`, in one round trip.
+    /// Gives its rows, and theirs up to the first that fails. The transaction is rolled back, and with it
+    /// any setting that the statement has changed.
+    pub async fn query_then(
+        &self,
+        setup: &str,
+        sql: &str,
+        params: Params<'_>,
+        then: &[&str],
+    ) -> Result<(Vec<Row>, Vec<Row>)> {
+        self.with_session(|session| async move {
+            let begin = format!("{}; {setup}", if session.connection.direct { "BEGIN" } else { &self.begin });
+            let (begun, rows, after, ended) = join4(
+                session.execute(&begin),
+                session.query_unnamed(sql, params),
+                join_all(then.iter().map(|sql| session.query_unnamed(sql, &[]))),
+                session.execute("ROLLBACK"),
+            )
+            .await;
+            let after = after.into_iter().map_while(Result::ok).flatten().collect();
+            begun.and(ended).and(rows).map(|rows| (rows, after))
+        })
+        .await
+    }
+
     async fn query_under(&self, sql: &str, params: Params<'_>, setting: Option<&str>) -> Result<Vec<Row>> {
+        self.with_session(|session| async move { self.query_on(&session, sql, params, setting).await }).await
+    }
+
+    async fn with_session<T, F>(&self, work: impl Fn(Arc<Session>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
         let permit = timeout_at(Instant::now() + self.queue_timeout, self.permits.acquire()).await;
         let _permit =
             permit.map_err(|_| Fault::new(Kind::Overloaded, "too many queries are waiting for Postgres"))?;
@@ -111,7 +146,7 @@ impl Pool {
             })?));
             let Some(session) = &borrowed.0 else { continue };
             let was_idle = Object::metrics(session).recycle_count > 0;
-            let result = self.query_on(session, sql, params, setting).await;
+            let result = work(Arc::clone(session)).await;
             let has_ended = |fault: &Fault| {
                 session.connection.client.is_closed() || GOODBYES.iter().any(|code| fault.has_code(code))
             };
@@ -141,12 +176,9 @@ impl Pool {
             begin += &format!("; SET LOCAL {setting}");
         }
         // Polled in this order, so the three go out in one round trip.
-        let (begun, rows, ended) = futures_util::future::join3(
-            session.execute(&begin),
-            session.query_unnamed(sql, params),
-            session.execute("COMMIT"),
-        )
-        .await;
+        let (begun, rows, ended) =
+            join3(session.execute(&begin), session.query_unnamed(sql, params), session.execute("COMMIT"))
+                .await;
         begun.and(ended).and(rows)
     }
 }
@@ -195,16 +227,24 @@ impl Opener {
 }
 
 impl managed::Manager for Opener {
-    type Type = Session;
+    type Type = Arc<Session>;
     type Error = Fault;
 
-    async fn create(&self) -> Result<Session> {
+    async fn create(&self) -> Result<Arc<Session>> {
         let settings = self.settings();
-        let settings: Vec<_> = settings.iter().map(|(name, value)| (*name, value.as_str())).collect();
-        Ok(Session::new(self.conninfo.connect(&settings).await?, self.query_timeout + GRACE))
+        let settings = settings.iter().map(|(name, value)| (*name, value.as_str()));
+        // Given at the start, our `search_path` would replace the role's as the default, which its own queries need.
+        let (later, at_start): (Vec<_>, Vec<_>) = settings.partition(|(name, _)| *name == "search_path");
+        // Hiding the future's type keeps an application that spawns a read within the compiler's recursion limit.
+        let session =
+            Session::new(self.conninfo.connect(&at_start).boxed().await?, self.query_timeout + GRACE);
+        for (name, value) in later.into_iter().filter(|_| session.connection.direct) {
+            session.execute(&format!("SET {name} = {}", literal(value))).await?;
+        }
+        Ok(Arc::new(session))
     }
 
-    async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Fault> {
+    async fn recycle(&self, session: &mut Arc<Session>, _: &Metrics) -> RecycleResult<Fault> {
         if session.connection.client.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
     }
 }

@@ -43,6 +43,7 @@ pub(crate) struct Source {
     gate: LockGate,
     warned: AtomicBool,
     pub queries: AtomicU64,
+    pub list_queries: AtomicU64,
 }
 
 /// The answer to one query, in the order asked.
@@ -86,6 +87,7 @@ impl Source {
             gate: LockGate::default(),
             warned: AtomicBool::new(false),
             queries: AtomicU64::new(0),
+            list_queries: AtomicU64::new(0),
         }
     }
 
@@ -112,8 +114,10 @@ impl Source {
         if let Some(plan) = self.plan.load_full().filter(|plan| Some(plan.built) > moment) {
             return Ok(plan);
         }
+        // With no manifest this is `Cache::direct`, whose tests read a table right after they create it.
+        let stays_missing = |fault: &Fault| fault.kind == Kind::Table && self.database.schema.is_some();
         if let Some((failed_at, fault)) = &*failure
-            && (*failed_at > queued_at || fault.kind == Kind::Table && failed_at.elapsed() < YOUNG)
+            && (*failed_at > queued_at || stays_missing(fault) && failed_at.elapsed() < YOUNG)
         {
             return Err(fault.clone());
         }
@@ -162,7 +166,7 @@ impl Source {
             let mut params: Vec<(&(dyn ToSql + Sync), Type)> = vec![(&largest, Type::INT8)];
             params.extend(arrays.iter().map(|array| array as _).zip(select.arrays.iter().cloned()));
             let asked_at = Instant::now();
-            let answer = self.counted(self.database.pool.query(&select.sql, &params, &[]).await);
+            let answer = counted(&self.queries, self.database.pool.query(&select.sql, &params, &[]).await);
             read_answer(&plan, asked_at, answer.map_err(|fault| blame_key(fault, &plan, keys))?)
         })
         .await
@@ -174,7 +178,8 @@ impl Source {
             let values: Vec<_> = list.values().map(Text).collect();
             let params: Vec<_> = values.iter().map(|value| value as &(dyn ToSql + Sync)).zip(types).collect();
             let asked_at = Instant::now();
-            let answer = self.counted(self.database.pool.query_with_own_plan(&sql, &params).await);
+            let answer =
+                counted(&self.list_queries, self.database.pool.query_with_own_plan(&sql, &params).await);
             Listed::read(&plan, asked_at, answer.map_err(|fault| blame_list(fault, &plan, list))?)
         })
         .await
@@ -202,14 +207,14 @@ impl Source {
         })
         .await
     }
+}
 
-    /// Counts a query, unless it never got as far as the table.
-    fn counted(&self, answer: Result<Vec<Row>>) -> Result<Vec<Row>> {
-        if !answer.as_ref().is_err_and(|fault| fault.kind == Kind::Overloaded || fault.has_code(LOCKED)) {
-            self.queries.fetch_add(1, Relaxed);
-        }
-        answer
+/// Counts a query, unless it never got as far as the table.
+pub(crate) fn counted<T>(queries: &AtomicU64, answer: Result<T>) -> Result<T> {
+    if !answer.as_ref().is_err_and(|fault| fault.kind == Kind::Overloaded || fault.has_code(LOCKED)) {
+        queries.fetch_add(1, Relaxed);
     }
+    answer
 }
 
 fn max_row_size(plan: &Plan) -> i64 {

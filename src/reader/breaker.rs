@@ -9,49 +9,49 @@ use arc_swap::ArcSwapOption;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{self, Instant, sleep};
 
 use crate::fault::{Fault, Kind};
 use crate::redis::connect::{Redis, RedisUrl};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-const LOOK_AROUND: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How often to connect anew while fresh keys are missing: the address may lead to a new primary by now.
-const DOUBTFUL_LIFE: Duration = Duration::from_secs(5);
-/// Replies after which this connection is of no more use.
+const RECONNECT_WHILE_NOT_FRESH: Duration = Duration::from_secs(5);
+/// Replies after which this connection is of no more use. Any other, such as `NOPERM` or `OOM`, fails one command.
 const FINAL_CODES: [&str; 7] =
     ["BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MOVED", "NOAUTH", "READONLY"];
 
-pub(super) struct Link {
-    pub patience: Duration,
+pub(super) struct Breaker {
+    pub timeout: Duration,
     shared: Arc<Shared>,
-    keeper: AbortHandle,
+    reconnector: AbortHandle,
 }
 
 #[derive(Default)]
 struct Shared {
     current: ArcSwapOption<Redis>,
     broken: Notify,
-    doubted: AtomicBool,
+    missed_fresh_key: AtomicBool,
     warned: AtomicBool,
 }
 
-impl Link {
-    pub async fn open(url: RedisUrl, patience: Duration) -> Self {
+impl Breaker {
+    pub async fn open(url: RedisUrl, timeout: Duration) -> Self {
         let shared = Arc::new(Shared::default());
         let (tried, first_try) = oneshot::channel::<()>();
-        let keeper = tokio::spawn(keep(shared.clone(), url, patience, tried)).abort_handle();
-        let link = Self { patience, shared, keeper };
-        let _ = timeout(FIRST_WAIT, first_try).await;
-        link
+        let reconnector = tokio::spawn(stay_connected(shared.clone(), url, timeout, tried)).abort_handle();
+        let breaker = Self { timeout, shared, reconnector };
+        let _ = time::timeout(FIRST_WAIT, first_try).await;
+        breaker
     }
 
     pub fn redis(&self) -> Option<Arc<Redis>> {
         self.shared.current.load_full()
     }
 
-    pub fn doubt(&self) {
-        self.shared.doubted.store(true, Relaxed);
+    pub fn note_missing_fresh_key(&self) {
+        self.shared.missed_fresh_key.store(true, Relaxed);
     }
 
     pub fn report(&self, redis: &Arc<Redis>, fault: &Fault) {
@@ -70,9 +70,9 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for Breaker {
     fn drop(&mut self) {
-        self.keeper.abort();
+        self.reconnector.abort();
     }
 }
 
@@ -87,16 +87,17 @@ impl Shared {
     async fn watch(&self, redis: &Redis) {
         let connected = Instant::now();
         loop {
-            let _ = timeout(LOOK_AROUND, self.broken.notified()).await;
-            let in_doubt = connected.elapsed() > DOUBTFUL_LIFE && self.doubted.swap(false, Relaxed);
-            if in_doubt || self.current.load().is_none() || !redis.still_current().await {
+            let _ = time::timeout(CHECK_INTERVAL, self.broken.notified()).await;
+            let may_be_demoted =
+                connected.elapsed() > RECONNECT_WHILE_NOT_FRESH && self.missed_fresh_key.swap(false, Relaxed);
+            if may_be_demoted || self.current.load().is_none() || !redis.still_current().await {
                 return;
             }
         }
     }
 }
 
-async fn keep(shared: Arc<Shared>, url: RedisUrl, patience: Duration, tried: oneshot::Sender<()>) {
+async fn stay_connected(shared: Arc<Shared>, url: RedisUrl, timeout: Duration, tried: oneshot::Sender<()>) {
     let schedule = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(20))
         .with_max_delay(Duration::from_millis(500))
@@ -105,7 +106,7 @@ async fn keep(shared: Arc<Shared>, url: RedisUrl, patience: Duration, tried: one
     let mut pauses = schedule.build();
     let mut tried = Some(tried);
     loop {
-        let attempt = Redis::connect(&url, patience).await.map(Arc::new);
+        let attempt = Redis::connect(&url, timeout).await.map(Arc::new);
         if let Ok(redis) = &attempt
             && shared.current.swap(Some(redis.clone())).is_none()
             && shared.warned.swap(false, Relaxed)
@@ -118,9 +119,9 @@ async fn keep(shared: Arc<Shared>, url: RedisUrl, patience: Duration, tried: one
             Ok(redis) => shared.watch(&redis).await,
             Err(fault) => shared.warn_once(&fault),
         }
-        if connected.elapsed() > LOOK_AROUND {
+        if connected.elapsed() > CHECK_INTERVAL {
             pauses = schedule.build();
         }
-        sleep(pauses.next().unwrap_or(LOOK_AROUND)).await;
+        sleep(pauses.next().unwrap_or(CHECK_INTERVAL)).await;
     }
 }

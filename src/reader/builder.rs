@@ -1,8 +1,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::breaker::Link;
-use super::{Cache, Error};
+use super::boot_marker::BootMarker;
+use super::breaker::Breaker;
+use super::cache::Cache;
+use super::error::Error;
+use super::local::Local;
+use super::servers::Servers;
 use crate::fault::{Fault, Result};
 use crate::postgres::connect::Conninfo;
 use crate::postgres::manifest;
@@ -12,6 +16,30 @@ use crate::redis::connect::RedisUrl;
 
 const MOST_CONNECTIONS: usize = 10_000;
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+
+impl Cache {
+    /// Connects to both servers, and reads the daemon's manifest from Postgres.
+    ///
+    /// It waits at most a second for Redis, and then succeeds anyway and keeps trying in the background.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`] for a malformed URL, and [`Error::Postgres`] if Postgres cannot be reached.
+    pub async fn connect(postgres: impl AsRef<str>, redis: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder().connect(postgres, redis).await
+    }
+
+    /// The same interface with no Redis and no daemon, for tests and development. Every read is a query,
+    /// and gives all the table's columns.
+    pub async fn direct(postgres: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder().direct(postgres).await
+    }
+
+    /// Starts a cache with settings of your own.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
 
 /// Sets a [`Cache`] up. The defaults suit most applications.
 ///
@@ -32,6 +60,7 @@ pub struct Builder {
     name: String,
     limits: Limits,
     redis_timeout: Duration,
+    local_bytes: usize,
 }
 
 impl Default for Builder {
@@ -40,6 +69,7 @@ impl Default for Builder {
             name: "walcache".to_owned(),
             limits: Limits::default(),
             redis_timeout: Duration::from_millis(500),
+            local_bytes: 0,
         }
     }
 }
@@ -84,6 +114,14 @@ impl Builder {
         self
     }
 
+    /// Keeps up to this many bytes of rows, lists and results in the process, and serves them without Redis.
+    /// The bound and tokens hold as before, and the usual lag grows by 10 milliseconds at most. Any change
+    /// to a table outdates all that is kept of it, so this suits tables that seldom change. The default is none.
+    pub fn local(mut self, bytes: usize) -> Self {
+        self.local_bytes = bytes;
+        self
+    }
+
     /// Like [`Cache::connect`], with these settings.
     pub async fn connect(self, postgres: impl AsRef<str>, redis: impl AsRef<str>) -> Result<Cache, Error> {
         let (postgres, redis) = (Conninfo::parse(postgres.as_ref())?, RedisUrl::parse(redis.as_ref())?);
@@ -94,14 +132,24 @@ impl Builder {
     pub async fn direct(self, postgres: impl AsRef<str>) -> Result<Cache, Error> {
         let pool = self.pool(Conninfo::parse(postgres.as_ref())?)?;
         pool.query("SELECT", &[], &[]).await?;
-        Ok(Cache::new(Database { pool, schema: None }, None, None))
+        let database = Arc::new(Database { pool, schema: None });
+        let marker = BootMarker::new(database.clone());
+        Ok(Cache::new(Servers { database, marker, breaker: None, local: None }, None))
     }
 
     pub(crate) async fn open(self, postgres: Conninfo, redis: RedisUrl) -> Result<Cache> {
-        let pool = self.pool(postgres)?;
-        let (manifest, link) =
-            tokio::join!(manifest::read(&pool, &self.name, None), Link::open(redis, self.redis_timeout));
-        Ok(Cache::new(Database { pool, schema: Some(self.name) }, manifest?, Some(Arc::new(link))))
+        let database = Arc::new(Database { pool: self.pool(postgres)?, schema: Some(self.name.clone()) });
+        let marker = BootMarker::new(database.clone());
+        let read_manifest = async {
+            let manifest = manifest::read(&database.pool, &self.name, None).await;
+            if matches!(manifest, Ok(Some(_))) {
+                marker.read().await;
+            }
+            manifest
+        };
+        let (manifest, breaker) = tokio::join!(read_manifest, Breaker::open(redis, self.redis_timeout));
+        let local = (self.local_bytes > 0).then(|| Local::new(self.local_bytes));
+        Ok(Cache::new(Servers { database, marker, breaker: Some(breaker), local }, manifest?))
     }
 
     fn pool(&self, postgres: Conninfo) -> Result<Pool> {

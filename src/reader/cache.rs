@@ -2,17 +2,25 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::breaker::Link;
-use super::read::Reader;
-use super::{Builder, Error, Stats, Table, Token};
+use super::error::Error;
+use super::lists::ListReader;
+use super::queries::QueryReader;
+use super::query::Query;
+use super::rows::RowReader;
+use super::servers::Servers;
+use super::stats::Stats;
+use super::table::Table;
+use super::table_source::TableSource;
+use super::token::Token;
 use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::lock;
 use crate::manifest::Manifest;
 use crate::name::TableName;
-use crate::postgres::source::{Database, Source};
+use crate::postgres::source::Source;
 
 /// The connections to Postgres and Redis. Make one and clone it: clones share everything.
 ///
@@ -21,38 +29,21 @@ use crate::postgres::source::{Database, Source};
 pub struct Cache(Arc<Shared>);
 
 struct Shared {
-    database: Arc<Database>,
-    link: Option<Arc<Link>>,
+    servers: Arc<Servers>,
     /// As it was at the start. From there each table follows its own entry.
     manifest: Option<Manifest>,
-    readers: Mutex<HashMap<Vec<TableName>, Arc<Reader>>>,
+    /// By what the name that the application gave can mean.
+    tables: Mutex<HashMap<Vec<TableName>, TableReaders>>,
+    queries: QueryReader,
 }
 
+type TableReaders = (Arc<RowReader>, Arc<ListReader>);
+
 impl Cache {
-    /// Connects to both servers, and reads the daemon's manifest from Postgres.
-    ///
-    /// It waits at most a second for Redis, and then succeeds anyway and keeps trying in the background.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Config`] for a malformed URL, and [`Error::Postgres`] if Postgres cannot be reached.
-    pub async fn connect(postgres: impl AsRef<str>, redis: impl AsRef<str>) -> Result<Self, Error> {
-        Self::builder().connect(postgres, redis).await
-    }
-
-    /// The same interface with no Redis and no daemon, for tests and development. Every read is a query,
-    /// and gives all the table's columns.
-    pub async fn direct(postgres: impl AsRef<str>) -> Result<Self, Error> {
-        Self::builder().direct(postgres).await
-    }
-
-    /// Starts a cache with settings of your own.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
-    pub(super) fn new(database: Database, manifest: Option<Manifest>, link: Option<Arc<Link>>) -> Self {
-        Self(Arc::new(Shared { database: Arc::new(database), link, manifest, readers: Mutex::default() }))
+    pub(super) fn new(servers: Servers, manifest: Option<Manifest>) -> Self {
+        let servers = Arc::new(servers);
+        let queries = QueryReader::new(servers.clone());
+        Self(Arc::new(Shared { servers, manifest, tables: Mutex::default(), queries }))
     }
 
     /// A handle that reads `name`, which is `table` or `schema.table`, into values of `T`.
@@ -60,43 +51,63 @@ impl Cache {
     /// This makes no query, so a table that does not exist is an error only when it is read. One that the
     /// daemon does not know is read from Postgres, with all its columns, until the daemon does.
     pub fn table<T: DeserializeOwned>(&self, name: &str) -> Result<Table<T>, Error> {
-        Ok(Table::new(self.reader(name)?))
+        let (rows, lists) = self.table_readers(name)?;
+        Ok(Table::new(rows, lists))
     }
 
-    pub(crate) fn reader(&self, typed: &str) -> Result<Arc<Reader>> {
+    pub(crate) fn table_readers(&self, typed: &str) -> Result<TableReaders> {
+        let Shared { servers, manifest, tables, .. } = &*self.0;
         let candidates = TableName::candidates(typed)?;
-        let mut readers = lock(&self.0.readers);
-        let reader = readers.entry(candidates).or_insert_with_key(|candidates| {
-            // Only the catalog can tell whether a later candidate is meant.
+        let mut tables = lock(tables);
+        let readers = tables.entry(candidates).or_insert_with_key(|candidates| {
+            // `Users` may also mean `users`, but only if no table has the first name, and the catalog must say so.
             let label = candidates.first().map(ToString::to_string).unwrap_or_default();
-            let cached_table =
-                self.0.manifest.as_ref().and_then(|manifest| CachedTable::of(manifest, &label));
-            Arc::new(Reader::new(
-                label,
-                Source::new(self.0.database.clone(), typed, cached_table),
-                self.0.link.clone(),
-            ))
+            let cached_table = manifest.as_ref().and_then(|manifest| CachedTable::of(manifest, &label));
+            let source = Source::new(servers.database.clone(), typed, cached_table);
+            let table = Arc::new(TableSource::new(servers.clone(), source, label));
+            (Arc::new(RowReader::new(table.clone())), Arc::new(ListReader::new(table)))
         });
-        Ok(reader.clone())
+        Ok(readers.clone())
+    }
+
+    /// Any `SELECT`, whose rows are read into values of `T` by their columns' names. Await it to read it.
+    /// [`Query`] says what is cached, and what `parameters` can be.
+    pub fn query<'a, T: DeserializeOwned>(
+        &'a self,
+        sql: &'a str,
+        parameters: impl Serialize,
+    ) -> Query<'a, T> {
+        Query::new(self.query_reader(), sql, parameters)
+    }
+
+    pub(crate) fn query_reader(&self) -> &QueryReader {
+        &self.0.queries
     }
 
     /// A token for every commit that has finished. Take it after yours, and give it to [`Table::after`].
     pub async fn token(&self) -> Result<Token, Error> {
-        Ok(Token::take(&self.0.database).await?)
+        Ok(Token::take(&self.0.servers.database).await?)
     }
 
-    /// What each table's reads have come to so far.
+    /// What the reads have come to so far.
     pub fn stats(&self) -> Stats {
         let mut stats = Stats::default();
-        for reader in lock(&self.0.readers).values() {
-            reader.add_stats(stats.tables.entry(reader.label()).or_default());
+        for (rows, lists) in lock(&self.0.tables).values() {
+            let source = &rows.table.source;
+            rows.counters.add_to(stats.tables.entry(rows.table.label()).or_default(), &source.queries);
+            if !lists.counters.is_unused() {
+                lists
+                    .counters
+                    .add_to(stats.lists.entry(rows.table.label()).or_default(), &source.list_queries);
+            }
         }
+        self.0.queries.add_stats(&mut stats.queries);
         stats
     }
 }
 
 impl fmt::Debug for Cache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cache").field("schema", &self.0.database.schema).finish_non_exhaustive()
+        f.debug_struct("Cache").field("schema", &self.0.servers.database.schema).finish_non_exhaustive()
     }
 }

@@ -7,12 +7,15 @@ pub enum Error {
     /// A URL or a setting cannot be used.
     #[error("{0}")]
     Config(String),
-    /// The table or lookup does not exist, or cannot be read by key.
+    /// The table, lookup or list's column does not exist, or the table cannot be read by key.
     #[error("{0}")]
     Table(String),
-    /// The key has the wrong number of parts, or a part that its column's type cannot hold.
+    /// The key has the wrong number of parts, or a part or a list's value does not fit its column.
     #[error("{0}")]
     Key(String),
+    /// The statement is not one `SELECT` that Postgres accepts, or it writes, or a parameter does not fit.
+    #[error("{0}")]
+    Query(String),
     /// The text is not a token. Read without one, or take a new one.
     #[error("this is not a walcache token: take one with Cache::token or SELECT walcache.token()")]
     Token,
@@ -20,7 +23,7 @@ pub enum Error {
     #[error("a row of {table} does not fit the type it is read into, at column {column:?}: {message}")]
     #[non_exhaustive]
     Decode {
-        /// The table, as keys spell it.
+        /// The table, as keys spell it, or `a query`.
         table: String,
         /// The column, or nothing if the row as a whole does not fit.
         column: String,
@@ -41,6 +44,7 @@ impl From<Fault> for Error {
             Kind::Usage | Kind::Local | Kind::Redis => Self::Config(fault.message),
             Kind::Table => Self::Table(fault.message),
             Kind::Key => Self::Key(fault.message),
+            Kind::Query => Self::Query(fault.message),
             Kind::Overloaded => Self::Overloaded,
             Kind::Postgres => Self::Postgres(fault.message),
         }

@@ -1,29 +1,48 @@
-//! The read library.
+//! The read library. Imports point down this list:
+//!
+//! - `builder`, `cache`, `table`, `list`, `query`: what an application calls.
+//! - `rows`, `lists`, `queries`: the course of each kind of read, from Redis or else from Postgres.
+//! - `table_source`, `safe_read`, `single_flight`, `backoff`: what those have in common.
+//! - `servers`, with its `breaker`, `boot_marker` and `local` cache.
 
+mod backoff;
+mod boot_marker;
 mod breaker;
 mod builder;
 mod cache;
 #[cfg(feature = "prometheus")]
 mod collector;
+mod decode;
 mod error;
-mod hint;
-mod hit;
 mod key;
-mod mget_batcher;
-mod miss;
-mod read;
+mod list;
+mod lists;
+mod local;
+mod queries;
+mod query;
+mod route;
+mod rows;
+mod safe_read;
+mod servers;
 mod single_flight;
 mod stats;
 mod table;
+mod table_source;
 mod token;
 pub mod types;
+#[cfg(all(test, feature = "daemon"))]
+mod vectors;
 
 pub use builder::Builder;
 pub use cache::Cache;
 pub use error::Error;
 pub use key::Key;
+pub use list::List;
 #[cfg(feature = "daemon")]
-pub(crate) use read::{Reader, Request};
+pub(crate) use queries::Parameters;
+pub use query::Query;
+#[cfg(feature = "daemon")]
+pub(crate) use rows::Request;
 pub use stats::{Fallbacks, Latency, Stats, TableStats};
 pub use table::Table;
 pub use token::Token;

@@ -1,9 +1,11 @@
-//! Lets concurrent misses on one key share a load.
+//! Lets concurrent misses on one key, list or query share a load.
 //!
 //! A load runs as a task of its own, so a caller who gives up abandons neither a lease nor those who joined.
+//! A caller takes another's answer only if the server was asked late enough for its own token and bound.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,83 +13,96 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::miss::Loaded;
-use super::read::{Reader, Request};
+use super::route::Route;
 use crate::fault::{Fault, Kind, Result};
-use crate::key::Parts;
 use crate::lock;
 
-/// A caller whom the first load does not suit joins the next, which began after it did. Then it goes alone.
+/// A caller whom the first load does not suit joins the next, which began after it did. Then it loads alone.
 const SHARED_ROUNDS: usize = 2;
 
-type Question = (Option<String>, Parts);
-type Outcome = Option<Result<Vec<Loaded>>>;
-
-/// A place in a load that is under way.
 #[derive(Clone)]
-struct Seat {
-    outcome: watch::Receiver<Outcome>,
-    number: usize,
+pub(super) struct Loaded {
+    /// `None` for a row that does not exist.
+    pub json: Option<Vec<u8>>,
+    /// `Hit` if Redis had it after all, and a fallback if the load found that it cannot be cached.
+    pub route: Route,
+    /// When the server that answered was asked.
+    pub asked_at: Instant,
 }
 
-#[derive(Default)]
-pub(super) struct Flights(Mutex<HashMap<Question, Seat>>);
+impl Loaded {
+    /// How to count a read that came to the load for `reason`.
+    pub fn route_after(&self, reason: Route) -> Route {
+        if self.route == Route::Miss { reason } else { self.route }
+    }
+}
 
 /// What a caller needs of an answer that was loaded for somebody else.
-struct Need {
-    began: Instant,
-    has_token: bool,
-    max_staleness: Duration,
+pub(super) struct Need {
+    pub began: Instant,
+    pub has_token: bool,
+    pub max_staleness: Duration,
 }
 
 impl Need {
     fn is_met_by(&self, loaded: &Loaded) -> bool {
-        match (loaded.from_cache, self.has_token) {
+        match (loaded.route.is_hit(), self.has_token) {
+            // The fresh key was checked against the token of whoever began the load, not against ours.
             (true, true) => false,
-            // The cache's answer has used the bound up already.
+            // Redis may be a whole `max_staleness` behind when it answers, which leaves no room for an
+            // answer from before this read began. Nor does a token, which may be from just before it.
             (true, false) | (false, true) => loaded.asked_at >= self.began,
             (false, false) => loaded.asked_at + self.max_staleness >= self.began,
         }
     }
 }
 
-impl Reader {
-    pub(super) async fn load_together(
-        self: &Arc<Self>,
-        request: Request<'_>,
-        keys: &[&Parts],
-        began: Instant,
-        may_fill: bool,
-    ) -> Result<Vec<Loaded>> {
-        // A table that is not cached has no bound, and its readers expect their own writes.
-        let bound = self
-            .source
-            .cached_table
-            .load()
-            .as_ref()
-            .map(|cached_table| cached_table.settings.max_staleness());
-        let need =
-            Need { began, has_token: request.token.is_some(), max_staleness: bound.unwrap_or_default() };
-        let mut loaded = vec![None; keys.len()];
-        let mut waiting: Vec<_> = (0..keys.len()).collect();
+/// One question's part in a load that is under way.
+#[derive(Clone)]
+struct Share {
+    outcome: watch::Receiver<Option<Result<Vec<Loaded>>>>,
+    position: usize,
+}
+
+type UnderWay<Q> = Arc<Mutex<HashMap<Q, Share>>>;
+
+pub(super) struct SingleFlight<Q>(UnderWay<Q>);
+
+impl<Q> Default for SingleFlight<Q> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<Q: Clone + Eq + Hash + Send + 'static> SingleFlight<Q> {
+    /// One answer for each question. `load` is given those that nobody is loading, and answers them in order.
+    pub async fn load<F>(
+        &self,
+        questions: &[Q],
+        need: Need,
+        load: impl Fn(Vec<Q>) -> F,
+    ) -> Result<Vec<Loaded>>
+    where
+        F: Future<Output = Result<Vec<Loaded>>> + Send + 'static,
+    {
+        let mut loaded = vec![None; questions.len()];
+        let mut waiting: Vec<_> = (0..questions.len()).collect();
         let mut round = 0;
         while !waiting.is_empty() {
-            let wanted = waiting.iter().map(|&position| keys[position]);
-            let seats = self.board(request, wanted, may_fill, round < SHARED_ROUNDS);
-            for (&position, (mut seat, is_own)) in waiting.iter().zip(seats) {
-                let outcome = seat.outcome.wait_for(Option::is_some).await;
+            let under_way = if round < SHARED_ROUNDS { self.0.clone() } else { UnderWay::default() };
+            let shares = join(under_way, waiting.iter().map(|&position| &questions[position]), &load);
+            for (&position, (mut share, is_own)) in waiting.iter().zip(shares) {
+                let outcome = share.outcome.wait_for(Option::is_some).await;
                 loaded[position] = match outcome.as_deref() {
                     Ok(Some(Ok(all))) => {
-                        all.get(seat.number).filter(|one| is_own || need.is_met_by(one)).cloned()
+                        all.get(share.position).filter(|one| is_own || need.is_met_by(one)).cloned()
                     }
                     // Somebody else's bad key is not our error.
                     Ok(Some(Err(fault))) if is_own || fault.kind != Kind::Key => return Err(fault.clone()),
                     _ => None,
                 };
                 if is_own && loaded[position].is_none() {
-                    return Err(Fault::postgres(
-                        "the read was cut short because the runtime is shutting down",
-                    ));
+                    return Err(cut_short());
                 }
             }
             waiting.retain(|&position| loaded[position].is_none());
@@ -96,69 +111,65 @@ impl Reader {
         Ok(loaded.into_iter().flatten().collect())
     }
 
-    /// Gives each key a seat, and says whether it is in the load that this call starts.
-    fn board<'k>(
-        self: &Arc<Self>,
-        request: Request<'_>,
-        keys: impl Iterator<Item = &'k Parts>,
-        may_fill: bool,
-        share: bool,
-    ) -> Vec<(Seat, bool)> {
-        let (sender, outcome) = watch::channel(None);
-        let mut flight = Flight {
-            reader: self.clone(),
-            lookup: request.lookup.map(str::to_owned),
-            keys: Vec::new(),
-            share,
-        };
-        let mut unshared = HashMap::new();
-        let mut shared = lock(&self.flights.0);
-        let under_way = if share { &mut *shared } else { &mut unshared };
-        let seats = keys
-            .map(|key| match under_way.entry((flight.lookup.clone(), key.clone())) {
-                Entry::Occupied(seat) => (seat.get().clone(), seat.get().outcome.same_channel(&outcome)),
-                Entry::Vacant(place) => {
-                    flight.keys.push(key.clone());
-                    (
-                        place
-                            .insert(Seat { outcome: outcome.clone(), number: flight.keys.len() - 1 })
-                            .clone(),
-                        true,
-                    )
-                }
-            })
-            .collect();
-        drop(shared);
-        if !flight.keys.is_empty() {
-            let token = request.token.cloned();
-            let flying = async move {
-                let request = Request { lookup: flight.lookup.as_deref(), token: token.as_ref() };
-                let loaded =
-                    flight.reader.load(request, &flight.keys.iter().collect::<Vec<_>>(), may_fill).await;
-                drop(flight);
-                sender.send_replace(Some(loaded));
-            };
-            tokio::spawn(flying.in_current_span());
-        }
-        seats
+    pub async fn load_one<F>(&self, question: Q, need: Need, load: impl Fn() -> F) -> Result<Loaded>
+    where
+        F: Future<Output = Result<Loaded>> + Send + 'static,
+    {
+        let load = |_| futures_util::TryFutureExt::map_ok(load(), |loaded| vec![loaded]);
+        self.load(&[question], need, load).await?.pop().ok_or_else(cut_short)
     }
 }
 
-/// Takes its seats off the list when it ends, however it ends.
-struct Flight {
-    reader: Arc<Reader>,
-    lookup: Option<String>,
-    keys: Vec<Parts>,
-    share: bool,
+fn cut_short() -> Fault {
+    Fault::postgres("the read was cut short because the runtime is shutting down")
 }
 
-impl Drop for Flight {
-    fn drop(&mut self) {
-        if self.share {
-            let mut under_way = lock(&self.reader.flights.0);
-            for key in self.keys.drain(..) {
-                under_way.remove(&(self.lookup.clone(), key));
+/// Gives each question a share, and says whether that is in the load which this call starts.
+fn join<'q, Q, F>(
+    under_way: UnderWay<Q>,
+    questions: impl Iterator<Item = &'q Q>,
+    load: &impl Fn(Vec<Q>) -> F,
+) -> Vec<(Share, bool)>
+where
+    Q: Clone + Eq + Hash + Send + 'static,
+    F: Future<Output = Result<Vec<Loaded>>> + Send + 'static,
+{
+    let (sender, outcome) = watch::channel(None);
+    let mut own = Vec::new();
+    let mut listed = lock(&under_way);
+    let shares = questions
+        .map(|question| match listed.entry(question.clone()) {
+            Entry::Occupied(share) => (share.get().clone(), share.get().outcome.same_channel(&outcome)),
+            Entry::Vacant(place) => {
+                own.push(question.clone());
+                (place.insert(Share { outcome: outcome.clone(), position: own.len() - 1 }).clone(), true)
             }
+        })
+        .collect();
+    drop(listed);
+    if !own.is_empty() {
+        let (loading, listing) = (load(own.clone()), Listing { under_way, questions: own });
+        let task = async move {
+            let loaded = loading.await;
+            drop(listing);
+            sender.send_replace(Some(loaded));
+        };
+        tokio::spawn(task.in_current_span());
+    }
+    shares
+}
+
+/// Takes a load's questions off the list when it ends, however it ends.
+struct Listing<Q: Eq + Hash> {
+    under_way: UnderWay<Q>,
+    questions: Vec<Q>,
+}
+
+impl<Q: Eq + Hash> Drop for Listing<Q> {
+    fn drop(&mut self) {
+        let mut under_way = lock(&self.under_way);
+        for question in &self.questions {
+            under_way.remove(question);
         }
     }
 }
@@ -170,21 +181,14 @@ mod tests {
     #[test]
     fn a_shared_answer_is_never_older_than_the_token_or_the_bound_allows() {
         let origin = Instant::now();
-        let met = |asked_second, from_cache, has_token| {
-            let need = Need {
-                began: origin + Duration::from_secs(10),
-                has_token,
-                max_staleness: Duration::from_secs(2),
-            };
-            need.is_met_by(&Loaded {
-                json: None,
-                from_cache,
-                asked_at: origin + Duration::from_secs(asked_second),
-            })
+        let at = |second| origin + Duration::from_secs(second);
+        let met = |asked_second, route, has_token| {
+            let need = Need { began: at(10), has_token, max_staleness: Duration::from_secs(2) };
+            need.is_met_by(&Loaded { json: None, route, asked_at: at(asked_second) })
         };
-        assert!(met(8, false, false) && !met(7, false, false));
-        assert!(met(10, false, true) && !met(9, false, true));
-        assert!(met(10, true, false) && !met(9, true, false));
-        assert!(!met(11, true, true));
+        assert!(met(8, Route::Miss, false) && !met(7, Route::Miss, false));
+        assert!(met(10, Route::Miss, true) && !met(9, Route::Miss, true));
+        assert!(met(10, Route::Hit, false) && !met(9, Route::Hit, false));
+        assert!(!met(11, Route::Hit, true));
     }
 }

@@ -2,6 +2,12 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use tokio::time::Instant;
+use tracing::{Instrument, Span};
+
+use super::route::{Answer, Route};
+use crate::fault::Result;
+
 const BOUNDS_MICROS: [u64; 14] = [
     100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
     5_000_000,
@@ -11,21 +17,27 @@ const BOUNDS_MICROS: [u64; 14] = [
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
-    /// By table, as keys spell it.
+    /// Reads of rows, by table as keys spell it.
     pub tables: BTreeMap<String, TableStats>,
+    /// Reads of lists, for each table that has had one.
+    pub lists: BTreeMap<String, TableStats>,
+    /// All calls of [`Cache::query`](crate::Cache::query).
+    pub queries: TableStats,
 }
 
-/// One table's reads. Each key that is asked for counts as one hit, miss or fallback.
+/// Each key, list or query that is asked for counts as one hit, miss or fallback.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TableStats {
-    /// Keys that Redis answered, with a row or with its absence.
+    /// Reads that the cache answered. That a row does not exist is an answer too.
     pub hits: u64,
-    /// Keys that were not cached.
+    /// Those of the hits that were answered in the process, without Redis.
+    pub local_hits: u64,
+    /// Reads of what was not cached.
     pub misses: u64,
-    /// Keys for which the cache could not be used.
+    /// Reads for which the cache could not be used.
     pub fallbacks: Fallbacks,
-    /// Queries for rows. Concurrent and batched misses share one.
+    /// Queries sent to Postgres. Concurrent and batched misses share one.
     pub queries: u64,
     /// Calls that failed, other than on decoding a row.
     pub errors: u64,
@@ -33,7 +45,7 @@ pub struct TableStats {
     pub latency: Latency,
 }
 
-/// Keys that were read from Postgres although they may have been cached, by reason.
+/// Reads that went to Postgres for another reason than a miss.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Fallbacks {
@@ -43,10 +55,20 @@ pub struct Fallbacks {
     pub not_fresh: u64,
     /// The cache had not reached the read's token.
     pub token: u64,
-    /// The table or lookup is not in the daemon's configuration.
+    /// The table or lookup is not in the daemon's configuration, or the query reads a view or a catalog.
     pub unmanaged: u64,
     /// The cached row did not fit the type that it was read into.
     pub undecodable: u64,
+    /// The list has more than 1,000 members, or the query's result is over `max_row_size`.
+    pub too_large: u64,
+    /// The query reads no table.
+    pub no_table: u64,
+    /// The query reads a table with excluded columns, `hash_key` or row-level security.
+    pub restricted: u64,
+    /// The query locks rows.
+    pub locking: u64,
+    /// The query or a parameter names the clock, `random()`, a setting or the like.
+    pub volatile: u64,
 }
 
 /// A histogram of durations.
@@ -61,34 +83,11 @@ pub struct Latency {
     pub buckets: BTreeMap<Duration, u64>,
 }
 
-/// How a key was answered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Route {
-    Hit,
-    Miss,
-    RedisDown,
-    NotFresh,
-    Token,
-    Unmanaged,
-    Undecodable,
-}
-
-impl Route {
-    pub fn fallback_reason(self) -> Option<&'static str> {
-        match self {
-            Self::Hit | Self::Miss => None,
-            Self::RedisDown => Some("redis_down"),
-            Self::NotFresh => Some("not_fresh"),
-            Self::Token => Some("token"),
-            Self::Unmanaged => Some("unmanaged"),
-            Self::Undecodable => Some("undecodable"),
-        }
-    }
-}
-
 impl TableStats {
-    pub(super) fn by_route(&mut self) -> [(Route, &mut u64); 7] {
+    /// The fallbacks that only lists and queries have come last.
+    pub(super) fn by_route(&mut self) -> [(Route, &mut u64); Route::COUNT] {
         [
+            (Route::Local, &mut self.local_hits),
             (Route::Hit, &mut self.hits),
             (Route::Miss, &mut self.misses),
             (Route::RedisDown, &mut self.fallbacks.redis_down),
@@ -96,40 +95,85 @@ impl TableStats {
             (Route::Token, &mut self.fallbacks.token),
             (Route::Unmanaged, &mut self.fallbacks.unmanaged),
             (Route::Undecodable, &mut self.fallbacks.undecodable),
+            (Route::TooLarge, &mut self.fallbacks.too_large),
+            (Route::NoTable, &mut self.fallbacks.no_table),
+            (Route::Restricted, &mut self.fallbacks.restricted),
+            (Route::Locking, &mut self.fallbacks.locking),
+            (Route::Volatile, &mut self.fallbacks.volatile),
         ]
     }
 }
 
+/// The span of one call, with room for what [`Counters::record`] adds.
+macro_rules! read_span {
+    ($name:literal $(, $field:ident = $value:expr)*) => {
+        tracing::debug_span!(
+            $name,
+            $($field = $value,)*
+            hits = tracing::field::Empty,
+            misses = tracing::field::Empty,
+            fallbacks = tracing::field::Empty,
+            fallback_reason = tracing::field::Empty,
+        )
+    };
+}
+pub(super) use read_span;
+
 #[derive(Default)]
 pub(super) struct Counters {
-    routes: [AtomicU64; 7],
+    routes: [AtomicU64; Route::COUNT],
     /// One more than the bounds, for calls beyond the last.
     calls: [AtomicU64; BOUNDS_MICROS.len() + 1],
-    micros: AtomicU64,
-    pub errors: AtomicU64,
+    /// In tenths of a microsecond, since a hit in the process takes less than a whole one.
+    time: AtomicU64,
+    errors: AtomicU64,
 }
 
 impl Counters {
-    pub fn record(&self, routes: impl Iterator<Item = Route> + Clone, took: Duration, span: &tracing::Span) {
+    /// Counts one call.
+    pub fn record(&self, routes: impl Iterator<Item = Route> + Clone, began: Instant, span: &Span) {
         for route in routes.clone() {
             self.routes[route as usize].fetch_add(1, Relaxed);
         }
-        let micros = took.as_micros() as u64;
-        self.calls[BOUNDS_MICROS.partition_point(|&bound| bound < micros)].fetch_add(1, Relaxed);
-        self.micros.fetch_add(micros, Relaxed);
+        let tenths = began.elapsed().as_nanos() as u64 / 100;
+        self.calls[BOUNDS_MICROS.partition_point(|&bound| bound < tenths / 10)].fetch_add(1, Relaxed);
+        self.time.fetch_add(tenths, Relaxed);
         if !span.is_disabled() {
             let mut reasons = routes.clone().filter_map(Route::fallback_reason);
-            span.record("hits", routes.clone().filter(|&route| route == Route::Hit).count());
+            span.record("hits", routes.clone().filter(|route| route.is_hit()).count());
             span.record("misses", routes.filter(|&route| route == Route::Miss).count());
             span.record("fallbacks", reasons.clone().count());
             span.record("fallback_reason", reasons.next());
         }
     }
 
-    pub fn add_to(&self, stats: &mut TableStats) {
+    /// Runs and counts a call that has one answer.
+    pub async fn count<T>(
+        &self,
+        span: Span,
+        began: Instant,
+        read: impl Future<Output = Result<Answer<T>>>,
+    ) -> Result<Answer<T>> {
+        let answer = read.instrument(span.clone()).await;
+        self.record(answer.iter().map(|answer| answer.route), began, &span);
+        answer.inspect_err(|_| self.record_error())
+    }
+
+    pub fn record_error(&self) {
+        self.errors.fetch_add(1, Relaxed);
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.calls.iter().all(|calls| calls.load(Relaxed) == 0)
+    }
+
+    pub fn add_to(&self, stats: &mut TableStats, queries: &AtomicU64) {
+        let local_before = stats.local_hits;
         for (route, count) in stats.by_route() {
             *count += self.routes[route as usize].load(Relaxed);
         }
+        stats.hits += stats.local_hits - local_before;
+        stats.queries += queries.load(Relaxed);
         stats.errors += self.errors.load(Relaxed);
         let mut calls = 0;
         for (number, bucket) in self.calls.iter().enumerate() {
@@ -139,6 +183,6 @@ impl Counters {
             }
         }
         stats.latency.count += calls;
-        stats.latency.total += Duration::from_micros(self.micros.load(Relaxed));
+        stats.latency.total += Duration::from_nanos(self.time.load(Relaxed)) * 100;
     }
 }

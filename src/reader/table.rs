@@ -4,8 +4,13 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::read::{Reader, Request};
-use super::{Error, Key, Token};
+use super::decode::decode;
+use super::error::Error;
+use super::key::Key;
+use super::list::List;
+use super::lists::ListReader;
+use super::rows::{Request, RowReader};
+use super::token::Token;
 use crate::key::Parts;
 
 /// Reads one table's rows as values of `T`. It is cheap to clone.
@@ -13,19 +18,20 @@ use crate::key::Parts;
 /// `T` is deserialized from the row's `row_to_json`, and may leave columns out.
 /// A hit checks no grant and no row-level policy.
 pub struct Table<T> {
-    reader: Arc<Reader>,
+    rows: Arc<RowReader>,
+    lists: Arc<ListReader>,
     token: Option<Token>,
     row: PhantomData<fn() -> T>,
 }
 
 impl<T: DeserializeOwned> Table<T> {
-    pub(super) fn new(reader: Arc<Reader>) -> Self {
-        Self { reader, token: None, row: PhantomData }
+    pub(super) fn new(rows: Arc<RowReader>, lists: Arc<ListReader>) -> Self {
+        Self { rows, lists, token: None, row: PhantomData }
     }
 
     /// The row with this primary key: from Redis, or else from Postgres and then cached.
     pub async fn get(&self, key: impl Key) -> Result<Option<T>, Error> {
-        Ok(self.read(None, [key.parts()]).await?.pop().flatten())
+        self.read_one(None, key.parts()).await
     }
 
     /// One answer for each key, in order and with duplicates.
@@ -44,7 +50,7 @@ impl<T: DeserializeOwned> Table<T> {
     /// It is cached only under a name in the table's `lookups`, and never when it finds nothing. An index on
     /// an expression is given the expression's value, except that `lower` and `upper` are applied for you.
     pub async fn get_by(&self, lookup: &str, value: impl Key) -> Result<Option<T>, Error> {
-        Ok(self.read(Some(lookup), [value.parts()]).await?.pop().flatten())
+        self.read_one(Some(lookup), value.parts()).await
     }
 
     /// [`get_by`](Self::get_by) for several values, answered in order.
@@ -56,28 +62,31 @@ impl<T: DeserializeOwned> Table<T> {
         self.read(Some(lookup), collect(values))
     }
 
+    /// Starts a [`List`] of all the table's rows, which its methods narrow and sort. Await it to read it.
+    pub fn list(&self) -> List<T> {
+        List::new(self.lists.clone(), self.token.clone())
+    }
+
     /// A handle whose reads reflect every commit that `token` stands for, and all that this handle's do.
     /// Until the cache has caught up with those, it reads from Postgres.
     #[must_use]
     pub fn after(&self, token: impl Into<Option<Token>>) -> Self {
-        let token = self.token.clone().into_iter().chain(token.into()).reduce(Token::and);
-        Self { reader: self.reader.clone(), token, row: PhantomData }
+        Self { token: Token::combine(self.token.clone(), token.into()), ..self.clone() }
+    }
+
+    async fn read_one(&self, lookup: Option<&str>, key: Parts) -> Result<Option<T>, Error> {
+        let request = Request { lookup, token: self.token.as_ref() };
+        match self.rows.read_local(request, &key, |json| serde_json::from_slice(json).ok()) {
+            Some(row) => Ok(Some(row)),
+            None => Ok(self.read(lookup, [key]).await?.pop().flatten()),
+        }
     }
 
     async fn read(&self, lookup: Option<&str>, keys: impl AsRef<[Parts]>) -> Result<Vec<Option<T>>, Error> {
         let request = Request { lookup, token: self.token.as_ref() };
-        let answers = self.reader.read(request, keys.as_ref(), |json| self.decode(json)).await?;
-        answers.into_iter().map(|answer| answer.row.transpose()).collect()
-    }
-
-    fn decode(&self, json: &[u8]) -> Result<T, Error> {
-        // Tracking the path is slow, so it is left to a second try.
-        serde_json::from_slice(json).map_err(|error| {
-            let mut track = serde_path_to_error::Track::new();
-            let mut again = serde_json::Deserializer::from_slice(json);
-            let _ = T::deserialize(serde_path_to_error::Deserializer::new(&mut again, &mut track));
-            explain(self.reader.label(), &track.path(), &error)
-        })
+        let decode = |json: &[u8]| decode(json, || self.rows.table.label());
+        let answers = self.rows.read(request, keys.as_ref(), decode).await?;
+        answers.into_iter().map(|answer| answer.value.transpose()).collect()
     }
 }
 
@@ -85,24 +94,19 @@ fn collect(keys: impl IntoIterator<Item: Key>) -> Vec<Parts> {
     keys.into_iter().map(|key| key.parts()).collect()
 }
 
-/// Leaves out the value that serde quotes, since applications log their errors.
-fn explain(table: String, path: &serde_path_to_error::Path, error: &serde_json::Error) -> Error {
-    let whole = error.to_string();
-    let text = whole.rsplit_once(" at line ").map_or(&*whole, |(text, _)| text);
-    let named_field = text.split_once(" field `").and_then(|(_, rest)| rest.split('`').next());
-    let column = path.iter().next().map(ToString::to_string).or(named_field.map(str::to_owned));
-    let message = text.rfind("expected ").map_or(text, |start| &text[start..]).to_owned();
-    Error::Decode { table, column: column.unwrap_or_default(), message }
-}
-
 impl<T> Clone for Table<T> {
     fn clone(&self) -> Self {
-        Self { reader: self.reader.clone(), token: self.token.clone(), row: PhantomData }
+        Self {
+            rows: self.rows.clone(),
+            lists: self.lists.clone(),
+            token: self.token.clone(),
+            row: PhantomData,
+        }
     }
 }
 
 impl<T> fmt::Debug for Table<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Table").field("name", &self.reader.label()).field("token", &self.token).finish()
+        f.debug_struct("Table").field("name", &self.rows.table.label()).field("token", &self.token).finish()
     }
 }

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::Error;
+use super::error::Error;
 use crate::fault::{Fault, Result};
 use crate::fresh_value::FreshValue;
 use crate::lsn::Lsn;
@@ -46,15 +46,15 @@ impl Token {
     }
 
     /// Stands for the commits of both.
-    pub(super) fn and(self, other: Self) -> Self {
-        match self.marker == other.marker {
-            true => Self { position: self.position.max(other.position), ..self },
+    pub(super) fn combine(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        one.into_iter().chain(other).reduce(|one, other| match one.marker == other.marker {
+            true => Self { position: one.position.max(other.position), ..one },
             false => Self::uncovered(),
-        }
+        })
     }
 
-    pub(crate) fn is_covered_by(&self, stamp: &FreshValue<'_>) -> bool {
-        stamp.marker == self.marker && stamp.position >= self.position
+    pub(crate) fn is_covered_by(&self, fresh: &FreshValue<'_>) -> bool {
+        fresh.marker == self.marker && fresh.position >= self.position
     }
 }
 

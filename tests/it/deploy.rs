@@ -19,6 +19,8 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
     let names = names.map(|name| {
         ["_bucket", "_sum", "_count"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)
     });
+    // Applications export these, and the reader's tests check them.
+    let names = names.filter(|name| !name.starts_with("walcache_reader_"));
     // The process's own figures come from /proc.
     names.filter(|name| cfg!(target_os = "linux") || !name.starts_with("walcache_process_")).collect()
 }

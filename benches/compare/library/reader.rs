@@ -8,6 +8,7 @@ use serde::Deserialize;
 use tokio_postgres::{Client, Statement};
 use walcache::{Cache, Table};
 
+use super::race::Read;
 use crate::Result;
 use crate::rig::{self, Rig};
 use crate::tables::NARROW;
@@ -37,6 +38,12 @@ impl Reader {
             Self::ByHand(cache) => Some(cache.get(id).await?),
         };
         Ok(row.filter(|row| row.id == id).ok_or_else(|| format!("row {id} was not found"))?)
+    }
+}
+
+impl Read for Reader {
+    async fn read(&mut self, id: i64) -> Result {
+        self.get(id).await.map(drop)
     }
 }
 

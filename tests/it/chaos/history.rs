@@ -13,11 +13,18 @@ use serde_json::Value;
 /// Time since the run began.
 pub type Moment = Duration;
 
-/// What a read asks for: a row by its primary key, or whichever row has an email address.
+/// What a read asks for. The "row" of a list or a query is the array of its rows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
     Id(&'static str, i32),
+    /// Whichever row has this address.
     Email(&'static str, String),
+    /// A list under a grouping.
+    Shelf(&'static str, i32),
+    /// A list of all the rows of a group, for which no grouping is declared.
+    Team(&'static str, i32),
+    /// A query that counts them, and finds their highest stamp.
+    Summary(&'static str, i32),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,7 +117,7 @@ impl History {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = |row: &Option<Value>| format!("{:.200}", row.clone().unwrap_or_default().to_string());
+        let show = |row: &Option<Value>| format!("{:.600}", row.clone().unwrap_or_default().to_string());
         let Read { subject, began, ended, token, row } = &self.read;
         writeln!(f, "{:?} is broken for {subject:?}", self.promise)?;
         writeln!(f, "  read   {began:.3?}..{ended:.3?} (token {token:.3?}): {}", show(row))?;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::history::{Commit, History, Moment, Read, Subject, Violation};
-use super::shop::Group;
+use super::history::{Commit, History, Moment, Read, Violation};
+use super::shop::{self, Group};
 use crate::support::PATIENCE;
 
 /// The daemon's `max_staleness`: the least it allows, so that faults outlast it quickly.
@@ -63,11 +63,8 @@ impl Ledger {
     pub fn committed(&self, commit: Commit, groups: impl IntoIterator<Item = Group>, rows: &[Value]) {
         let mut books = self.books();
         for subject in groups.into_iter().flat_map(Group::subjects) {
-            let row = rows.iter().find(|row| match &subject {
-                Subject::Id(_, id) => row["id"] == *id,
-                Subject::Email(_, email) => row["email"] == **email,
-            });
-            books.history.record(subject, commit, row.cloned());
+            let answer = shop::answer(&subject, rows);
+            books.history.record(subject, commit, answer);
         }
     }
 

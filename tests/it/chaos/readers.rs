@@ -7,16 +7,19 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::Value;
 use tokio::task::JoinSet;
-use walcache::{Cache, Error, Token};
+use walcache::{Builder, Cache, Error, Token};
 
 use super::history::{Moment, Read, Subject};
 use super::ledger::Ledger;
-use super::shop::{Group, IDS};
+use super::shop::{CALM, Group, HOT_GROUPS, IDS, SHELF_LIMIT, shelf_offset};
 use crate::support::{PATIENCE, in_time};
 
-/// Each has its own connections and leases, as two applications would.
-const CACHES: usize = 2;
-const READERS_PER_CACHE: usize = 2;
+/// Each has its own connections and leases, as applications would.
+const APPLICATIONS: [Application; 3] = [
+    Application { local_bytes: 0, readers: 2, is_narrow: false },
+    Application { local_bytes: 1 << 20, readers: 2, is_narrow: false },
+    Application { local_bytes: 1 << 20, readers: 1, is_narrow: true },
+];
 const PAUSE_MILLIS: Range<u64> = 2..20;
 
 pub struct Readers(Vec<Cache>);
@@ -27,12 +30,21 @@ struct Reader {
     rng: Rng,
     /// With the moment at which it was asked for.
     token: Option<(Token, Moment)>,
+    is_narrow: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Application {
+    local_bytes: usize,
+    readers: usize,
+    /// It reads only what can be kept in the process, with no token. So nothing but the age of the fresh key
+    /// sends it to Redis, where it learns of changes.
+    is_narrow: bool,
 }
 
 /// A busy machine or a locked table must not look like an outage.
-pub async fn patient_cache(postgres: &str, redis: &str) -> Cache {
-    let builder = Cache::builder().queue_timeout(PATIENCE).query_timeout(PATIENCE);
-    builder.connect(postgres, redis).await.unwrap()
+pub fn patient() -> Builder {
+    Cache::builder().queue_timeout(PATIENCE).query_timeout(PATIENCE)
 }
 
 impl Readers {
@@ -43,21 +55,37 @@ impl Readers {
         tasks: &mut JoinSet<()>,
     ) -> Self {
         let mut caches = Vec::new();
-        for _ in 0..CACHES {
-            let cache = patient_cache(urls[0], urls[1]).await;
-            for _ in 0..READERS_PER_CACHE {
-                let reader =
-                    Reader { cache: cache.clone(), ledger: ledger.clone(), rng: rng.fork(), token: None };
-                tasks.spawn(reader.run());
+        for Application { local_bytes, readers, is_narrow } in APPLICATIONS {
+            let cache = patient().local(local_bytes).connect(urls[0], urls[1]).await.unwrap();
+            for _ in 0..readers {
+                let (cache, ledger) = (cache.clone(), ledger.clone());
+                tasks.spawn(Reader { cache, ledger, rng: rng.fork(), token: None, is_narrow }.run());
             }
             caches.push(cache);
         }
         Self(caches)
     }
 
-    pub fn hits(&self) -> u64 {
-        self.0.iter().map(|cache| cache.stats().tables.values().map(|table| table.hits).sum::<u64>()).sum()
+    pub fn hits(&self) -> Hits {
+        let mut hits = Hits::default();
+        for stats in self.0.iter().map(Cache::stats) {
+            hits.rows += stats.tables.values().map(|table| table.hits).sum::<u64>();
+            hits.lists += stats.lists.values().map(|table| table.hits).sum::<u64>();
+            hits.queries += stats.queries.hits;
+            let all = stats.tables.values().chain(stats.lists.values()).chain([&stats.queries]);
+            hits.local += all.map(|one| one.local_hits).sum::<u64>();
+        }
+        hits
     }
+}
+
+#[derive(Debug, Default)]
+pub struct Hits {
+    pub rows: u64,
+    pub lists: u64,
+    pub queries: u64,
+    /// Counted among the others too.
+    pub local: u64,
 }
 
 impl Reader {
@@ -72,35 +100,58 @@ impl Reader {
         }
     }
 
+    /// Asks some things twice, since only a quick second read finds the fresh key young.
     async fn read(&mut self) -> Result<(), Error> {
+        let calm = self.rng.i32(0..HOT_GROUPS);
+        let calm = [Subject::Team(CALM, calm), Subject::Summary(CALM, calm)][self.rng.usize(..2)].clone();
+        let token = if self.is_narrow { None } else { self.token().await? };
         let group = Group::pick(&mut self.rng, 0.3);
-        let (token, token_asked) = self.token().await?.unzip();
-        let table = self.cache.table::<Value>(group.table)?;
-        let table = table.after(token);
-        let by_id = |id| Subject::Id(group.table, id);
-
-        let began = self.ledger.now();
-        let answers = match self.rng.u8(..3) {
-            0 if group.table == "accounts" => {
-                let row = table.get_by("email", &*group.email()).await?;
-                vec![(Subject::Email(group.table, group.email()), row)]
+        let subjects = match self.rng.u8(..8) {
+            _ if self.is_narrow => vec![calm],
+            0 => vec![calm],
+            1..4 => vec![Subject::Shelf(group.table, 2 * group.number + self.rng.i32(0..2))],
+            4 if group.table == "accounts" => vec![Subject::Email(group.table, group.email())],
+            5 | 6 => {
+                let ids = group.ids().chain((0..8).map(|_| self.rng.i32(IDS)));
+                ids.map(|id| Subject::Id(group.table, id)).collect()
             }
-            1 => {
-                let ids = Vec::from_iter(group.ids().chain((0..8).map(|_| self.rng.i32(IDS))));
-                let rows = table.get_many(ids.clone()).await?;
-                assert_eq!(rows.len(), ids.len());
-                ids.into_iter().map(by_id).zip(rows).collect()
-            }
-            _ => {
-                let id = self.rng.i32(group.ids());
-                vec![(by_id(id), table.get(id).await?)]
-            }
+            _ => vec![Subject::Id(group.table, self.rng.i32(group.ids()))],
         };
-        let ended = self.ledger.now();
-        for (subject, row) in answers {
-            self.ledger.read(Read { subject, began, ended, token: token_asked, row });
+        for _ in 0..1 + usize::from(self.rng.u8(..4) == 0) {
+            let (token, token_asked) = token.clone().unzip();
+            let began = self.ledger.now();
+            let answers = self.ask(&subjects, token).await?;
+            let ended = self.ledger.now();
+            assert_eq!(answers.len(), subjects.len());
+            for (subject, row) in subjects.iter().cloned().zip(answers) {
+                self.ledger.read(Read { subject, began, ended, token: token_asked, row });
+            }
         }
         Ok(())
+    }
+
+    /// Several subjects are rows of one table.
+    async fn ask(&self, subjects: &[Subject], token: Option<Token>) -> Result<Vec<Option<Value>>, Error> {
+        let table = |name| self.cache.table::<Value>(name).unwrap().after(token.clone());
+        let rows = match subjects {
+            [Subject::Id(name, id)] => return Ok(vec![table(name).get(id).await?]),
+            [Subject::Email(name, email)] => return Ok(vec![table(name).get_by("email", email).await?]),
+            [Subject::Team(name, team)] => table(name).list().eq("team", team).await?,
+            [Subject::Shelf(name, shelf)] => {
+                let list = table(name).list().eq("shelf", shelf).desc("stamp");
+                list.limit(SHELF_LIMIT as u64).offset(shelf_offset(*shelf) as u64).await?
+            }
+            [Subject::Summary(name, team)] => {
+                let sql = format!("select count(*), max(stamp) from {name} where team = $1");
+                self.cache.query(&sql, (team,)).after(token).await?
+            }
+            [Subject::Id(name, _), ..] => {
+                let id = |subject: &Subject| if let Subject::Id(_, id) = subject { Some(*id) } else { None };
+                return table(name).get_many(Vec::from_iter(subjects.iter().filter_map(id))).await;
+            }
+            _ => unreachable!("{subjects:?}"),
+        };
+        Ok(vec![Some(rows.into())])
     }
 
     /// One read in five has a token: a new one, or one that has been in a cookie for a while.

@@ -13,7 +13,7 @@ use walcache::{Cache, Token};
 
 use super::fault::Fault;
 use super::ledger::{BOUND, Ledger};
-use super::readers::{Readers, patient_cache};
+use super::readers::{Hits, Readers, patient};
 use super::redis_faults::Topology;
 use super::shop::{self, IDS, TABLES};
 use super::writers::Writers;
@@ -53,7 +53,7 @@ impl<T: Topology> Run<T> {
         let urls = [&*rig.pg.url_via(endpoints[1].port), &*rig.redis_url];
         let writers = Writers::start(&rig.pg, &ledger, &mut rng, &mut tasks).await;
         let readers = Readers::start(urls, &ledger, &mut rng, &mut tasks).await;
-        let auditor = patient_cache(urls[0], urls[1]).await;
+        let auditor = patient().connect(urls[0], urls[1]).await.unwrap();
         let (daemons, struck) = (vec![leader], BTreeMap::new());
         let mut run =
             Self { tasks, daemons, rig, endpoints, writers, ledger, rng, readers, auditor, seed, struck };
@@ -143,10 +143,16 @@ impl<T: Topology> Run<T> {
     }
 
     fn hit_share(&self) -> f64 {
-        self.readers.hits() as f64 / self.ledger.books().reads as f64
+        let Hits { rows, lists, queries, .. } = self.readers.hits();
+        (rows + lists + queries) as f64 / self.ledger.books().reads as f64
     }
 
     pub async fn finish(self) {
+        within(Duration::from_secs(120), "every kind of read has had its hits", || async {
+            let Hits { lists, queries, local, .. } = self.readers.hits();
+            [lists, queries, local].iter().all(|&hits| hits > 100)
+        })
+        .await;
         self.audit().await;
         self.report(0);
         assert!(self.hit_share() > 0.5, "most reads must be cache hits");
@@ -158,8 +164,8 @@ impl<T: Topology> Run<T> {
         println!("seed          {}", self.seed);
         println!("length        {:.0?}", self.ledger.now());
         println!("commits       {}", books.commits);
-        println!("rows read     {}", books.reads);
-        println!("cache hits    {hits:.1}%");
+        println!("reads         {}", books.reads);
+        println!("cache hits    {hits:.1}%: {:?}", self.readers.hits());
         println!("failed reads  {} (allowed only while Postgres is away)", books.failed_reads);
         println!("violations    {violations}");
         println!("faults        {}", self.struck.values().sum::<u32>());

@@ -98,7 +98,7 @@ impl Writer {
         let (id, other) = (self.rng.i32(group.ids()), self.rng.i32(group.ids()));
         let (first, second) = (self.ledger.stamp(), self.ledger.stamp());
         let (upsert, again) = (group.upsert(id, first), group.upsert(id, second));
-        let change = match self.rng.u8(..16) {
+        let change = match self.rng.u8(..20) {
             0 => format!("delete from {table} where id = {id}"),
             1 => format!(
                 "delete from {table} where id = {other}; update {table} set id = {other} where id = {id}"
@@ -113,6 +113,7 @@ impl Writer {
             ),
             // Visible before it is flushed, and so before it is streamed.
             9 | 10 => format!("set local synchronous_commit = off; {upsert}"),
+            11..=15 => format!("update {table} set shelf = shelf # 1, stamp = {first} where id = {id}"),
             _ => upsert,
         };
         let rows = self.begin(&change, group).await;

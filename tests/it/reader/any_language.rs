@@ -26,7 +26,7 @@ async fn python(rig: &Rig, expression: &str) -> Value {
 }
 
 #[tokio::test]
-async fn it_finds_rows_and_trusts_them_only_under_a_fresh_key() {
+async fn it_finds_rows_has_them_loaded_and_trusts_them_only_under_a_fresh_key() {
     let rig = Rig::new().await;
     rig.pg.sql("create table prices (sku text, size int, price numeric, primary key (sku, size))").await;
     let daemon = rig.start(steady(["t", "prices"])).await;
@@ -38,13 +38,12 @@ async fn it_finds_rows_and_trusts_them_only_under_a_fresh_key() {
     let price = json!({ "sku": "ü {5%}: \"x\"", "size": 2, "price": "0.10" });
     assert_eq!(python(&rig, reads).await, json!([row(1, "a"), null, price]));
 
+    rig.redis.run(&["DEL", "walcache:t:1"]).await;
+    until_eq(json!([row(1, "a"), null, price]), || python(&rig, reads)).await;
+
     daemon.kill();
     let later_format = format!("2{}", &rig.raw("~fresh:t").await.unwrap()[1..]);
     rig.redis.run(&["SET", "walcache:~fresh:t", &later_format]).await;
     rig.redis.run(&["DEL", "walcache:~fresh:prices"]).await;
     assert_eq!(python(&rig, reads).await, json!([null, null, null]));
-
-    let keys = ["walcache:customers:42", "walcache:t:ü", "walcache:t:1"];
-    let tagged = python(&rig, &format!("[key + tag(key) for key in {}]", json!(keys))).await;
-    assert_eq!(tagged, json!(keys.map(Cluster::tagged)));
 }

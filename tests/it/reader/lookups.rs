@@ -97,11 +97,10 @@ async fn a_replaced_index_leaves_no_hint_behind() {
     assert_learns(&by_slug, "home", 1).await;
 
     rig.pg.sql("drop index open_slug; create unique index open_slug on accounts (slug) where closed").await;
-    let answer = || async {
-        let (source, row) = by_slug.read("home").await;
-        (source, row["id"].clone())
-    };
-    until_eq((Source::Cache, json!(2)), answer).await;
+    until("the table is swept", || async { rig.raw("accounts:1").await.is_none() }).await;
+    // The old hint leads to this row, which is unchanged. So it would hold again once the row is back.
+    until("the row is cached again", || async { accounts.read(1).await.0 == Source::Cache }).await;
+    assert_learns(&by_slug, "home", 2).await;
 
     rig.pg.sql("drop index open_slug").await;
     until("the lookup is refused", || async { by_slug.try_get("home").await.is_err() }).await;

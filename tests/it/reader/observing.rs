@@ -57,6 +57,30 @@ async fn stats_and_the_collector_count_each_key_once() {
 }
 
 #[tokio::test]
+async fn the_collector_has_lists_and_queries_and_all_that_the_dashboard_names() {
+    let (_rig, t) = known_reads().await;
+    t.table.list().await.unwrap();
+    t.cache.query::<Value>("select now()", ()).await.unwrap();
+    let registry = Registry::new();
+    registry.register(Box::new(t.cache.collector())).unwrap();
+    let exported = TextEncoder::new().encode_to_string(&registry.gather()).unwrap();
+    let lines = [
+        "walcache_reader_list_fallbacks_total{reason=\"redis_down\",table=\"t\"} 1\n",
+        "walcache_reader_list_queries_total{table=\"t\"} 1\n",
+        "walcache_reader_query_fallbacks_total{reason=\"volatile\"} 1\n",
+        "walcache_reader_query_hits_total 0\n",
+        "walcache_reader_local_hits_total{table=\"t\"} 0\n",
+    ];
+    assert_mentions(&exported, &lines);
+
+    let dashboard = include_str!("../../../deploy/grafana/dashboard.json");
+    let words = dashboard.split(|next: char| !next.is_ascii_alphanumeric() && next != '_');
+    let named = Vec::from_iter(words.filter(|word| word.starts_with("walcache_reader_")));
+    assert!(!named.is_empty());
+    assert_mentions(&exported, &named);
+}
+
+#[tokio::test]
 async fn each_call_is_a_span_and_each_warning_comes_once() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let subscriber =

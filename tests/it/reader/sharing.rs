@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use super::orders::calls;
 use super::*;
 
 /// Its digits pick its queries out of the traffic.
@@ -155,13 +156,16 @@ async fn warm() -> (Rig, Daemon, Proxy, Rows) {
 
 #[tokio::test]
 async fn a_crowd_of_hits_shares_commands_and_each_gets_its_own_row() {
-    let (_rig, _daemon, redis, t) = warm().await;
-    let (commands, hits) = (redis.count_requests("MGET"), t.stats().hits);
+    let (rig, daemon, _redis, t) = warm().await;
+    daemon.kill();
+    // Redis counts them, since a proxy sees many commands as one chunk.
+    let (before, hits) = (calls(&rig.redis, "mget").await, t.stats().hits);
     let answers = try_join_all((1..=201).map(|id| t.spawn(id))).await.unwrap();
     let rows = (1..=200).map(|id| row(id, &format!("row {id}"))).chain([Value::Null]);
     assert_eq!(answers, Vec::from_iter(rows.map(Ok)));
     assert_eq!(t.stats().hits - hits, 200);
-    assert!(commands.get() < 20, "{} commands", commands.get());
+    let commands = calls(&rig.redis, "mget").await - before;
+    assert!((1..20).contains(&commands), "{commands} commands");
 }
 
 #[tokio::test]

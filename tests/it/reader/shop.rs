@@ -35,7 +35,9 @@ async fn send(port: u16, request: &str, cookie: &str, body: &str) -> Response {
 async fn it_reads_looks_up_and_shows_a_writer_their_own_write() {
     let rig = Rig::new().await;
     rig.pg.sql(include_str!("../../../sql/shop.sql")).await;
-    let daemon = rig.start(steady(Config::new().table("customers", "lookups = ['email']"))).await;
+    let config =
+        Config::new().table("customers", "lookups = ['email']").table("orders", "lists = ['customer_id']");
+    let daemon = rig.start(steady(config)).await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     let service = example::service(&rig.pg.url, &rig.redis.url).await.unwrap();
@@ -51,6 +53,16 @@ async fn it_reads_looks_up_and_shows_a_writer_their_own_write() {
     {
         assert_eq!(get(path, "").await.status, status, "{path}");
     }
+
+    let placed = json!({ "id": 42, "status": "placed" });
+    assert_eq!(get("/customers/168/orders", "").await.body, json!([placed]));
+    rig.pg.sql("insert into orders (customer_id, status) values (168, 'paid')").await;
+    rig.settle().await;
+    assert_eq!(
+        get("/customers/168/orders", "").await.body,
+        json!([{ "id": 5001, "status": "paid" }, placed])
+    );
+    assert_eq!(get("/orders/totals", "").await.body[0], json!({ "status": "paid", "orders": 1668 }));
 
     until("the row is cached", || async {
         get("/customers/42", "").await;

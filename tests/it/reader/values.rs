@@ -77,11 +77,15 @@ async fn a_row_that_does_not_decode_is_read_again_before_it_is_an_error() {
     let cache = connect(&rig).await;
     let colours = cache.table::<Coloured>("t").unwrap();
 
-    for damaged in [r#"{"id":1,"v":5}"#, "{}", "{\"id\":", "", r#"{"v":"Red"} and more"#] {
-        let before = cache.stats().tables["t"].fallbacks.undecodable;
+    // What is not JSON at all is a miss.
+    let rows = [r#"{"id":1,"v":5}"#, "{}"].map(|row| (row, 1, 0));
+    let junk = ["{\"id\":", "", r#"{"v":"Red"} and more"#].map(|junk| (junk, 0, 1));
+    let counts = || (cache.stats().tables["t"].fallbacks.undecodable, cache.stats().tables["t"].misses);
+    for (damaged, undecodable, misses) in rows.into_iter().chain(junk) {
+        let before = counts();
         rig.redis.run(&["SET", "walcache:t:1", damaged]).await;
         assert_eq!(colours.get(1).await, Ok(Some(Coloured { v: Colour::Red })), "{damaged}");
-        assert_eq!(cache.stats().tables["t"].fallbacks.undecodable, before + 1, "{damaged}");
+        assert_eq!(counts(), (before.0 + undecodable, before.1 + misses), "{damaged}");
     }
 
     // A miss, and then a hit.

@@ -1,0 +1,60 @@
+//! Finds a list in Redis: first its entry with its stamps, then its members with their fresh keys.
+
+use crate::fill::list::{Entry, Keys};
+use crate::key::Placed;
+use crate::list::List;
+use crate::reader::decode::{is_row, json_array};
+use crate::reader::route::Route;
+use crate::reader::rows::hit::CachedRows;
+use crate::reader::safe_read::{self, Hit};
+
+pub(super) enum Found {
+    Hit(Hit),
+    /// `was_outdated` is false if there was no entry at all.
+    Miss {
+        was_outdated: bool,
+    },
+}
+
+pub(super) async fn find(rows: &CachedRows<'_>, list: &List) -> Result<Found, Route> {
+    let CachedRows { table, connected, token, .. } = rows;
+    let cluster = connected.redis.is_cluster();
+    let keys = Keys::new(table, list, cluster);
+    let asked: Vec<_> =
+        [&keys.entry].into_iter().chain(&keys.group).map(|placed| placed.key.as_slice()).collect();
+    let first =
+        safe_read::mget(connected, std::slice::from_ref(table), keys.entry.bucket, &asked, *token).await?;
+    let fresh = first.fresh.first().and_then(|fresh| table.vouching(fresh));
+    let fresh = fresh.filter(|fresh| fresh.stamps.is_some() && !first.is_revised).ok_or(Route::NotFresh)?;
+
+    let value = |position: usize| first.values.get(position)?.as_deref();
+    let miss = Ok(Found::Miss { was_outdated: value(0).is_some() });
+    let stamps = keys.stamps(table, &fresh, value(1));
+    let entry = value(0).and_then(|stored| Entry::decode(stored, table));
+    let Some(entry) = entry.filter(|entry| Some(&*entry.stamps) == stamps.as_deref()) else { return miss };
+
+    // No stamp changes when a row is deleted or leaves its group, since the stream does not say which group
+    // it was in. Only its digest shows that, which is why the rows that the offset skips are read too.
+    let member_keys: Vec<_> = entry.members.iter().map(|member| Placed::new(member.key(), cluster)).collect();
+    let (mut members, mut vouchers) = (Vec::with_capacity(member_keys.len()), first.vouchers.clone());
+    for ((member, key), found) in entry.members.iter().zip(&member_keys).zip(rows.at(&member_keys).await) {
+        match found {
+            Ok(hit) if member.matches(&hit.json) => {
+                members.push(hit.json);
+                vouchers = vouchers.zip(hit.vouchers).map(|(mut all, more)| {
+                    all.extend(more.into_iter().filter(|one| !all.contains(one)).collect::<Vec<_>>());
+                    all
+                });
+            }
+            Ok(hit) if !is_row(&hit.json) => {
+                // The fill would take the junk for a cached row, and leave it there.
+                connected.survive(connected.redis.delete(std::slice::from_ref(key)).await);
+                return miss;
+            }
+            Ok(_) | Err(Route::Miss) => return miss,
+            Err(route) => return Err(route),
+        }
+    }
+    let skipped = usize::try_from(list.offset).unwrap_or(usize::MAX);
+    Ok(Found::Hit(Hit { json: json_array(members.get(skipped..).unwrap_or_default()), vouchers }))
+}

@@ -1,0 +1,67 @@
+//! A query's entry in Redis: a line with the name and stamps of each table, an empty line, and the result.
+
+use std::sync::Arc;
+
+use super::parameters::Parameters;
+use super::verdict::Cacheable;
+use crate::key::Placed;
+use crate::reader::route::Route;
+use crate::reader::safe_read::{self, Hit};
+use crate::reader::servers::Connected;
+use crate::reader::token::Token;
+
+pub(super) enum Found {
+    Hit(Hit),
+    Miss(Vacancy),
+}
+
+/// Where a result may be stored, if Postgres is asked for it after this was read.
+#[derive(Clone)]
+pub(super) struct Vacancy {
+    pub cacheable: Arc<Cacheable>,
+    /// Of the database that the stamps are for.
+    pub marker: String,
+    /// There was an entry, under other stamps.
+    pub was_outdated: bool,
+    key: Placed,
+    header: Vec<u8>,
+}
+
+pub(super) async fn find(
+    connected: &Connected<'_>,
+    cacheable: &Arc<Cacheable>,
+    parameters: &Parameters,
+    token: Option<&Token>,
+) -> Result<Found, Route> {
+    let key = cacheable.key(parameters, connected.redis.is_cluster());
+    let mut vouched = safe_read::mget(connected, &cacheable.tables, key.bucket, &[&key.key], token).await?;
+    let (mut header, mut marker) = (Vec::with_capacity(128 * cacheable.tables.len()), "");
+    for (table, fresh) in cacheable.tables.iter().zip(&vouched.fresh) {
+        let fresh = table.vouching(fresh).ok_or(Route::NotFresh)?;
+        let stamps = table.stamps(&fresh, None).ok_or(Route::NotFresh)?;
+        for text in [&table.label, " ", &stamps, "\n"] {
+            header.extend_from_slice(text.as_bytes());
+        }
+        marker = fresh.marker;
+    }
+    header.push(b'\n');
+    Ok(match vouched.values.pop().flatten() {
+        Some(mut json) if json.starts_with(&header) => {
+            json.drain(..header.len());
+            Found::Hit(Hit { json, vouchers: vouched.vouchers })
+        }
+        other => {
+            let (cacheable, marker) = (cacheable.clone(), marker.to_owned());
+            Found::Miss(Vacancy { cacheable, marker, was_outdated: other.is_some(), key, header })
+        }
+    })
+}
+
+impl Vacancy {
+    /// It needs no lease: if it replaces a newer entry, the next read finds it outdated.
+    pub async fn store(&self, connected: &Connected<'_>, json: &[u8]) {
+        let mut set = redis::cmd("SET");
+        set.arg(&self.key.key[..]).arg([&self.header, json].concat()).arg("PX").arg(self.cacheable.ttl_ms());
+        connected.survive(connected.redis.node(self.key.bucket).query::<()>(&set).await);
+    }
+}

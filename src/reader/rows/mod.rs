@@ -1,0 +1,8 @@
+//! Reads by primary key and by lookup.
+
+pub(super) mod hit;
+mod mget_batcher;
+mod miss;
+mod reader;
+
+pub(crate) use reader::{Request, RowReader};

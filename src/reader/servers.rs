@@ -1,0 +1,44 @@
+//! What all the reads of one [`Cache`](crate::Cache) share.
+
+use std::sync::Arc;
+
+use super::boot_marker::BootMarker;
+use super::breaker::Breaker;
+use super::local::Local;
+use super::route::Route;
+use crate::fault::Result;
+use crate::postgres::source::Database;
+use crate::redis::connect::Redis;
+
+pub(super) struct Servers {
+    pub database: Arc<Database>,
+    pub marker: BootMarker,
+    /// `None` for a cache that has no Redis.
+    pub breaker: Option<Breaker>,
+    pub local: Option<Local>,
+}
+
+/// A connection to Redis that has not failed yet.
+pub(super) struct Connected<'a> {
+    pub redis: Redis,
+    /// The same, as the breaker knows it.
+    original: Arc<Redis>,
+    pub breaker: &'a Breaker,
+    pub servers: &'a Servers,
+}
+
+impl Servers {
+    /// `sharded` is the manifest's setting. The error says why the read must do without Redis.
+    pub fn connected(&self, sharded: bool) -> Result<Connected<'_>, Route> {
+        let breaker = self.breaker.as_ref().ok_or(Route::Unmanaged)?;
+        let original = breaker.redis().ok_or(Route::RedisDown)?;
+        Ok(Connected { redis: original.with_sharded(sharded), original, breaker, servers: self })
+    }
+}
+
+impl Connected<'_> {
+    /// Tells the breaker of a fault of Redis, which no caller sees as an error.
+    pub fn survive<T>(&self, result: Result<T>) -> Option<T> {
+        result.inspect_err(|fault| self.breaker.report(&self.original, fault)).ok()
+    }
+}

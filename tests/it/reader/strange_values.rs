@@ -1,0 +1,70 @@
+//! What a reader must not trust in Redis and in the manifest.
+
+use super::orders::{assert_comes_to_hit, read};
+use super::*;
+
+async fn cached_row(config: Config) -> (Rig, Rows) {
+    let rig = Rig::new().await;
+    let daemon = rig.start(steady(config)).await;
+    rig.pg.sql("insert into t values (1, 'a')").await;
+    rig.settle().await;
+    let t = Rows::of(&connect(&rig).await, "t");
+    t.until_hit(1, row(1, "a")).await;
+    daemon.kill();
+    (rig, t)
+}
+
+/// Keeps only the fields of the fresh key that the first release wrote.
+async fn drop_stamps(rig: &Rig) {
+    let fresh = rig.raw("~fresh:t").await.unwrap();
+    let released = Vec::from_iter(fresh.split(' ').take(4)).join(" ");
+    rig.redis.run(&["SET", "walcache:~fresh:t", &released, "KEEPTTL"]).await;
+}
+
+#[tokio::test]
+async fn a_row_key_that_holds_no_row_is_a_miss_and_is_filled_again() {
+    let (rig, t) = cached_row(Config::from(["t"])).await;
+    for command in [["SET", "junk"], ["SET", "7"], ["SET", "{\"id\":"], ["SET", ""], ["LPUSH", "{}"]] {
+        let damage = async || {
+            rig.redis.run(&["DEL", "walcache:t:1"]).await;
+            rig.redis.run(&[command[0], "walcache:t:1", command[1]]).await;
+        };
+        damage().await;
+        let misses = t.stats().misses;
+        assert_eq!(t.read(1).await, (Source::Postgres, row(1, "a")), "{command:?}");
+        assert_eq!((t.read(1).await, t.stats().misses), ((Source::Cache, row(1, "a")), misses + 1));
+        damage().await;
+        assert_eq!(rig.get(&["t", "1"]).await, (Source::Postgres, row(1, "a")), "{command:?}");
+        damage().await;
+        assert_comes_to_hit(&t.cache, &json!([row(1, "a")]), || t.table.list()).await;
+    }
+}
+
+#[tokio::test]
+async fn a_daemon_that_keeps_no_stamps_vouches_for_rows_alone() {
+    let (rig, t) = cached_row(Config::from(["t"])).await;
+    let (list, query) = (|| t.table.list(), || t.cache.query("table t", ()));
+    assert_comes_to_hit(&t.cache, &json!([row(1, "a")]), list).await;
+    assert_comes_to_hit(&t.cache, &json!([row(1, "a")]), query).await;
+    drop_stamps(&rig).await;
+    for _ in 0..2 {
+        assert_eq!(t.read(1).await.0, Source::Cache);
+        assert_eq!(read(&t.cache, list()).await.0, Source::Postgres);
+        assert_eq!(read(&t.cache, query()).await.0, Source::Postgres);
+    }
+}
+
+#[tokio::test]
+async fn nor_does_it_vouch_for_a_table_with_a_bound_of_its_own() {
+    let (rig, t) = cached_row(Config::new().table("t", "max_staleness = '5m'")).await;
+    drop_stamps(&rig).await;
+    let before = t.stats().fallbacks.not_fresh;
+    assert_eq!((t.read(1).await.0, t.stats().fallbacks.not_fresh), (Source::Postgres, before + 1));
+}
+
+#[tokio::test]
+async fn a_fresh_key_for_another_database_vouches_for_nothing() {
+    let (rig, _) = cached_row(Config::from(["t"])).await;
+    rig.pg.sql("update walcache.boot set value = 'ff'; update t set v = 'of the copy'").await;
+    assert_eq!(rig.get(&["t", "1"]).await, (Source::Postgres, row(1, "of the copy")));
+}
