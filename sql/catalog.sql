@@ -46,7 +46,7 @@ WITH RECURSIVE wanted AS (
                 'table', json_build_object('schema', w.nspname, 'name', w.relname),
                 'oid', w.oid::bigint, 'kind', w.relkind, 'row_security', w.relrowsecurity,
                 'readable', coalesce(has_schema_privilege(w.relnamespace, 'usage')
-                    AND has_table_privilege(w.oid, 'select'), false),
+                    AND has_column_privilege(w.oid, 'tableoid', 'select'), false),
                 'ancestors', ARRAY(SELECT a.oid::bigint FROM ancestors a WHERE w.relispartition AND a.root = w.oid),
                 'members', l.list,
                 'columns', ARRAY(

@@ -35,6 +35,11 @@ impl CachedTable {
         }))
     }
 
+    /// False if a later version has added something that this one would have to understand.
+    pub fn is_understood(&self) -> bool {
+        self.settings.later.required().is_none() && self.entry.definition.later.required().is_none()
+    }
+
     pub fn row_key(&self, parts: &[String], cluster: bool) -> Placed {
         let mut key = Vec::with_capacity(64);
         self.entry.definition.shape.pattern.write(parts, &mut key);

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::manifest_diff::{Moment, Revision, revise};
+use super::manifest_diff::{EntryChange, Moment, entry_change};
+use super::publication::renamed_to;
 use crate::fault::{Fault, Kind, Result};
 use crate::manifest::{Manifest, Options, Settings};
 use crate::name::TableName;
@@ -10,7 +11,7 @@ use crate::postgres::catalog::Catalog;
 use crate::postgres::session::Query;
 
 /// A configuration with its table names looked up.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Desired {
     pub settings: Settings,
     pub tables: BTreeMap<String, Options>,
@@ -27,24 +28,44 @@ impl Desired {
         self.tables.values().map(|options| options.table.clone()).collect()
     }
 
+    /// The tables that may stay in the publication. A renamed one does, since it is known by its place there.
+    pub fn kept_published(&self, manifest: Option<&Manifest>, catalog: &Catalog) -> Vec<TableName> {
+        let entries = self.tables.keys().filter_map(|label| manifest?.tables.get(label));
+        let renamed = entries.filter_map(|entry| renamed_to(catalog, &entry.definition));
+        renamed.cloned().chain(self.names()).collect()
+    }
+
     pub async fn catalog(&self, postgres: &impl Query) -> Result<Catalog> {
         Catalog::read(postgres, &self.names(), Some(&self.settings.publication)).await
     }
 
-    /// The entries of `manifest` that are not what this desired and the catalog make them.
-    pub fn revisions(
+    /// How the entries of `manifest` must change to agree with this and with the catalog.
+    pub fn changes(
         &self,
         manifest: Option<&Manifest>,
         catalog: &Catalog,
         now: Moment,
-    ) -> Result<Vec<(&str, Revision)>> {
-        let revised = self.tables.iter().map(|(label, options)| {
+    ) -> Result<Vec<(&str, EntryChange)>> {
+        if let Some(manifest) = manifest {
+            require_understood(&manifest.settings)?;
+        }
+        let changes = self.tables.iter().map(|(label, options)| {
             let old = manifest.and_then(|manifest| manifest.tables.get(label)).map(|entry| &entry.definition);
-            let revision = revise(old, options, &self.settings, catalog, now);
-            Ok(revision
-                .map_err(|problem| Fault::new(Kind::Table, problem))?
-                .map(|revision| (label.as_str(), revision)))
+            let change = entry_change(old, options, &self.settings, catalog, now)
+                // It was fit a moment ago. The next try will find it unfit in time to leave it out.
+                .map_err(|problem| Fault { definite: false, ..Fault::new(Kind::Table, problem) })?;
+            Ok(change.map(|change| (label.as_str(), change)))
         });
-        revised.filter_map(Result::transpose).collect()
+        changes.filter_map(Result::transpose).collect()
     }
+}
+
+/// A daemon must neither stream nor write under settings that it does not understand.
+pub(crate) fn require_understood(settings: &Settings) -> Result<()> {
+    let Some(names) = settings.later.required() else { return Ok(()) };
+    Err(Fault::postgres(format!(
+        "the manifest's settings require {names}, which this walcache does not know: upgrade it, or turn that off \
+         with the version that turned it on"
+    ))
+    .definite())
 }

@@ -1,7 +1,17 @@
 //! What walcache keeps in Postgres: the schema with the manifest, the publication and the slot.
+//!
+//! `shape` and `manifest_diff` decide, `preflight` holds a configuration against the database, and `setup`,
+//! `store`, `repair` and `slot` make the changes.
 
+pub(crate) mod blockers;
+pub(crate) mod change_log;
+mod conflicts;
+mod connection;
 pub(crate) mod desired;
+pub(crate) mod dropped_fields;
+pub(crate) mod grants;
 pub(crate) mod manifest_diff;
+pub(crate) mod migrations;
 pub(crate) mod preflight;
 pub(crate) mod prerequisites;
 pub(crate) mod publication;
@@ -10,36 +20,6 @@ pub(crate) mod setup;
 pub(crate) mod shape;
 pub(crate) mod slot;
 pub(crate) mod store;
+pub(crate) mod waiting;
 
-use std::time::Duration;
-
-use crate::fault::Result;
-use crate::postgres::connect::Conninfo;
-use crate::postgres::session::Session;
-
-/// A connection that has been silent for this long is given up.
-const TIMEOUT: Duration = Duration::from_secs(10);
-
-const SETTINGS: [(&str, &str); 10] = [
-    ("search_path", "pg_catalog"),
-    ("default_transaction_isolation", "read committed"),
-    ("default_transaction_read_only", "off"),
-    ("statement_timeout", "9s"),
-    // Waiting for a lock makes the application's statements queue behind ours.
-    ("lock_timeout", "2s"),
-    // A paused daemon must not keep the manifest locked.
-    ("idle_in_transaction_session_timeout", "5s"),
-    ("idle_session_timeout", "0"),
-    // A failover that loses one of our writes also changes the boot marker.
-    ("synchronous_commit", "local"),
-    ("plan_cache_mode", "force_generic_plan"),
-    ("jit", "off"),
-];
-
-pub(crate) async fn connect(conninfo: &Conninfo) -> Result<Session> {
-    connect_patiently(conninfo, TIMEOUT).await
-}
-
-async fn connect_patiently(conninfo: &Conninfo, timeout: Duration) -> Result<Session> {
-    Ok(Session::new(conninfo.connect(&SETTINGS).await?, timeout))
-}
+pub(crate) use connection::connect;

@@ -4,26 +4,33 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::types::Type;
 
-use super::desired::Desired;
-use super::manifest_diff::reassess;
-use crate::config::Config;
-use crate::fault::{Fault, Kind, Result};
-use crate::key::{Bookkeeping, Pattern};
-use crate::manifest::{Manifest, Options, Settings, Shape};
+use super::desired::{Desired, require_understood};
+use super::manifest_diff::current_shape;
+use super::waiting::{Waiting, WaitingTable};
+use super::{conflicts, migrations};
+use crate::config::{Config, WantedTable};
+use crate::fault::{Fault, Result};
+use crate::manifest::{Definition, Manifest, Options, Shape};
 use crate::name::TableName;
-use crate::postgres::catalog::{self, Catalog};
+use crate::postgres::catalog::{self, Catalog, Table};
 use crate::postgres::manifest;
 use crate::postgres::session::{Query, Session};
 
 pub(crate) struct Preflight {
-    pub installed: bool,
+    /// 0 unless the schema is installed.
+    pub schema_version: usize,
     pub manifest: Option<Manifest>,
+    /// Has every configured table that exists or has an entry.
     pub desired: Desired,
     pub catalog: Catalog,
-    /// The shape of each table in the desired, or why it cannot be served.
+    /// The shape of each table in `desired`, or why it cannot be served.
     pub shapes: BTreeMap<String, Result<Shape, String>>,
-    /// What stops this configuration from being taken up.
-    pub refusals: Vec<Fault>,
+    /// The new tables that are missing or unfit.
+    pub waiting: Waiting,
+    /// What is wrong with the configuration as a whole.
+    pub refusals: Vec<String>,
+    /// Each table in `desired`, by its name in the configuration.
+    labels: BTreeMap<String, String>,
 }
 
 impl Preflight {
@@ -31,119 +38,162 @@ impl Preflight {
         config.require_tables()?;
         let row = session.row(manifest::INSTALLED, &[(&config.schema, Type::TEXT)]).await?;
         let (installed, occupied): (bool, bool) = (row.try_get(0)?, row.try_get(1)?);
-        let manifest = manifest::read(session, &config.schema, None).await?;
-        let mut refusals = Vec::new();
+        let mut preflight = Self {
+            schema_version: if installed { migrations::version(session, &config.schema).await? } else { 0 },
+            manifest: manifest::read(session, &config.schema, None).await?,
+            desired: Desired { settings: config.settings.clone(), tables: BTreeMap::new() },
+            catalog: Catalog::default(),
+            shapes: BTreeMap::new(),
+            waiting: Waiting::new(),
+            refusals: Vec::new(),
+            labels: BTreeMap::new(),
+        };
+        if let Some(manifest) = &preflight.manifest {
+            require_understood(&manifest.settings)?;
+            preflight.desired.settings.sharded = manifest.settings.sharded;
+        }
         if occupied && !installed {
-            refusals.push(Fault::usage(format!(
+            preflight.refusals.push(format!(
                 "the schema {:?} holds objects that are not a whole walcache installation: set `schema` to a name of its own",
                 config.schema
-            )));
+            ));
         }
-        let desired = resolve(session, config, manifest.as_ref(), &mut refusals).await?;
-        let catalog = desired.catalog(session).await?;
-        let old = |label: &str| {
-            manifest.as_ref().and_then(|manifest| manifest.tables.get(label)).map(|entry| &entry.definition)
-        };
-        let mut shapes = BTreeMap::new();
-        for (label, options) in &desired.tables {
-            let shape = reassess(old(label), options, &desired.settings, &catalog);
-            // A table that broke under a running daemon must not keep the next one from starting.
-            if let Err(problem) = &shape
-                && old(label).is_none_or(|old| {
-                    old.options != *options
-                        && reassess(Some(old), &old.options, &desired.settings, &catalog).is_ok()
-                })
-            {
-                refusals.push(Fault::new(Kind::Table, problem.clone()));
-            }
-            shapes.insert(label.clone(), shape);
-        }
-        let mut preflight = Self { installed, manifest, desired, catalog, shapes, refusals };
-        let conflicts = [preflight.renamed(), preflight.foreign_publication(), preflight.overlap()];
-        preflight.refusals.extend(conflicts.into_iter().flatten().map(Fault::usage));
+        preflight.look_up_names(session, config).await?;
+        preflight.catalog = preflight.desired.catalog(session).await?;
+        preflight.take_shapes(config);
+        let Self { manifest, desired, catalog, shapes, .. } = &preflight;
+        let conflicts = [
+            manifest.as_ref().and_then(|old| conflicts::changed_names(&old.settings, &desired.settings)),
+            conflicts::foreign_publication(desired, catalog, installed),
+            conflicts::overlapping_keys(&desired.settings, &keyed(desired, shapes).collect::<Vec<_>>()),
+        ];
+        preflight.refusals.extend(conflicts.into_iter().flatten());
         Ok(preflight)
     }
 
-    /// Fails with every refusal at once.
+    async fn look_up_names(&mut self, session: &Session, config: &Config) -> Result<()> {
+        let candidates: Vec<_> = config.tables.iter().flat_map(|wanted| wanted.candidates.clone()).collect();
+        let catalog = Catalog::read(session, &candidates, None).await?;
+        for wanted in &config.tables {
+            let is_known =
+                |name: &&TableName| catalog.table(name).is_some() || self.entry(&name.to_string()).is_some();
+            let Some(name) = wanted.candidates.iter().find(is_known) else {
+                self.wait(wanted, catalog::no_such_table(session, &wanted.typed).await.message);
+                continue;
+            };
+            let options = wanted.options(name.clone());
+            self.labels.insert(wanted.typed.clone(), name.to_string());
+            if self
+                .desired
+                .tables
+                .insert(name.to_string(), options.clone())
+                .is_some_and(|other| other != options)
+            {
+                self.refusals.push(format!("{name} is configured twice, under two spellings: keep one"));
+            }
+        }
+        Ok(())
+    }
+
+    fn take_shapes(&mut self, config: &Config) {
+        for wanted in &config.tables {
+            let label = self.labels.get(&wanted.typed);
+            let Some((label, options)) = label.and_then(|label| self.desired.tables.get_key_value(label))
+            else {
+                continue;
+            };
+            let shape = current_shape(self.entry(label), options, &self.desired.settings, &self.catalog);
+            let problem = shape.as_ref().err().filter(|_| self.entry(label).is_none()).cloned();
+            self.shapes.insert(label.clone(), shape);
+            if let Some(problem) = problem {
+                self.wait(wanted, problem);
+            }
+        }
+    }
+
+    fn wait(&mut self, wanted: &WantedTable, reason: String) {
+        if let Some(name) = wanted.candidates.first() {
+            self.waiting
+                .insert(wanted.typed.clone(), WaitingTable { options: wanted.options(name.clone()), reason });
+        }
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.schema_version > 0
+    }
+
+    pub fn entry(&self, label: &str) -> Option<&Definition> {
+        Some(&self.manifest.as_ref()?.tables.get(label)?.definition)
+    }
+
+    /// Fails with everything that is wrong with the configuration. A table that broke after it was configured is
+    /// no fault of the configuration's.
     pub fn accept(self) -> Result<Self> {
-        let messages: Vec<_> = self.refusals.iter().map(|fault| fault.message.as_str()).collect();
-        if messages.is_empty() { Ok(self) } else { Err(Fault::usage(messages.join("\n"))) }
+        let misconfigured = self.shapes.iter().filter_map(|(label, shape)| {
+            let old = self.entry(label)?;
+            let was_sound =
+                || current_shape(Some(old), &old.options, &self.desired.settings, &self.catalog).is_ok();
+            shape.as_ref().err().filter(|_| was_sound())
+        });
+        let waiting = self.waiting.values().map(|table| &table.reason);
+        refuse(self.refusals.iter().chain(waiting).chain(misconfigured))?;
+        Ok(self)
+    }
+
+    /// Like [`Self::accept`] at a first start. Later, one table's trouble must not keep the daemon from the rest.
+    pub fn accept_for_daemon(self) -> Result<Self> {
+        if self.manifest.is_none() { self.accept() } else { refuse(self.refusals.iter()).map(|()| self) }
+    }
+
+    /// What can be written to the manifest: all but the waiting tables.
+    pub fn listed(&self) -> Desired {
+        let mut listed = self.desired.clone();
+        listed.tables.retain(|label, _| {
+            self.entry(label).is_some() || self.shapes.get(label).is_some_and(Result::is_ok)
+        });
+        listed
+    }
+
+    /// The options of a table that was waiting, if it may join those in the manifest now. Or else why not.
+    pub fn admit(&self, typed: &str) -> Result<&Options, String> {
+        if let Some(table) = self.waiting.get(typed) {
+            return Err(table.reason.clone());
+        }
+        let label = self.labels.get(typed);
+        let joining =
+            keyed(&self.desired, &self.shapes).find(|(options, _)| Some(&options.table.to_string()) == label);
+        let (options, shape) = joining.ok_or_else(|| format!("{typed} cannot be served"))?;
+        let entries = self.manifest.iter().flat_map(|manifest| manifest.tables.values());
+        let others = entries.map(|entry| (&entry.definition.options, &entry.definition.shape));
+        let all: Vec<_> = others.chain([(options, shape)]).collect();
+        let conflict = self
+            .refusals
+            .first()
+            .cloned()
+            .or_else(|| conflicts::overlapping_keys(&self.desired.settings, &all));
+        conflict.map_or(Ok(options), Err)
     }
 
     /// The tables that can be published without harm.
+    pub fn sound(&self) -> impl Iterator<Item = (&Options, &Shape, &Table)> {
+        keyed(&self.desired, &self.shapes)
+            .filter_map(|(options, shape)| Some((options, shape, self.catalog.table(&options.table)?)))
+    }
+
     pub fn sound_tables(&self) -> impl Iterator<Item = &TableName> {
-        let sound = |(label, _): &(&String, &Options)| self.shapes.get(*label).is_some_and(Result::is_ok);
-        self.desired.tables.iter().filter(sound).map(|(_, options)| &options.table)
-    }
-
-    /// The old slot would be left behind to fill the disk, or the old keys to mislead.
-    fn renamed(&self) -> Option<String> {
-        let (old, new) = (&self.manifest.as_ref()?.settings, &self.desired.settings);
-        let names = [
-            ("prefix", &old.prefix, &new.prefix),
-            ("slot", &old.slot, &new.slot),
-            ("publication", &old.publication, &new.publication),
-        ];
-        let (setting, old, new) = names.into_iter().find(|(_, old, new)| old != new)?;
-        Some(format!(
-            "{setting} is {new:?}, but walcache was set up with {old:?}: set it back, or run `walcache teardown` first"
-        ))
-    }
-
-    fn foreign_publication(&self) -> Option<String> {
-        let publication = self.catalog.publication.as_ref()?;
-        let names = self.desired.names();
-        let has_others = !publication.schemas.is_empty()
-            || publication.tables.values().any(|published| !names.contains(&published.table));
-        (publication.all_tables || (has_others && !self.installed)).then(|| {
-            format!(
-                "the publication {:?} already publishes other tables, so it seems to be someone else's: drop it, or set `publication`",
-                self.desired.settings.publication
-            )
-        })
-    }
-
-    fn overlap(&self) -> Option<String> {
-        let shapes =
-            || self.shapes.iter().filter_map(|(label, shape)| Some((label, &shape.as_ref().ok()?.pattern)));
-        let bookkeeping = Bookkeeping::new(&self.desired.settings.prefix);
-        let templated = |(label, _): &(&String, &Pattern)| {
-            self.desired.tables.get(*label).is_some_and(|options| options.key.is_some())
-        };
-        shapes().filter(templated).find_map(|(label, pattern)| {
-            let other = match shapes().find(|(other, theirs)| *other != label && pattern.overlaps(theirs)) {
-                Some((other, _)) => format!("those of {other}"),
-                None => pattern.overlaps_bookkeeping(&bookkeeping).then(|| "walcache's own".to_owned())?,
-            };
-            Some(format!(
-                "the keys of {label} could overlap {other}: give its `key` template a different start"
-            ))
-        })
+        self.sound().map(|(options, ..)| &options.table)
     }
 }
 
-async fn resolve(
-    session: &Session,
-    config: &Config,
-    manifest: Option<&Manifest>,
-    refusals: &mut Vec<Fault>,
-) -> Result<Desired> {
-    let candidates: Vec<_> = config.tables.iter().flat_map(|wanted| wanted.candidates.clone()).collect();
-    let catalog = Catalog::read(session, &candidates, None).await?;
-    let listed =
-        |name: &TableName| manifest.is_some_and(|manifest| manifest.tables.contains_key(&name.to_string()));
-    let mut tables = BTreeMap::new();
-    for wanted in &config.tables {
-        let Some(name) = wanted.candidates.iter().find(|name| catalog.table(name).is_some() || listed(name))
-        else {
-            refusals.push(catalog::no_such_table(session, &wanted.typed).await);
-            continue;
-        };
-        let options = wanted.options(name.clone());
-        if tables.insert(name.to_string(), options.clone()).is_some_and(|other| other != options) {
-            refusals.push(Fault::usage(format!("{name} is configured twice, under two spellings: keep one")));
-        }
-    }
-    let sharded = manifest.is_some_and(|manifest| manifest.settings.sharded);
-    Ok(Desired { settings: Settings { sharded, ..config.settings.clone() }, tables })
+/// The tables that have a shape, and so a pattern for their keys.
+fn keyed<'a>(
+    desired: &'a Desired,
+    shapes: &'a BTreeMap<String, Result<Shape, String>>,
+) -> impl Iterator<Item = (&'a Options, &'a Shape)> {
+    desired.tables.iter().filter_map(|(label, options)| Some((options, shapes.get(label)?.as_ref().ok()?)))
+}
+
+fn refuse<'a>(reasons: impl Iterator<Item = &'a String>) -> Result<()> {
+    let reasons: Vec<_> = reasons.map(String::as_str).collect();
+    if reasons.is_empty() { Ok(()) } else { Err(Fault::usage(reasons.join("\n"))) }
 }

@@ -44,6 +44,13 @@ pub(crate) async fn not_synchronous_now(session: &Session, config: &Config) -> R
     not_synchronous(&names, config.postgres.application_name())
 }
 
+pub(crate) fn failover_slots(session: &Session, config: &Config) -> Result<()> {
+    if config.failover_slot && session.connection.version < 170_000 {
+        return Err(Fault::usage("failover_slot needs Postgres 17 or later: take the setting out"));
+    }
+    Ok(())
+}
+
 pub(crate) fn no_template_on_cluster(config: &Config, redis: &Redis) -> Result<()> {
     match config.tables.iter().find(|table| table.template().is_some() && redis.is_cluster()) {
         Some(table) => Err(Fault::usage(format!(

@@ -1,5 +1,6 @@
 //! The SQL that makes the publication hold exactly the configured tables.
 
+use crate::manifest::Definition;
 use crate::name::{TableName, literal, quote};
 use crate::postgres::catalog::{Catalog, Table};
 
@@ -13,6 +14,12 @@ pub(crate) fn stamp(catalog: &Catalog, oid: u32) -> Option<String> {
     let table = catalog.tables.iter().find(|table| table.oid == oid);
     let is_hidden = table.is_some_and(|table| !ancestor_removals("", catalog, table).is_empty());
     (!is_hidden).then(|| format!("{} {}", publication.stamp, published.stamp))
+}
+
+/// The name that a table has now, if nothing has the one in its entry. The publication follows a rename.
+pub(crate) fn renamed_to<'a>(catalog: &'a Catalog, entry: &Definition) -> Option<&'a TableName> {
+    let published = catalog.publication.as_ref()?.tables.get(&entry.shape.oid)?;
+    catalog.table(&entry.options.table).is_none().then_some(&published.table)
 }
 
 /// Postgres sends a partition's changes under the name of an ancestor that is published, by itself or with a schema.
@@ -29,13 +36,15 @@ pub(crate) fn advice(name: &str, catalog: &Catalog, table: &TableName) -> String
     steps.extend(catalog.table(table).into_iter().flat_map(|table| ancestor_removals(name, catalog, table)));
     let sql: Vec<_> = steps.iter().map(|step| format!("{};", step.sql)).collect();
     format!(
-        "{table} is not in the publication under its own name; if walcache's role may not mend that, run: {}",
+        "{table} is not in the publication under its own name; if walcache's role may not publish it, run: {}",
         sql.join(" ")
     )
 }
 
 pub(crate) struct Step {
     pub sql: String,
+    /// The one that it must lock.
+    pub table: Option<TableName>,
     /// The error that means it has been done already.
     done: Option<&'static str>,
 }
@@ -64,11 +73,14 @@ pub(crate) fn additions<'a>(
     match &catalog.publication {
         None => steps.push(Step {
             sql: format!("CREATE PUBLICATION {quoted} WITH {OPTIONS}"),
+            table: None,
             done: Some("duplicate_object"),
         }),
-        Some(found) if !found.complete => {
-            steps.push(Step { sql: format!("ALTER PUBLICATION {quoted} SET {OPTIONS}"), done: None })
-        }
+        Some(found) if !found.complete => steps.push(Step {
+            sql: format!("ALTER PUBLICATION {quoted} SET {OPTIONS}"),
+            table: None,
+            done: None,
+        }),
         Some(_) => {}
     }
     for table in tables.into_iter().filter_map(|table| catalog.table(table)) {
@@ -78,7 +90,7 @@ pub(crate) fn additions<'a>(
             None => {}
         }
         let sql = format!("ALTER PUBLICATION {quoted} ADD TABLE ONLY {}", table.table.sql());
-        steps.push(Step { sql, done: Some("duplicate_object") });
+        steps.push(Step { sql, table: Some(table.table.clone()), done: Some("duplicate_object") });
     }
     steps
 }
@@ -96,6 +108,7 @@ pub(crate) fn removals(name: &str, catalog: &Catalog, kept: &[TableName]) -> Vec
 fn schema_removals(name: &str, catalog: &Catalog) -> impl Iterator<Item = Step> {
     catalog.publication.iter().flat_map(|found| &found.schemas).map(move |schema| Step {
         sql: format!("ALTER PUBLICATION {} DROP TABLES IN SCHEMA {}", quote(name), quote(schema)),
+        table: None,
         done: Some("undefined_object"),
     })
 }
@@ -103,6 +116,7 @@ fn schema_removals(name: &str, catalog: &Catalog) -> impl Iterator<Item = Step> 
 fn removal(name: &str, table: &TableName) -> Step {
     Step {
         sql: format!("ALTER PUBLICATION {} DROP TABLE ONLY {}", quote(name), table.sql()),
+        table: Some(table.clone()),
         done: Some("undefined_object"),
     }
 }

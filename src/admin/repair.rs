@@ -1,47 +1,71 @@
-//! Repairs the publication after a migration has taken a table out of it.
+//! Puts tables into the publication that are not there: new ones, and those that a migration took out.
 
+use super::blockers::{lock_holders, require_no_schema_work};
 use super::desired::Desired;
-use super::manifest_diff::reassess;
-use super::publication::{self, additions, removals};
+use super::manifest_diff::current_shape;
+use super::publication::{self, Step, additions, removals};
 use super::store::Store;
 use crate::fault::Result;
 use crate::manifest::Manifest;
 use crate::name::TableName;
 use crate::postgres::catalog::Catalog;
+use crate::postgres::session::Session;
 
-/// Publishes again the tables of the manifest that can be, as after a swap, and takes their predecessors out.
+pub(crate) const LOCK_TIMEOUT: &str = "55P03";
+
+/// [`repair_publication`] for the daemon, which nobody has told that now is a good time.
+pub(crate) async fn repair_when_safe(store: &Store<'_>) -> Result<()> {
+    if steps(store).await?.is_empty() {
+        return Ok(());
+    }
+    require_no_schema_work(store.session, store.schema).await?;
+    repair_publication(store).await
+}
+
+/// Publishes the tables of the manifest that can be, and takes out those that they have replaced.
 pub(crate) async fn repair_publication(store: &Store<'_>) -> Result<()> {
+    // One at a time, so that a locked table holds up no other.
+    let mut outcome = Ok(());
+    for step in steps(store).await? {
+        let done = run(store.session, &step).await;
+        if done.is_ok() {
+            tracing::info!(sql = %step.sql, "repaired the publication");
+        }
+        outcome = outcome.and(done);
+    }
+    outcome
+}
+
+/// The error names whoever holds the table's lock, or else gives the statement for someone who may run it.
+pub(crate) async fn run(session: &Session, step: &Step) -> Result<()> {
+    let Err(fault) = session.execute(&step.repeatable()).await else { return Ok(()) };
+    if let Some(table) = step.table.as_ref().filter(|_| fault.has_code(LOCK_TIMEOUT))
+        && let Some(holders) = lock_holders(session, table).await?
+    {
+        return Err(fault.reword(|_| format!("{table} is locked by {holders}")));
+    }
+    Err(fault.reword(|cause| format!("cannot change the publication ({cause}); run: {};", step.sql)))
+}
+
+async fn steps(store: &Store<'_>) -> Result<Vec<Step>> {
     let manifest = store.read().await?;
     let desired = Desired::of(&manifest);
     let catalog = desired.catalog(store.session).await?;
     let name = &desired.settings.publication;
     let tables = unpublished(&manifest, &catalog);
-    let mut steps = additions(name, &catalog, []);
-    if steps.is_empty() && tables.is_empty() {
-        return Ok(());
+    let is_whole = tables.is_empty();
+    let mut steps = additions(name, &catalog, tables);
+    if !is_whole || !steps.is_empty() {
+        steps.extend(removals(name, &catalog, &desired.kept_published(Some(&manifest), &catalog)));
     }
-    let shared = steps.len();
-    steps.extend(additions(name, &catalog, tables).into_iter().skip(shared));
-    steps.extend(removals(name, &catalog, &desired.names()));
-    // One at a time, so that a locked table holds up no other.
-    let mut outcome = Ok(());
-    for step in steps {
-        let done = store.session.execute(&step.repeatable()).await;
-        if done.is_ok() {
-            tracing::info!(sql = %step.sql, "mended the publication");
-        }
-        outcome = outcome.and(done.map_err(|fault| {
-            fault.reword(|cause| format!("cannot mend the publication ({cause}); run: {};", step.sql))
-        }));
-    }
-    outcome
+    Ok(steps)
 }
 
 /// The tables that lack nothing but their place in the publication.
 pub(crate) fn unpublished<'a>(manifest: &'a Manifest, catalog: &Catalog) -> Vec<&'a TableName> {
     let definitions = manifest.tables.values().map(|entry| &entry.definition);
-    let lacking = definitions.filter(|old| {
-        let shape = reassess(Some(old), &old.options, &manifest.settings, catalog);
+    let lacking = definitions.filter(|old| old.later.required().is_none()).filter(|old| {
+        let shape = current_shape(Some(old), &old.options, &manifest.settings, catalog);
         shape.is_ok_and(|shape| publication::stamp(catalog, shape.oid).is_none())
     });
     lacking.map(|definition| &definition.options.table).collect()

@@ -1,50 +1,48 @@
 //! Creates and updates the schema, the publication and the manifest, or says how to.
 
-use std::collections::BTreeSet;
-
-use super::desired::Desired;
+use super::blockers::require_no_schema_work;
 use super::preflight::Preflight;
-use super::publication::{self, additions, removals};
-use super::store::{Store, json};
+use super::publication::{self, Step, additions, removals};
+use super::store::Store;
+use super::{change_log, grants, migrations, repair, waiting};
 use crate::config::Config;
 use crate::fault::{Fault, Result};
-use crate::manifest::Manifest;
 use crate::name::{TableName, quote};
 use crate::postgres::in_schema;
 use crate::postgres::session::Session;
 
-const NOT_ALLOWED: &str = "42501";
+pub(crate) const NOT_ALLOWED: &str = "42501";
 
 /// All that an administrator has to run, once or twice, for the URL's role and the `readers`.
 pub(crate) fn script(preflight: &Preflight, config: &Config, readers: &[String]) -> String {
-    let (name, catalog) = (&preflight.desired.settings.publication, &preflight.catalog);
-    let mut steps = additions(name, catalog, preflight.sound_tables());
-    steps.extend(removals(name, catalog, &preflight.desired.names()));
-    let roles = std::iter::once(config.postgres.user()).chain(readers.iter().map(String::as_str));
-    let grants: String = roles.map(|role| grant_select(preflight, role)).collect();
+    let mut steps = additions(&config.settings.publication, &preflight.catalog, preflight.sound_tables());
+    steps.extend(needless(preflight));
+    let reader_grants: String = readers.iter().map(|role| grants::for_reader(preflight, role)).collect();
     format!(
-        "BEGIN;\nSET LOCAL lock_timeout = '5s';\n\n{}\n{grants}\n{}\nCOMMIT;\n",
-        install(config),
+        "BEGIN;\nSET LOCAL lock_timeout = '5s';\n\n{}\n{}{reader_grants}\n{}\nCOMMIT;\n",
+        install(preflight, config),
+        grants::for_daemon(preflight, config.postgres.user()),
         publication::script(&steps)
     )
 }
 
-pub(crate) fn grant_select(preflight: &Preflight, role: &str) -> String {
-    let role = quote(role);
-    let schemas: BTreeSet<_> = preflight.sound_tables().map(|table| quote(&table.schema)).collect();
-    let usage = schemas.iter().map(|schema| format!("GRANT USAGE ON SCHEMA {schema} TO {role};\n"));
-    usage
-        .chain(preflight.sound_tables().map(|table| format!("GRANT SELECT ON {} TO {role};\n", table.sql())))
-        .collect()
+fn install(preflight: &Preflight, config: &Config) -> String {
+    let pieces = include_str!("../../sql/grants.sql").split("{role}");
+    let pieces: Vec<_> = pieces.map(|piece| in_schema(piece, &config.schema)).collect();
+    let migrations = migrations::script(&config.schema, preflight.schema_version);
+    format!("{migrations}\n{}", pieces.join(&quote(config.postgres.user())))
 }
 
-fn install(config: &Config) -> String {
-    let pieces =
-        include_str!("../../sql/install.sql").split("{role}").map(|piece| in_schema(piece, &config.schema));
-    pieces.collect::<Vec<_>>().join(&quote(config.postgres.user()))
+/// Takes out of the publication what is not configured.
+fn needless(preflight: &Preflight) -> Vec<Step> {
+    let kept = preflight.desired.kept_published(preflight.manifest.as_ref(), &preflight.catalog);
+    removals(&preflight.desired.settings.publication, &preflight.catalog, &kept)
 }
 
 /// Makes the database match the configuration. After an error the session must be dropped.
+///
+/// On an existing installation a new table that cannot be published now gets its entry all the same, which hides
+/// its excluded columns from readers. The leader then keeps trying to publish it.
 pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Config) -> Result<()> {
     let refused = |fault: Fault| match fault.has_code(NOT_ALLOWED) {
         true => fault.definite().reword(|cause| {
@@ -57,44 +55,55 @@ pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Con
         }),
         false => fault,
     };
-    let (name, catalog) = (&preflight.desired.settings.publication, &preflight.catalog);
-    // Tables that are in the manifest already are left to the running daemon, which suspends only them.
-    let listed = |table: &TableName| {
-        preflight.manifest.as_ref().is_some_and(|found| found.tables.contains_key(&table.to_string()))
-    };
-    let mut sql = if preflight.installed { String::new() } else { install(config) };
-    if !preflight.sound_tables().all(listed) || catalog.publication.is_none() {
-        sql += &publication::script(&additions(name, catalog, preflight.sound_tables()));
+    let (name, catalog) = (&config.settings.publication, &preflight.catalog);
+    if preflight.manifest.is_none() {
+        let schema = if preflight.is_installed() { String::new() } else { install(preflight, config) };
+        let sql = schema + &publication::script(&additions(name, catalog, preflight.sound_tables()));
+        session.execute(&sql).await.map_err(refused)?;
+    } else if catalog.publication.is_none() {
+        session.execute(&publication::script(&additions(name, catalog, []))).await.map_err(refused)?;
+    } else if let Err(fault) = publish_new_tables(session, preflight, config).await {
+        tracing::warn!("a new table has to wait: {fault}");
     }
-    session.execute(&sql).await.map_err(refused)?;
-    Store { session, schema: &config.schema }.update(Some(&preflight.desired)).await.map_err(refused)?;
-    log_changes(preflight.manifest.as_ref(), &preflight.desired);
-    for step in removals(name, catalog, &preflight.desired.names()) {
-        if let Err(fault) = session.execute(&step.repeatable()).await {
-            tracing::warn!(
-                "a table that is not cached stays in the publication ({fault}); to take it out, run: {};",
-                step.sql
-            );
+    migrate(session, preflight, config).await;
+
+    let store = Store { session, schema: &config.schema };
+    let write = async {
+        let old = store.lock().await?;
+        store.configure(old.as_ref(), &preflight.listed()).await?;
+        waiting::write(&store, &preflight.waiting).await?;
+        store.commit().await.map(|()| old)
+    };
+    change_log::log(write.await.map_err(refused)?.as_ref(), &preflight.listed());
+    for step in needless(preflight) {
+        if let Err(fault) = repair::run(session, &step).await {
+            tracing::warn!("a table that is not cached stays in the publication: {fault}");
         }
     }
     Ok(())
 }
 
-fn log_changes(old: Option<&Manifest>, new: &Desired) {
-    let Some(old) = old.map(Desired::of) else {
-        return tracing::info!(tables = new.tables.len(), "wrote the manifest");
-    };
-    if old.settings != new.settings {
-        tracing::info!(from = %json(&old.settings), to = %json(&new.settings), "changed the settings in the manifest");
+/// Stops at the first failure, so that locked tables cannot add up to a long delay for all the others.
+async fn publish_new_tables(session: &Session, preflight: &Preflight, config: &Config) -> Result<()> {
+    let is_new = |table: &&TableName| preflight.entry(&table.to_string()).is_none();
+    let new_tables: Vec<_> = preflight.sound_tables().filter(is_new).collect();
+    let mut steps = additions(&config.settings.publication, &preflight.catalog, new_tables);
+    steps.retain(|step| step.table.is_some());
+    if !steps.is_empty() {
+        require_no_schema_work(session, &config.schema).await?;
     }
-    for table in old.tables.keys().chain(new.tables.keys()).collect::<BTreeSet<_>>() {
-        match (old.tables.get(table), new.tables.get(table)) {
-            (None, _) => tracing::info!(%table, "added to the manifest"),
-            (_, None) => tracing::info!(%table, "removed from the manifest"),
-            (Some(from), Some(to)) if from != to => {
-                tracing::info!(%table, from = %json(from), to = %json(to), "changed in the manifest")
-            }
-            _ => {}
-        }
+    for step in steps {
+        repair::run(session, &step).await?;
+    }
+    Ok(())
+}
+
+/// Only warns if it cannot, since the first version of the schema is enough to cache tables.
+async fn migrate(session: &Session, preflight: &Preflight, config: &Config) {
+    let version = preflight.schema_version;
+    let Some(advice) = migrations::advice(version) else { return };
+    match session.execute(&migrations::script(&config.schema, version)).await {
+        Ok(()) => tracing::info!(from = version, to = migrations::LATEST, "migrated the schema"),
+        Err(fault) => tracing::warn!("cannot migrate ({fault}); {advice}"),
     }
 }

@@ -14,7 +14,7 @@ use crate::postgres::catalog::{Attribute, Catalog, Index, Relation, Table};
 use crate::postgres::plan::{hidden_dependency, no_such_lookup};
 
 /// The error names the table, the cause and the fix. `known` is its last shape under the same exclusions.
-pub(crate) fn assess(
+pub(crate) fn shape_of(
     prefix: &str,
     options: &Options,
     catalog: &Catalog,

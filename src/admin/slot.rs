@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio_postgres::types::Type;
 
+use super::connection::connect_patiently;
 use crate::fault::{Fault, Result};
 use crate::lsn::Lsn;
 use crate::postgres::connect::Conninfo;
@@ -22,6 +23,10 @@ pub(crate) struct Slot {
     pub retained_bytes: u64,
     pub unconfirmed_bytes: u64,
     pub invalidated: bool,
+    /// It sends transactions when they are prepared, which the stream cannot take. walcache makes no such slot.
+    pub two_phase: bool,
+    /// Standbys keep a copy of it.
+    pub failover: bool,
 }
 
 impl Slot {
@@ -29,14 +34,12 @@ impl Slot {
         let sql = "SELECT active_pid, (confirmed_flush_lsn - '0/0')::bigint, \
             coalesce(pg_current_wal_insert_lsn() - restart_lsn, 0)::bigint, wal_status IS NOT DISTINCT FROM 'lost', \
             (database, plugin) IS NOT DISTINCT FROM (current_database(), 'pgoutput'::name), \
-            coalesce(pg_current_wal_insert_lsn() - confirmed_flush_lsn, 0)::bigint \
-            FROM pg_replication_slots WHERE slot_name = $1";
+            coalesce(pg_current_wal_insert_lsn() - confirmed_flush_lsn, 0)::bigint, two_phase, \
+            to_jsonb(s) @> '{\"failover\": true}' FROM pg_replication_slots s WHERE slot_name = $1";
         let rows = session.query(sql, &[(&name, Type::TEXT)]).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         if !row.try_get::<_, bool>(4)? {
-            return Err(Fault::usage(format!(
-                "the slot {name:?} belongs to another database or program: set `slot` or `name` to something else"
-            )));
+            return Err(someone_elses(name));
         }
         Ok(Some(Self {
             holder: row.try_get(0)?,
@@ -44,22 +47,26 @@ impl Slot {
             retained_bytes: row.try_get::<_, i64>(2)?.max(0) as u64,
             unconfirmed_bytes: row.try_get::<_, i64>(5)?.max(0) as u64,
             invalidated: row.try_get(3)?,
+            two_phase: row.try_get(6)?,
+            failover: row.try_get(7)?,
         }))
     }
 
     /// Waits for every open write transaction, so it has a connection and a timeout of its own.
-    pub async fn create(conninfo: &Conninfo, observer: &Session, name: &str) -> Result<()> {
-        let session = super::connect_patiently(conninfo, CREATION_TIMEOUT + USUAL_CREATION).await?;
+    pub async fn create(conninfo: &Conninfo, observer: &Session, name: &str, failover: bool) -> Result<()> {
+        let session = connect_patiently(conninfo, CREATION_TIMEOUT + USUAL_CREATION).await?;
         session
             .execute(&format!(
                 "SET lock_timeout = 0; SET statement_timeout = {}",
                 CREATION_TIMEOUT.as_millis()
             ))
             .await?;
+        // Otherwise Postgres would finish the slot for a daemon that has stopped. Some platforms refuse this.
+        let _ = session.execute("SET client_connection_check_interval = '200ms'").await;
+        let option = if failover { ", failover => true" } else { "" };
+        let sql = format!("SELECT FROM pg_create_logical_replication_slot($1, 'pgoutput'{option})");
         let params = [(&name as _, Type::TEXT)];
-        let mut creating = std::pin::pin!(
-            session.query("SELECT FROM pg_create_logical_replication_slot($1, 'pgoutput')", &params)
-        );
+        let mut creating = std::pin::pin!(session.query(&sql, &params));
         let created = match tokio::time::timeout(USUAL_CREATION, &mut creating).await {
             Ok(created) => created,
             Err(_) => {
@@ -81,6 +88,12 @@ impl Slot {
     pub async fn drop(session: &Session, name: &str) -> Result<()> {
         session.query("SELECT FROM pg_drop_replication_slot($1)", &[(&name, Type::TEXT)]).await.map(drop)
     }
+}
+
+pub(crate) fn someone_elses(name: &str) -> Fault {
+    Fault::usage(format!(
+        "the slot {name:?} belongs to another database or program: set `slot` or `name` to something else"
+    ))
 }
 
 /// The oldest open write transactions, which pin WAL. Their statements are left out: they can hold row values.

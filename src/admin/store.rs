@@ -4,16 +4,19 @@ use serde::Serialize;
 use tokio_postgres::types::Type;
 
 use super::desired::Desired;
-use super::manifest_diff::{Moment, Revision, cause};
+use super::manifest_diff::{EntryChange, Moment, cause};
 use crate::fault::{Fault, Result};
 use crate::key::Pattern;
 use crate::lsn::Lsn;
-use crate::manifest::{FORMAT, Manifest};
+use crate::manifest::{FORMAT, Manifest, Settings};
+use crate::name::literal;
 use crate::postgres::session::{Params, Query, Session};
 use crate::postgres::{in_schema, manifest};
 
 /// Taken from the clock, so that no version comes back after a restore or a teardown.
 const NEXT_VERSION: &str = "greatest(t.version + 1, (extract(epoch FROM clock_timestamp()) * 1000)::bigint)";
+
+const LOCK: &str = "LOCK {schema}.manifest IN SHARE ROW EXCLUSIVE MODE";
 
 pub(crate) struct Store<'a> {
     pub session: &'a Session,
@@ -32,37 +35,49 @@ impl Store<'_> {
         ))
     }
 
-    /// Brings the manifest in line with the catalog, and with a `new` configuration if there is one.
-    /// After an error the session is in a failed transaction, and must be dropped.
-    pub async fn update(&self, new: Option<&Desired>) -> Result<()> {
-        // This lock assigns no transaction ID, so the one below is later than the look at the catalog.
-        self.session
-            .execute(&in_schema("BEGIN; LOCK {schema}.manifest IN SHARE ROW EXCLUSIVE MODE", self.schema))
-            .await?;
-        let old = manifest::read(self.session, self.schema, None).await?;
-        let desired = new.cloned().or(old.as_ref().map(Desired::of)).ok_or_else(|| self.missing())?;
+    /// Brings the manifest in line with the catalog. After an error the session must be dropped.
+    pub async fn follow_catalog(&self) -> Result<()> {
+        let manifest = self.lock().await?.ok_or_else(|| self.missing())?;
+        self.configure(Some(&manifest), &Desired::of(&manifest)).await?;
+        self.commit().await
+    }
+
+    /// Begins a transaction that shuts out every other writer of the manifest, and reads it. After an error, here
+    /// or before [`Self::commit`], the session is in a failed transaction and must be dropped.
+    pub async fn lock(&self) -> Result<Option<Manifest>> {
+        self.session.execute(&in_schema(&format!("BEGIN; {LOCK}"), self.schema)).await?;
+        manifest::read(self.session, self.schema, None).await
+    }
+
+    pub async fn commit(&self) -> Result<()> {
+        self.session.execute("COMMIT").await
+    }
+
+    /// Makes the manifest agree with `desired` and the catalog. It must be the first write after [`Self::lock`],
+    /// which gave `old`: the transaction's ID becomes a horizon, so it must be later than the look at the catalog.
+    pub async fn configure(&self, old: Option<&Manifest>, desired: &Desired) -> Result<()> {
         let catalog = desired.catalog(self.session).await?;
         let sql =
             in_schema("SELECT pg_current_xact_id()::text::bigint, {schema}.wal_position()", self.schema);
         let row = self.session.row(&sql, &[]).await?;
         let now = Moment { xid: row.try_get::<_, i64>(0)? as u64, position: row.try_get(1)? };
 
-        if old.as_ref().is_none_or(|old| old.settings != desired.settings) {
+        let changes = desired.changes(old, &catalog, now)?;
+        let later = old.map(|old| old.settings.later.clone()).unwrap_or_default();
+        let settings = Settings { later, ..desired.settings.clone() };
+        if old.is_none_or(|old| old.settings != settings) {
             let sql = "INSERT INTO {schema}.manifest (format, settings) VALUES ($1, $2::jsonb) \
                 ON CONFLICT (only_row) DO UPDATE SET settings = excluded.settings";
-            self.write(sql, &[(&FORMAT, Type::INT4), (&json(&desired.settings), Type::TEXT)]).await?;
+            self.write(sql, &[(&FORMAT, Type::INT4), (&json(&settings), Type::TEXT)]).await?;
             // Gives every entry a new revision, with no new version and so no sweep.
             self.write("UPDATE {schema}.tables SET version = version", &[]).await?;
         }
-        for (label, revision) in desired.revisions(old.as_ref(), &catalog, now)? {
-            let was = old
-                .as_ref()
-                .and_then(|old| old.tables.get(label))
-                .map(|entry| &entry.definition.shape.pattern);
-            if let Some(replaced) = was.filter(|was| **was != revision.definition.shape.pattern) {
+        for (label, change) in changes {
+            let was = old.and_then(|old| old.tables.get(label)).map(|entry| &entry.definition.shape.pattern);
+            if let Some(replaced) = was.filter(|was| **was != change.definition.shape.pattern) {
                 self.retire(replaced).await?;
             }
-            self.put(label, &revision).await?;
+            self.put(label, &change).await?;
         }
         for (label, entry) in
             old.iter().flat_map(|old| &old.tables).filter(|(label, _)| !desired.tables.contains_key(*label))
@@ -70,18 +85,18 @@ impl Store<'_> {
             self.retire(&entry.definition.shape.pattern).await?;
             self.write("DELETE FROM {schema}.tables WHERE name = $1", &[(label, Type::TEXT)]).await?;
         }
-        self.session.execute("COMMIT").await
+        Ok(())
     }
 
-    async fn put(&self, label: &str, revision: &Revision) -> Result<()> {
+    async fn put(&self, label: &str, change: &EntryChange) -> Result<()> {
         let sql = format!(
             "INSERT INTO {{schema}}.tables AS t (name, version, cause, definition) \
              SELECT $1, {NEXT_VERSION}, coalesce($2, ''), $3::jsonb FROM (VALUES (0)) t (version) \
              ON CONFLICT (name) DO UPDATE SET definition = excluded.definition, cause = coalesce($2, t.cause), \
              version = CASE WHEN $2 IS NULL THEN t.version ELSE {NEXT_VERSION} END"
         );
-        let definition = json(&revision.definition);
-        self.write(&sql, &[(&label, Type::TEXT), (&revision.cause, Type::TEXT), (&definition, Type::TEXT)])
+        let definition = json(&change.definition);
+        self.write(&sql, &[(&label, Type::TEXT), (&change.cause, Type::TEXT), (&definition, Type::TEXT)])
             .await
     }
 
@@ -110,12 +125,31 @@ impl Store<'_> {
         self.write(&sql, &[(&labels, Type::TEXT_ARRAY), (&cause::FLUSH, Type::TEXT)]).await
     }
 
-    /// Keeps every table that is suspended from resuming until the transactions now open have ended. A slot
-    /// that has jumped may have passed the commit of one, which a fill cannot see yet.
+    /// Keeps every suspended table from resuming until the transactions now open have ended. A slot that is new
+    /// or was moved may have skipped a commit that queries cannot see yet. A fill would then store the old row,
+    /// and nothing would ever replace it.
     pub async fn raise_horizons(&self) -> Result<()> {
-        let sql = "LOCK {schema}.manifest IN SHARE ROW EXCLUSIVE MODE; UPDATE {schema}.tables \
+        let sql = "UPDATE {schema}.tables \
             SET definition = jsonb_set(definition, '{horizon}', pg_current_xact_id()::text::jsonb)";
-        self.session.execute(&in_schema(sql, self.schema)).await
+        self.session.execute(&in_schema(&format!("{LOCK}; {sql}"), self.schema)).await
+    }
+
+    /// Before a slot is made. A horizon of 0 tells whoever takes the slot to raise them, in case its maker has not
+    /// got that far. Nothing is lost: making a slot waits for every transaction that the old horizons waited for.
+    pub async fn clear_horizons(&self, slot: &str) -> Result<()> {
+        let clear = "UPDATE {schema}.tables SET definition = jsonb_set(definition, '{horizon}', '0') \
+            WHERE definition->>'horizon' <> '0'";
+        // Another daemon may have made the slot meanwhile, and be relying on the horizons that it raised.
+        let no_slot =
+            format!("NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = {})", literal(slot));
+        self.session
+            .execute(&format!("{} AND {no_slot}", in_schema(&format!("{LOCK}; {clear}"), self.schema)))
+            .await
+    }
+
+    pub async fn lacks_horizons(&self) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT FROM {schema}.tables WHERE definition->>'horizon' = '0')";
+        self.session.value(&in_schema(sql, self.schema), &[]).await
     }
 
     /// Gives every entry a new revision too, which is how readers learn of it.
@@ -149,7 +183,7 @@ impl Store<'_> {
         self.marker().await?.ok_or_else(|| Fault::postgres("the boot marker vanished as it was written"))
     }
 
-    async fn write(&self, sql: &str, params: Params<'_>) -> Result<()> {
+    pub(super) async fn write(&self, sql: &str, params: Params<'_>) -> Result<()> {
         self.session.query(&in_schema(sql, self.schema), params).await.map(drop)
     }
 }

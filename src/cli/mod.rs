@@ -111,6 +111,11 @@ enum Command {
 
 /// Runs the `walcache` command.
 pub fn main() -> ExitCode {
+    // clap would count a WALCACHE_ variable as an argument, and complain instead of helping.
+    if std::env::args_os().len() <= 1 {
+        let _ = write!(std::io::stderr(), "{}", Cli::command().render_help());
+        return ExitCode::from(WRONG_USAGE);
+    }
     let cli = Cli::parse();
     logging::start(cli.log_format);
     let (is_daemon, is_verify) =

@@ -2,7 +2,7 @@
 
 use super::say;
 use crate::admin::preflight::Preflight;
-use crate::admin::{self, setup};
+use crate::admin::{self, grants, migrations, setup};
 use crate::config::Config;
 use crate::fault::Result;
 
@@ -26,7 +26,13 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
     admin::repair::repair_publication(&admin::store::Store { session: &session, schema: &config.schema })
         .await?;
     for role in &arguments.readers {
-        session.execute(&setup::grant_select(&preflight, role)).await?;
+        session.execute(&grants::for_reader(&preflight, role)).await?;
+    }
+    if migrations::version(&session, &config.schema).await? < migrations::LATEST {
+        say(format_args!(
+            "-- The schema's owner has yet to run this:\nBEGIN;\n{}COMMIT;",
+            migrations::script(&config.schema, preflight.schema_version)
+        ))?;
     }
     say("Set up. `walcache run` creates the slot and starts streaming.")
 }

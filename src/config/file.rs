@@ -23,6 +23,7 @@ pub(super) struct File {
     pub name: Option<String>,
     pub prefix: Option<String>,
     pub slot: Option<String>,
+    pub failover_slot: bool,
     pub publication: Option<String>,
     pub schema: Option<String>,
     pub listen: Option<String>,

@@ -14,7 +14,7 @@ pub(crate) use flags::Flags;
 use url::url;
 
 use crate::fault::{Fault, Result};
-use crate::manifest::{Options, Settings};
+use crate::manifest::{LaterFields, Options, Settings};
 use crate::name::TableName;
 use crate::postgres::connect::Conninfo;
 use crate::redis::connect::RedisUrl;
@@ -29,6 +29,8 @@ pub(crate) struct Config {
     listen: String,
     pub schema: String,
     pub settings: Settings,
+    /// Whether standbys are to keep a copy of the slot.
+    pub failover_slot: bool,
     pub tables: Vec<WantedTable>,
     /// Those named by `--table`.
     pub flagged_tables: Vec<String>,
@@ -81,6 +83,8 @@ impl WantedTable {
             warm: section.warm,
             lists: section.lists.into_iter().map(Grouping::into_columns).collect(),
             max_staleness_ms: section.max_staleness.map(|bound| bound.0.as_millis() as u64),
+            intact: true,
+            later: LaterFields::default(),
         }
     }
 }
@@ -113,7 +117,10 @@ impl Config {
                 max_row_size: file.max_row_size.map_or(8_000_000, |size| size.0),
                 wants: file.wants.unwrap_or(true),
                 sharded: false,
+                intact: true,
+                later: LaterFields::default(),
             },
+            failover_slot: file.failover_slot,
             tables: tables(file.tables.into_iter().collect(), flags.table_flags.clone(), default_ttl)?,
             flagged_tables: flags.table_flags,
         };

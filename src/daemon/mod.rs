@@ -3,6 +3,7 @@
 mod chores;
 pub(crate) mod context;
 mod leader;
+mod new_tables;
 pub(crate) mod observe;
 mod reload_queue;
 mod sharding;

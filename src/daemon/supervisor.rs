@@ -5,20 +5,24 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytesize::ByteSize;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::types::Type;
 
 use super::context::{Context, REDIS_TIMEOUT};
 use super::leader::{SILENT, lead};
+use super::new_tables;
 use super::sharding;
 use super::stream::replication;
 use super::takeover::Takeover;
+use crate::admin::blockers::require_no_schema_work;
+use crate::admin::desired::require_understood;
 use crate::admin::preflight::Preflight;
-use crate::admin::repair::repair_publication;
-use crate::admin::slot::{IN_USE, Slot, open_writers};
+use crate::admin::repair::repair_when_safe;
+use crate::admin::slot::{IN_USE, Slot, open_writers, someone_elses};
 use crate::admin::store::Store;
 use crate::admin::{self, prerequisites, setup};
-use crate::daemon::observe::reason::{INVALIDATED, RETAINED_WAL};
+use crate::daemon::observe::reason::{INVALIDATED, RETAINED_WAL, TWO_PHASE};
 use crate::daemon::stream::reassembly::CANNOT_SPOOL;
 use crate::daemon::stuck_slot::StuckSlot;
 use crate::fault::Result;
@@ -41,6 +45,8 @@ pub(crate) struct Supervisor {
     silences: u32,
     /// Whether Postgres may send a large transaction before it commits, which takes room on our disk.
     can_spool: bool,
+    /// The task that waits for the last set-up's new tables.
+    new_tables: JoinSet<()>,
 }
 
 impl Supervisor {
@@ -53,6 +59,7 @@ impl Supervisor {
             last_sender: None,
             silences: 0,
             can_spool: true,
+            new_tables: JoinSet::new(),
         }
     }
 
@@ -93,13 +100,18 @@ impl Supervisor {
             Some(manifest) if self.is_set_up => manifest.settings,
             _ => self.set_up(&session).await?,
         };
-        let (settings, slot_exists) = self.await_slot(&session, settings).await?;
+        require_understood(&settings)?;
+        let (settings, slot) = self.await_slot(&session, settings).await?;
 
         // A slot that nothing can drain would only fill the disk.
         let redis = self.redis().await?;
         prerequisites::not_synchronous_now(&session, config).await?;
-        if !slot_exists {
-            create_slot(&context, &session, &settings).await?;
+        match slot {
+            None => create_slot(&context, &session, &settings).await?,
+            Some(slot) if config.failover_slot && !slot.failover => {
+                replication::enable_failover(&config.postgres, &session, &settings.slot).await?;
+            }
+            Some(_) => {}
         }
         sharding::record(&Store { session: &session, schema: &config.schema }, &redis).await?;
         let snapshots = admin::connect(&config.postgres).await?;
@@ -125,23 +137,41 @@ impl Supervisor {
 
     /// Checks all that it can before it changes anything.
     async fn set_up(&mut self, session: &Session) -> Result<Settings> {
+        // If a restore brings a manifest back meanwhile, it may hold an older configuration than ours.
+        self.is_set_up = false;
         let config = &self.context.config;
         prerequisites::no_pooler(session)?;
         prerequisites::logical_wal(session).await?;
-        let preflight = Preflight::take(session, config).await?.accept()?;
-        Slot::read(session, &config.settings.slot).await?;
+        prerequisites::failover_slots(session, config)?;
+        let mut preflight = Preflight::take(session, config).await?;
+        let is_first_start = preflight.manifest.is_none() && !self.has_started;
+        if !is_first_start && (preflight.manifest.is_none() || preflight.catalog.publication.is_none()) {
+            require_no_schema_work(session, &config.schema).await?;
+            preflight = Preflight::take(session, config).await?;
+        }
+        let preflight = preflight.accept_for_daemon()?;
+        let slot = Slot::read(session, &config.settings.slot).await?;
+        if is_first_start && slot.is_some_and(|slot| slot.two_phase) {
+            return Err(someone_elses(&config.settings.slot));
+        }
         replication::open(&config.postgres, session).await?;
         if let Some(fault) = self.redis().await.err().filter(|fault| fault.definite) {
             return Err(fault);
         }
         setup::apply(session, &preflight, config).await?;
         self.is_set_up = true;
+        self.new_tables = JoinSet::new();
+        self.new_tables.spawn(new_tables::run(self.context.clone(), preflight.waiting));
         Ok(config.settings.clone())
     }
 
     /// Stands by while another daemon holds the slot, and then drops it if it is useless or a danger.
-    /// Gives the settings as they are by then, and whether there is a slot.
-    async fn await_slot(&mut self, session: &Session, mut settings: Settings) -> Result<(Settings, bool)> {
+    /// Gives the settings as they are by then, and the slot if there still is one.
+    async fn await_slot(
+        &mut self,
+        session: &Session,
+        mut settings: Settings,
+    ) -> Result<(Settings, Option<Slot>)> {
         let context = self.context.clone();
         let mut looks = 0u64;
         let slot = loop {
@@ -168,21 +198,23 @@ impl Supervisor {
         self.last_sender = None;
         if looks > 0 {
             settings = Store { session, schema: &context.config.schema }.read().await?.settings;
+            require_understood(&settings)?;
         }
-        let Some(slot) = slot else { return Ok((settings, false)) };
+        let Some(slot) = slot else { return Ok((settings, None)) };
         context.metrics.lag_bytes.set(slot.unconfirmed_bytes as i64);
         let condemned = self.stuck_slot.verdict(slot.confirmed);
         let over_limit = slot.retained_bytes > settings.max_retained_wal;
-        let Some(reason) =
-            slot.invalidated.then_some(INVALIDATED).or(over_limit.then_some(RETAINED_WAL)).or(condemned)
+        let flaws =
+            [(slot.invalidated, INVALIDATED), (over_limit, RETAINED_WAL), (slot.two_phase, TWO_PHASE)];
+        let Some(reason) = flaws.into_iter().find_map(|(has, reason)| has.then_some(reason)).or(condemned)
         else {
-            return Ok((settings, true));
+            return Ok((settings, Some(slot)));
         };
         Slot::drop(session, &settings.slot).await?;
         context.metrics.slots_dropped.with_label_values(&[reason]).inc();
         let (retained, open_transactions) = (ByteSize(slot.retained_bytes), open_writers(session).await?);
         tracing::warn!(%reason, %retained, %open_transactions, "dropped the slot; the cache will be reset");
-        Ok((settings, false))
+        Ok((settings, None))
     }
 }
 
@@ -191,11 +223,12 @@ async fn create_slot(context: &Context, session: &Session, settings: &Settings) 
     let exists = "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1)";
     let name = [(&settings.publication as _, Type::TEXT)];
     let store = Store { session, schema: &context.config.schema };
-    if let Err(fault) = repair_publication(&store).await
+    if let Err(fault) = repair_when_safe(&store).await
         && !session.value::<bool>(exists, &name).await?
     {
         return Err(fault);
     }
-    Slot::create(&context.config.postgres, session, &settings.slot).await?;
+    store.clear_horizons(&settings.slot).await?;
+    Slot::create(&context.config.postgres, session, &settings.slot, context.config.failover_slot).await?;
     store.raise_horizons().await
 }

@@ -56,7 +56,7 @@ impl Takeover {
             Some(marker) if continuity == Continuity::Unbroken => marker,
             _ => store.replace_marker().await?,
         };
-        if has_gap(&states, confirmed) {
+        if has_gap(&states, confirmed) || store.lacks_horizons().await? {
             store.raise_horizons().await?;
         }
         if let Continuity::Reset(reason) = continuity {

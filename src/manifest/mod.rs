@@ -1,10 +1,11 @@
 //! The manifest: the configuration and each table's shape, kept in Postgres so that every daemon and
 //! reader works from the same one. It holds names and numbers, never SQL.
 //!
-//! These types are a stored format. A field may be added with a default; any other change needs a
-//! new [`FORMAT`] and a migration.
+//! These types are a stored format. A field may be added with a default. If older versions must not ignore
+//! it, its name goes into `requires` too. Any other change needs a new [`FORMAT`].
 
 mod form;
+mod later;
 #[cfg(all(test, feature = "daemon"))]
 pub(crate) mod sample;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use form::Form;
+pub(crate) use later::LaterFields;
 
 use crate::key::Pattern;
 use crate::lsn::Lsn;
@@ -44,6 +46,11 @@ pub(crate) struct Settings {
     /// Keys carry bucket tags although Redis does not call itself a Cluster. The daemon finds this out.
     #[serde(default)]
     pub sharded: bool,
+    /// False once release 0.1.0 has written these: it drops every field after `max_row_size`.
+    #[serde(default)]
+    pub intact: bool,
+    #[serde(flatten)]
+    pub later: LaterFields,
 }
 
 fn yes() -> bool {
@@ -83,6 +90,11 @@ pub(crate) struct Definition {
     /// What a query gives then depends on who asks, so none is cached.
     #[serde(default)]
     pub row_security: bool,
+    /// `shape` is from before `options`, and may hide a column that they no longer exclude.
+    #[serde(default)]
+    pub hides_too_much: bool,
+    #[serde(flatten)]
+    pub later: LaterFields,
 }
 
 /// A table's configuration.
@@ -103,6 +115,11 @@ pub(crate) struct Options {
     /// The table's own bound, below the general one.
     #[serde(default)]
     pub max_staleness_ms: Option<u64>,
+    /// False once release 0.1.0 has written these: it drops every field after `warm`.
+    #[serde(default)]
+    pub intact: bool,
+    #[serde(flatten)]
+    pub later: LaterFields,
 }
 
 impl Options {

@@ -26,7 +26,7 @@ pub(crate) struct Table {
     /// As in `pg_class.relkind`.
     pub kind: char,
     pub row_security: bool,
-    /// Our role may select from the whole table, not only from some columns.
+    /// Our role may select `tableoid`, which a grant on some columns covers only if it names it.
     pub readable: bool,
     /// The partitioned tables that it is a partition of.
     pub ancestors: Vec<u32>,

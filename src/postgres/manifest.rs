@@ -49,5 +49,18 @@ pub(crate) async fn read_if_changed(
         ))
         .definite()
     };
-    row.try_get::<_, Option<&str>>(2)?.map(serde_json::from_str).transpose().map_err(damaged)
+    let manifest =
+        row.try_get::<_, Option<&str>>(2)?.map(serde_json::from_str).transpose().map_err(damaged)?;
+    Ok(manifest.map(flag_unknown_requirements))
+}
+
+/// To this version, an entry that it would have to understand more of is one with a problem. It never writes one.
+fn flag_unknown_requirements(mut manifest: Manifest) -> Manifest {
+    for (label, entry) in &mut manifest.tables {
+        if let Some(names) = entry.definition.later.required() {
+            entry.definition.problem =
+                Some(format!("{label} requires {names}, which this walcache does not know: upgrade it"));
+        }
+    }
+    manifest
 }

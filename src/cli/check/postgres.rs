@@ -102,7 +102,9 @@ async fn capacity(session: &Session, config: &Config, report: &mut Report) -> Re
 
 async fn tables(session: &Session, preflight: &Preflight, config: &Config, report: &mut Report) {
     let problems: Vec<_> = preflight.shapes.values().filter_map(|shape| shape.as_ref().err()).collect();
-    for refusal in preflight.refusals.iter().filter(|refusal| !problems.contains(&&refusal.message)) {
+    let missing =
+        preflight.waiting.values().map(|table| &table.reason).filter(|reason| !problems.contains(reason));
+    for refusal in preflight.refusals.iter().chain(missing) {
         report.add(Failed, "configuration", refusal);
     }
     for (label, options) in &preflight.desired.tables {
@@ -168,7 +170,7 @@ async fn privileges(
     let row = session.row(include_str!("../../../sql/privileges.sql"), &params).await?;
     let (may_create, owns_tables): (bool, bool) = (row.try_get(0)?, row.try_get(3)?);
     let (may_write, owns_publication): (Option<bool>, Option<bool>) = (row.try_get(1)?, row.try_get(2)?);
-    match (preflight.installed, may_write.unwrap_or(may_create)) {
+    match (preflight.is_installed(), may_write.unwrap_or(may_create)) {
         (true, true) => report.add(Passed, "schema", "installed, and the role may write the manifest"),
         (false, true) => report.add(Passed, "schema", "the role may create it"),
         (true, false) => {

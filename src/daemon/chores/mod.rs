@@ -15,7 +15,6 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::admin::{self, store::Store};
 use crate::daemon::context::Context;
 use crate::daemon::trust::probe::{Probe, Signals};
 use crate::daemon::trust::table_state::{Event, Round};
@@ -82,6 +81,7 @@ impl Chores {
         chores.spawn(reload::run(context.clone(), redis.clone()));
         chores.spawn(wants::run(context.clone(), redis.clone(), probes.clone()));
         chores.spawn(repair::run(context.clone(), signals.clone()));
+        chores.spawn(repair::keep_settings(context.clone(), probes.clone()));
         chores.spawn(sample::run(context.clone(), redis.clone(), probes.clone()));
         chores.spawn(follow_sentinel(redis.clone()));
         (chores, report_receiver, failure_receiver)
@@ -135,11 +135,8 @@ impl Chores {
             tables.iter().filter(|(_, table)| table.state.is_served()).map(|(_, table)| &table.cached),
         );
         if !self.finished.is_empty() {
-            let (context, patterns) = (self.context.clone(), std::mem::take(&mut self.finished));
-            self.spawn(async move {
-                let session = admin::connect(&context.config.postgres).await?;
-                Store { session: &session, schema: &context.config.schema }.forget(&patterns).await
-            });
+            let patterns = std::mem::take(&mut self.finished);
+            self.spawn(repair::forget_patterns(self.context.clone(), patterns));
         }
         if !self.is_sweeping {
             self.start_sweep(tables);

@@ -1,30 +1,69 @@
-//! Puts tables back into the publication, on a connection of its own, because that waits for their locks.
+//! Keeps the publication and the manifest in order, on connections of its own, because that waits for locks.
+//! A failure here is logged and tried again. It never ends the stream, which the other tables depend on.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::admin::store::Store;
-use crate::admin::{self, repair::repair_publication};
+use crate::admin::{self, dropped_fields, repair::repair_when_safe};
 use crate::daemon::context::Context;
-use crate::daemon::trust::probe::Signals;
+use crate::daemon::trust::probe::{Probe, Signals};
 use crate::fault::Result;
+use crate::key::Pattern;
 
-const RETRY: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(2);
 
+/// Puts tables into the publication whenever a probe finds one missing from it.
 pub(crate) async fn run(context: Arc<Context>, signals: Arc<Signals>) -> Result<()> {
     loop {
         signals.repair.notified().await;
-        let session = admin::connect(&context.config.postgres).await?;
-        let mended = repair_publication(&Store { session: &session, schema: &context.config.schema }).await;
-        drop(session);
-        match mended {
-            Ok(()) => signals.hurry.notify_one(),
-            Err(fault) => {
-                context.complain("mending the publication", &fault);
-                sleep(RETRY).await;
-            }
+        until_done(&context, "repairing the publication", Job::Publish).await;
+        signals.hurry.notify_one();
+    }
+}
+
+/// Release 0.1.0 can start as a standby at any time, and write the manifest without the later settings.
+pub(crate) async fn keep_settings(context: Arc<Context>, mut probes: watch::Receiver<Probe>) -> Result<()> {
+    let mut seen = None;
+    while probes.changed().await.is_ok() {
+        let manifest = probes.borrow_and_update().manifest.clone();
+        let is_news = seen.replace(manifest.clone()).is_none_or(|seen| !Arc::ptr_eq(&seen, &manifest));
+        if is_news && dropped_fields::are_missing(&manifest, &context.config) {
+            until_done(&context, "restoring the settings", Job::RestoreSettings).await;
         }
+    }
+    Ok(())
+}
+
+/// Takes retired patterns off the manifest, once their keys are swept.
+pub(crate) async fn forget_patterns(context: Arc<Context>, patterns: Vec<Pattern>) -> Result<()> {
+    until_done(&context, "forgetting swept keys", Job::Forget(&patterns)).await;
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+enum Job<'a> {
+    Publish,
+    RestoreSettings,
+    Forget(&'a [Pattern]),
+}
+
+async fn until_done(context: &Context, activity: &str, job: Job<'_>) {
+    while let Err(fault) = attempt(context, job).await {
+        context.complain(activity, &fault);
+        sleep(RETRY).await;
+    }
+}
+
+async fn attempt(context: &Context, job: Job<'_>) -> Result<()> {
+    let session = admin::connect(&context.config.postgres).await?;
+    let store = Store { session: &session, schema: &context.config.schema };
+    match job {
+        Job::Publish => repair_when_safe(&store).await,
+        Job::RestoreSettings => dropped_fields::restore(&store, &context.config).await,
+        Job::Forget(patterns) => store.forget(patterns).await,
     }
 }

@@ -9,4 +9,5 @@ pub(crate) const RETAINED_WAL: &str = "retained_wal";
 pub(crate) const INVALIDATED: &str = "invalidated";
 pub(crate) const PUBLICATION: &str = "publication";
 pub(crate) const UNDECODABLE: &str = "undecodable";
-pub(super) const OF_DROPS: [&str; 4] = [RETAINED_WAL, INVALIDATED, PUBLICATION, UNDECODABLE];
+pub(crate) const TWO_PHASE: &str = "two_phase";
+pub(super) const OF_DROPS: [&str; 5] = [RETAINED_WAL, INVALIDATED, PUBLICATION, UNDECODABLE, TWO_PHASE];

@@ -236,8 +236,8 @@ impl Prober {
             None if manifest_changed => {}
             None => return Ok(()),
         }
-        if !desired.revisions(Some(&self.manifest), &self.catalog, Moment::default())?.is_empty() {
-            Store { session: &self.session, schema: &self.context.config.schema }.update(None).await?;
+        if !desired.changes(Some(&self.manifest), &self.catalog, Moment::default())?.is_empty() {
+            Store { session: &self.session, schema: &self.context.config.schema }.follow_catalog().await?;
             self.read_manifest().await?;
             // The update saw a later catalog than the one kept here.
             (self.catalog_digest, self.routing) = (None, None);

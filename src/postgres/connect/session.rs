@@ -17,11 +17,15 @@ const OLDEST_VERSION: i32 = 14_00_00;
 /// A setting of our own. If it does not come back, a pooler has dropped the startup options.
 const MARKER: (&str, &str) = ("walcache.direct", "on");
 
-/// Sent as a simple query, which any pooler passes.
+/// Sent as a simple query, which any pooler passes. On a session of our own it also lifts `transaction_timeout`,
+/// which cannot be a startup option because servers before 17 would refuse the connection.
 const DESCRIBE: &str = "SELECT pg_catalog.current_setting('server_version_num'), \
     pg_catalog.current_setting('server_version'), pg_catalog.current_setting('server_encoding'), \
     pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only'), \
-    pg_catalog.current_setting('walcache.direct', true)";
+    pg_catalog.current_setting('walcache.direct', true), \
+    CASE WHEN pg_catalog.current_setting('walcache.direct', true) = 'on' \
+        AND pg_catalog.current_setting('transaction_timeout', true) <> '0' \
+    THEN pg_catalog.set_config('transaction_timeout', '0', false) END";
 
 /// Dropping it closes the socket at once, so keep it whole rather than moving `client` out.
 pub(crate) struct Connection {

@@ -3,7 +3,9 @@
 use std::io;
 
 use pgwire_replication::PgWireError;
-use pgwire_replication::protocol::framing::{MessageReader, write_password_message, write_startup_message};
+use pgwire_replication::protocol::framing::{
+    MessageReader, write_password_message, write_query, write_startup_message,
+};
 use pgwire_replication::protocol::messages::auth;
 use pgwire_replication::protocol::{BackendMessage, ErrorFields, parse_auth_request};
 use postgres_protocol::authentication::md5_hash;
@@ -36,6 +38,20 @@ pub(crate) async fn open(
             Ok(handshake.socket)
         })
         .await
+}
+
+/// Runs a replication command that gives no rows, and closes the connection.
+pub(super) async fn execute(mut socket: Box<dyn Socket>, command: &str) -> Result<()> {
+    write_query(&mut socket, command).await.map_err(broken)?;
+    let mut reader = MessageReader::new().with_max_message_size(LARGEST_MESSAGE);
+    loop {
+        let message = reader.read(&mut socket).await.map_err(broken)?;
+        if message.is_error() {
+            return Err(server_fault(&message.payload));
+        } else if message.is_ready_for_query() {
+            return Ok(());
+        }
+    }
 }
 
 /// The fault for an ErrorResponse. Its detail is left out because it can quote a row.

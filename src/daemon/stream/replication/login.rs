@@ -14,6 +14,13 @@ pub(crate) async fn open(conninfo: &Conninfo, session: &Session) -> Result<Box<d
     open_at(conninfo, &session.connection.endpoint).await
 }
 
+/// Has standbys keep a copy of a slot that was made without that. SQL has no function for it.
+pub(crate) async fn enable_failover(conninfo: &Conninfo, session: &Session, slot: &str) -> Result<()> {
+    let command = format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", quote(slot));
+    let socket = open(conninfo, session).await?;
+    conninfo.attempt(&session.connection.endpoint, handshake::execute(socket, &command)).await
+}
+
 pub(super) async fn open_at(conninfo: &Conninfo, endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
     let conninfo = &*conninfo.current();
     let explain = |fault: Fault| {
@@ -30,5 +37,10 @@ pub(super) async fn open_at(conninfo: &Conninfo, endpoint: &Endpoint) -> Result<
         _ => fault,
     }
     };
-    handshake::open(conninfo, endpoint, &SPELLING).await.map_err(explain)
+    let mut settings = SPELLING.to_vec();
+    if endpoint.has_transaction_timeout {
+        // Postgres decodes each transaction within one of its own, so a large one would end every stream.
+        settings.push(("transaction_timeout", "0"));
+    }
+    handshake::open(conninfo, endpoint, &settings).await.map_err(explain)
 }

@@ -52,9 +52,3 @@ BEGIN
     END IF;
     RETURN concat_ws('-', 1, coalesce((SELECT m.marker FROM marker m), '0'), to_hex(wal_position()));
 END $$;
-
-GRANT USAGE ON SCHEMA {schema} TO PUBLIC;
-GRANT SELECT ON {schema}.manifest, {schema}.tables, {schema}.retired, {schema}.marker TO PUBLIC;
-GRANT EXECUTE ON FUNCTION {schema}.wal_position(), {schema}.token() TO PUBLIC;
-GRANT SELECT, INSERT, UPDATE, DELETE
-    ON {schema}.manifest, {schema}.tables, {schema}.retired, {schema}.boot TO {role};

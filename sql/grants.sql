@@ -1,0 +1,5 @@
+GRANT USAGE ON SCHEMA {schema} TO PUBLIC;
+GRANT SELECT ON {schema}.manifest, {schema}.tables, {schema}.retired, {schema}.marker TO PUBLIC;
+GRANT EXECUTE ON FUNCTION {schema}.wal_position(), {schema}.token() TO PUBLIC;
+GRANT SELECT, INSERT, UPDATE, DELETE
+    ON {schema}.manifest, {schema}.tables, {schema}.retired, {schema}.boot TO {role};
