@@ -47,6 +47,11 @@ WITH RECURSIVE wanted AS (
                 'oid', w.oid::bigint, 'kind', w.relkind, 'row_security', w.relrowsecurity,
                 'readable', coalesce(has_schema_privilege(w.relnamespace, 'usage')
                     AND has_column_privilege(w.oid, 'tableoid', 'select'), false),
+                'denied', ARRAY(
+                    SELECT a.attnum FROM pg_attribute a
+                    WHERE NOT has_table_privilege(w.oid, 'select') AND a.attrelid = w.oid AND a.attnum > 0
+                        AND NOT has_column_privilege(w.oid, a.attnum, 'select')
+                    ORDER BY 1),
                 'ancestors', ARRAY(SELECT a.oid::bigint FROM ancestors a WHERE w.relispartition AND a.root = w.oid),
                 'members', l.list,
                 'columns', ARRAY(

@@ -20,6 +20,8 @@ pub(crate) mod setup;
 pub(crate) mod shape;
 pub(crate) mod slot;
 pub(crate) mod store;
+pub(crate) mod stray_slots;
+pub(crate) mod uninstall;
 pub(crate) mod waiting;
 
 pub(crate) use connection::connect;

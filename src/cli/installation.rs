@@ -66,8 +66,8 @@ impl<'a> Installation<'a> {
         named.iter().map(find).collect()
     }
 
-    /// A source for each of the tables, which must all be in a state to be served.
-    pub async fn sources(&self, named: &[String]) -> Result<Vec<(Arc<CachedTable>, Source)>> {
+    /// A source for each of the tables that can be served. The rest make the error to end with, once those are done.
+    pub async fn sources(&self, named: &[String]) -> Result<(Vec<(Arc<CachedTable>, Source)>, Result<()>)> {
         let cached_tables =
             self.cached_tables(if named.is_empty() { &self.config.flagged_tables } else { named })?;
         if !self.has_daemon().await? {
@@ -81,18 +81,21 @@ impl<'a> Installation<'a> {
             schema: Some(self.config.schema.clone()),
         };
         let database = Arc::new(database);
-        let source = |cached_table: Arc<CachedTable>| {
+        let (mut sources, mut passed_over) = (Vec::new(), Vec::new());
+        for cached_table in cached_tables {
             let (label, entry) = (&cached_table.label, &cached_table.entry);
             if let Some(problem) = &entry.definition.problem {
-                return Err(Fault::postgres(format!("{label} is suspended: {problem}")));
+                passed_over.push(format!("{label} was left out, because it is suspended: {problem}"));
             } else if entry.paused {
-                return Err(Fault::postgres(format!(
-                    "{label} is paused: resume it first, or name the other tables"
-                )));
+                passed_over.push(format!("{label} was left out, because it is paused: resume it first"));
+            } else {
+                let source = Source::new(database.clone(), &entry.definition.options.table.sql(), None);
+                sources.push((cached_table, source));
             }
-            let source = Source::new(database.clone(), &entry.definition.options.table.sql(), None);
-            Ok((cached_table, source))
-        };
-        cached_tables.into_iter().map(source).collect()
+        }
+        Ok((
+            sources,
+            if passed_over.is_empty() { Ok(()) } else { Err(Fault::postgres(passed_over.join("\n"))) },
+        ))
     }
 }

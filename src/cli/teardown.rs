@@ -8,14 +8,15 @@ use tokio::time::{Instant, sleep};
 use super::say;
 use crate::admin;
 use crate::admin::slot::{IN_USE, Slot};
+use crate::admin::stray_slots::StraySlot;
+use crate::admin::uninstall::Uninstall;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
 use crate::fault::{Fault, Result};
 use crate::key::{Bookkeeping, Pattern, Placed};
 use crate::manifest::Manifest;
-use crate::name::quote;
+use crate::postgres::manifest;
 use crate::postgres::session::Session;
-use crate::postgres::{in_schema, manifest};
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
 
@@ -27,6 +28,9 @@ pub(super) struct Arguments {
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
+    /// Change nothing, and print the SQL for an administrator
+    #[arg(long)]
+    print: bool,
 }
 
 /// Removes only what the manifest names, and the manifest last, so that it can be run again after a failure.
@@ -41,12 +45,25 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
             )
         });
         return say(format_args!(
-            "Nothing to remove: the schema {:?} holds no walcache.{}",
+            "{}Nothing to remove: the schema {:?} holds no walcache.{}",
+            if arguments.print { "-- " } else { "" },
             config.schema,
             stray.unwrap_or_default()
         ));
     }
     let settings = manifest.as_ref().map_or(&config.settings, |manifest| &manifest.settings);
+    let uninstall = Uninstall { schema: &config.schema, settings };
+    if arguments.print {
+        return say(uninstall.script());
+    }
+    if let Some(objects) = uninstall.forbidden(&session).await? {
+        return Err(Fault::postgres(format!(
+            "nothing was removed, because the role {:?} may not drop {objects}. Run this again with the owner's URL in \
+             --postgres, or have the owner run the SQL below, which `walcache teardown --print` also gives.\n\n{}",
+            config.postgres.user(),
+            uninstall.script()
+        )));
+    }
     if !arguments.yes {
         confirm(&format!(
             "Remove the slot {:?}, the publication {:?} and the schema {:?} from {}, and walcache's keys from {}?",
@@ -55,6 +72,9 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
     }
     // First, since it is the one that can fill a disk.
     drop_slot(&session, &settings.slot).await?;
+    for stray in StraySlot::find(&config.postgres, &session, &settings.slot).await.into_iter().flatten() {
+        stray.drop().await?;
+    }
     let keys = match &manifest {
         Some(manifest) => delete_keys(config, manifest).await.map_err(|fault| {
             fault.reword(|cause| {
@@ -63,15 +83,11 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
         })?,
         None => 0,
     };
-    let uninstall = in_schema(include_str!("../../sql/uninstall.sql"), &config.schema);
-    let sql = format!("DROP PUBLICATION IF EXISTS {};\n{uninstall}", quote(&settings.publication));
-    let drop_schema = in_schema("DROP SCHEMA {schema};", &config.schema);
+    let (sql, drop_schema) = (uninstall.drop_objects(), uninstall.drop_schema());
     session.execute(&sql).await.map_err(|fault| {
         fault.reword(|cause| format!("the slot and the keys are gone, but not the rest ({cause}). Have their owner run:\n\n{sql}{drop_schema}"))
     })?;
-    if config.schema != "public"
-        && let Err(fault) = session.execute(&drop_schema).await
-    {
+    if let Err(fault) = session.execute(&drop_schema).await {
         tracing::warn!("the schema {:?} stays, with nothing of walcache's in it: {fault}", config.schema);
     }
     say(format_args!("Removed the slot, the publication, the manifest and {keys} keys."))

@@ -51,7 +51,7 @@ async fn verify(
     marks: &Marks,
     arguments: &Arguments,
 ) -> Result<ExitCode> {
-    let sources = installation.sources(&arguments.tables).await?;
+    let (sources, passed_over) = installation.sources(&arguments.tables).await?;
     let sample = arguments.sample.map(NonZeroU32::get);
     let mut any_differs = false;
     for (cached_table, source) in sources {
@@ -91,6 +91,7 @@ async fn verify(
         ))?;
         any_differs |= different > 0;
     }
+    passed_over?;
     Ok(if any_differs { ExitCode::from(FAILURE) } else { ExitCode::SUCCESS })
 }
 

@@ -21,7 +21,7 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
     let installation = Installation::open(config).await?;
-    let sources = installation.sources(&arguments.tables).await?;
+    let (sources, passed_over) = installation.sources(&arguments.tables).await?;
     let redis = installation.redis().await?;
     for (cached_table, source) in sources {
         let bar = progress::bar(&installation.session, &cached_table, None).await?;
@@ -32,5 +32,5 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
         let left_out = if too_large > 0 { format!(", {too_large} over max_row_size") } else { String::new() };
         say(format_args!("{}: {rows} rows, {loaded} loaded{left_out}", cached_table.label))?;
     }
-    Ok(())
+    passed_over
 }

@@ -28,6 +28,8 @@ pub(crate) struct Table {
     pub row_security: bool,
     /// Our role may select `tableoid`, which a grant on some columns covers only if it names it.
     pub readable: bool,
+    /// The numbers of the columns that our role may not select.
+    pub denied: Vec<i16>,
     /// The partitioned tables that it is a partition of.
     pub ancestors: Vec<u32>,
     /// The table itself, its partitions and its inheritance children.
@@ -252,6 +254,13 @@ impl Table {
         let indexes = self.indexes.iter().map(|index| &index.name);
         let names = indexes.chain(self.columns.iter().map(|column| &column.name));
         names.filter_map(|name| Some((name, self.lookup(name)?)))
+    }
+
+    /// The columns that our role may select. If there are none, all: Postgres then gives the error.
+    pub fn granted(&self) -> Vec<&Attribute> {
+        let is_denied = |column: &Attribute| self.denied.contains(&column.number);
+        let has_none = self.columns.iter().all(is_denied);
+        self.columns.iter().filter(|column| has_none || !is_denied(column)).collect()
     }
 
     /// The columns that may reach Redis or a reader. An excluded column may have been renamed since the

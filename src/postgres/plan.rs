@@ -86,7 +86,7 @@ impl Plan {
         let definition = cached_table.as_ref().map(|cached_table| &cached_table.entry.definition);
         let columns = match definition {
             Some(definition) => table.allowed(&definition.options, Some(&definition.shape)),
-            None => table.columns.iter().collect(),
+            None => table.granted(),
         };
         let writer = Writer { catalog: &catalog, table, primary_key, columns: &columns, manifest: state };
 

@@ -172,6 +172,9 @@ impl Pool {
             return session.query(sql, params).await;
         }
         let mut begin = self.begin.clone();
+        if session.connection.version >= 170_000 {
+            begin += "; SET LOCAL transaction_timeout = 0";
+        }
         if let Some(setting) = setting {
             begin += &format!("; SET LOCAL {setting}");
         }

@@ -2,6 +2,7 @@
 
 mod postgres;
 mod redis;
+mod tables;
 
 use std::fmt::Display;
 use std::process::ExitCode;

@@ -4,16 +4,17 @@ use bytesize::ByteSize;
 use tokio_postgres::types::Type;
 
 use super::Verdict::{Failed, Passed, Warned};
-use super::{HOSTED, Report};
+use super::{HOSTED, Report, tables};
 use crate::admin::preflight::Preflight;
 use crate::admin::publication;
-use crate::admin::slot::Slot;
-use crate::admin::{self, prerequisites};
+use crate::admin::slot::{Slot, someone_elses};
+use crate::admin::stray_slots::StraySlot;
+use crate::admin::{self, migrations, prerequisites};
 use crate::config::Config;
 use crate::daemon::stream::replication;
 use crate::fault::Result;
 use crate::name::quote;
-use crate::postgres::catalog::Table;
+use crate::postgres::manifest;
 use crate::postgres::session::{Query, Session};
 
 const BY_ADMINISTRATOR: &str = "have an administrator run the output of `walcache setup --print`";
@@ -39,7 +40,16 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
         prerequisites::not_synchronous_now(&session, config).await,
         "does not take in walcache",
     );
+    if config.failover_slot {
+        report.require(
+            "failover_slot",
+            prerequisites::failover_slots(&session, config),
+            "this version has them",
+        );
+    }
+    functions(&session, config, report).await?;
     capacity(&session, config, report).await?;
+    other_hosts(&session, config, report).await;
     if is_direct {
         report.require(
             "replication",
@@ -49,7 +59,7 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
     }
     match Preflight::take(&session, config).await {
         Ok(preflight) => {
-            tables(&session, &preflight, config, report).await;
+            tables::check(&session, &preflight, config, report).await?;
             privileges(&session, &preflight, config, report).await?;
         }
         Err(fault) => report.add(Failed, "tables", fault),
@@ -67,6 +77,14 @@ async fn capacity(session: &Session, config: &Config, report: &mut Report) -> Re
     };
     match Slot::read(session, &config.settings.slot).await {
         Err(fault) => report.add(Failed, "slot", fault),
+        Ok(Some(slot)) if slot.two_phase => match manifest::read(session, &config.schema, Some(&[])).await? {
+            Some(_) => report.add(
+                Warned,
+                "slot",
+                "made for two-phase commit; the daemon will replace it and reset the cache",
+            ),
+            None => report.add(Failed, "slot", someone_elses(&config.settings.slot)),
+        },
         Ok(Some(slot)) if slot.invalidated => {
             report.add(Warned, "slot", "invalidated; the daemon will replace it and reset the cache")
         }
@@ -100,59 +118,32 @@ async fn capacity(session: &Session, config: &Config, report: &mut Report) -> Re
     Ok(())
 }
 
-async fn tables(session: &Session, preflight: &Preflight, config: &Config, report: &mut Report) {
-    let problems: Vec<_> = preflight.shapes.values().filter_map(|shape| shape.as_ref().err()).collect();
-    let missing =
-        preflight.waiting.values().map(|table| &table.reason).filter(|reason| !problems.contains(reason));
-    for refusal in preflight.refusals.iter().chain(missing) {
-        report.add(Failed, "configuration", refusal);
+async fn functions(session: &Session, config: &Config, report: &mut Report) -> Result<()> {
+    let role = quote(config.postgres.user());
+    let mut grants = String::new();
+    for row in session.rows(include_str!("../../../sql/denied_functions.sql"), &[]).await? {
+        grants += &format!("\nGRANT EXECUTE ON FUNCTION {} TO {role};", row.try_get::<_, &str>(0)?);
     }
-    for (label, options) in &preflight.desired.tables {
-        let subject = format!("table {label}");
-        match (preflight.shapes.get(label), preflight.catalog.table(&options.table)) {
-            (Some(Ok(shape)), Some(table)) => {
-                report.add(
-                    Passed,
-                    &subject,
-                    format!(
-                        "primary key ({}), which its replica identity covers",
-                        shape.primary_key.join(", ")
-                    ),
-                );
-                let cached: Vec<_> = shape
-                    .columns
-                    .iter()
-                    .filter(|column| column.cached)
-                    .map(|column| quote(&column.name))
-                    .collect();
-                readable(session, table, &cached.join(", "), config, report).await;
-            }
-            (Some(Err(problem)), _) => report.add(Failed, &subject, problem),
-            _ => {}
-        }
+    match grants.is_empty() {
+        true => report.add(Passed, "functions", "the role may call those that the daemon needs"),
+        false => report.add(
+            Failed,
+            "functions",
+            format!("the role may not call some that the daemon needs:{grants}"),
+        ),
     }
+    Ok(())
 }
 
-async fn readable(session: &Session, table: &Table, columns: &str, config: &Config, report: &mut Report) {
-    let (subject, name, role) =
-        (format!("table {}", table.table), table.table.sql(), quote(config.postgres.user()));
-    if let Err(fault) = session.execute(&format!("SELECT {columns} FROM {name} LIMIT 0")).await {
-        let fix = format!(
-            "GRANT USAGE ON SCHEMA {} TO {role}; GRANT SELECT ON {name} TO {role};",
-            quote(&table.table.schema)
-        );
-        report.add(
-            Failed,
-            &subject,
-            format!("cannot be read, which reloads and warming need ({fault}):\n{fix}"),
-        );
-    }
-    if table.row_security {
-        let detail = format!(
-            "has row-level security, which the cache knows nothing of: whoever can read Redis sees every row, and a role \
-             that its policies apply to cannot load one. If that is intended:\nALTER ROLE {role} BYPASSRLS;"
-        );
-        report.add(Warned, &subject, detail);
+async fn other_hosts(session: &Session, config: &Config, report: &mut Report) {
+    for found in StraySlot::find(&config.postgres, session, &config.settings.slot).await {
+        let detail = match found {
+            Ok(stray) => stray.warning(),
+            Err(fault) => {
+                format!("a former primary keeps its slot, and this host cannot be looked at: {fault}")
+            }
+        };
+        report.add(Warned, "other hosts", detail);
     }
 }
 
@@ -179,6 +170,9 @@ async fn privileges(
         (false, false) => {
             report.add(Failed, "schema", format!("the role may not create it: {BY_ADMINISTRATOR}"))
         }
+    }
+    if let Some(advice) = migrations::advice(preflight.schema_version) {
+        report.add(Warned, "schema", advice);
     }
     if unpublished.is_empty() && catalog.publication.is_some() {
         report.add(Passed, "publication", "has every table");

@@ -3,6 +3,7 @@
 mod reload;
 mod repair;
 mod sample;
+mod stray_slots;
 mod sweep;
 mod wants;
 mod warm;
@@ -82,6 +83,7 @@ impl Chores {
         chores.spawn(wants::run(context.clone(), redis.clone(), probes.clone()));
         chores.spawn(repair::run(context.clone(), signals.clone()));
         chores.spawn(repair::keep_settings(context.clone(), probes.clone()));
+        chores.spawn(stray_slots::run(context.clone()));
         chores.spawn(sample::run(context.clone(), redis.clone(), probes.clone()));
         chores.spawn(follow_sentinel(redis.clone()));
         (chores, report_receiver, failure_receiver)

@@ -40,6 +40,8 @@ pub(crate) struct Conninfo {
     pub(super) channel_binding: ChannelBinding,
     /// `target_session_attrs=read-write`: also skip a primary that is read-only by default.
     pub(super) writable_only: bool,
+    /// For looking at one host, whatever its part is.
+    pub(super) accepts_standby: bool,
     /// Set once a pooler has rejected startup options; shared by all clones.
     pub(super) options_rejected: Arc<AtomicBool>,
     /// Where the string came from, to be read again for each connection.
@@ -95,6 +97,7 @@ impl Conninfo {
             security: Security::take(&mut given, home.as_deref())?,
             channel_binding: given.choice("channel_binding", &bindings)?.unwrap_or(ChannelBinding::Prefer),
             writable_only: given.choice("target_session_attrs", &targets)?.unwrap_or(false),
+            accepts_standby: false,
             options_rejected: Arc::default(),
             file: None,
         };

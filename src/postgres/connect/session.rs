@@ -46,6 +46,24 @@ impl Conninfo {
         net::first_success(attempts.collect()).await.map_err(net::summarise)
     }
 
+    #[cfg(feature = "daemon")]
+    pub fn has_several_hosts(&self) -> bool {
+        self.current().hosts.len() > 1
+    }
+
+    /// One for each host but `known`, which connects to that host even if it is a standby.
+    #[cfg(feature = "daemon")]
+    pub fn other_hosts(&self, known: &Endpoint) -> Vec<Self> {
+        let current = self.current().into_owned().following(None);
+        let only = |host: &Host| {
+            let mut only = current.clone();
+            (only.hosts, only.accepts_standby, only.options_rejected) =
+                (vec![host.clone()], true, Default::default());
+            only
+        };
+        current.hosts.iter().filter(|host| **host != known.host).map(only).collect()
+    }
+
     async fn connect_to(&self, host: &Host, settings: &[(&str, &str)]) -> Result<Connection> {
         let marked = self.options(&[settings, &[MARKER]].concat());
         let rejected = self.options_rejected.load(Ordering::Relaxed);
@@ -63,7 +81,9 @@ impl Conninfo {
         let server = Server::described_by(&messages)
             .ok_or_else(|| Fault::postgres("it does not answer as Postgres does; check the port"))?;
         let ours_is_read_only = settings.iter().any(|(name, _)| name.ends_with("transaction_read_only"));
-        server.judge(self.writable_only && !ours_is_read_only)?;
+        if !self.accepts_standby {
+            server.judge(self.writable_only && !ours_is_read_only)?;
+        }
         (connection.direct, connection.version) = (server.marked, server.version);
         Ok(connection)
     }

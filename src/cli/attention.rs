@@ -1,0 +1,36 @@
+//! What `status` reports from Postgres beyond the manifest's entries.
+
+use std::collections::BTreeMap;
+
+use super::installation::Installation;
+use crate::admin::stray_slots::StraySlot;
+use crate::admin::waiting::{self, WaitingTable};
+use crate::admin::{blockers, migrations};
+use crate::config::Config;
+use crate::fault::Result;
+
+pub(super) struct Attention {
+    /// New tables that have no entry yet.
+    pub waiting: Vec<WaitingTable>,
+    /// What keeps each unpublished table out of the publication, where something does.
+    pub blockers: BTreeMap<String, String>,
+    pub warnings: Vec<String>,
+}
+
+impl Attention {
+    pub async fn read(installation: &Installation<'_>, config: &Config) -> Result<Self> {
+        let (session, manifest) = (&installation.session, &installation.manifest);
+        let mut waiting = waiting::read(&installation.store()).await?.unwrap_or_default();
+        // Release 0.1.0 gives a table its entry without taking it off the list.
+        waiting.retain(|_, table| !manifest.tables.contains_key(&table.options.table.to_string()));
+        let mut blockers = BTreeMap::new();
+        for (label, entry) in manifest.tables.iter().filter(|(_, entry)| entry.definition.published.is_none()) {
+            let blocker = blockers::of_table(session, &config.schema, &entry.definition.options.table).await?;
+            blockers.extend(blocker.map(|blocker| (label.clone(), blocker)));
+        }
+        let strays = StraySlot::find(&config.postgres, session, &manifest.settings.slot).await;
+        let outdated = migrations::advice(migrations::version(session, &config.schema).await?);
+        let warnings = strays.iter().flatten().map(StraySlot::warning).chain(outdated).collect();
+        Ok(Self { waiting: waiting.into_values().collect(), blockers, warnings })
+    }
+}
