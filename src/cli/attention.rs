@@ -6,7 +6,6 @@ use super::installation::Installation;
 use crate::admin::stray_slots::StraySlot;
 use crate::admin::waiting::{self, WaitingTable};
 use crate::admin::{blockers, migrations};
-use crate::config::Config;
 use crate::fault::Result;
 
 pub(super) struct Attention {
@@ -18,14 +17,16 @@ pub(super) struct Attention {
 }
 
 impl Attention {
-    pub async fn read(installation: &Installation<'_>, config: &Config) -> Result<Self> {
-        let (session, manifest) = (&installation.session, &installation.manifest);
+    pub async fn read(installation: &Installation<'_>) -> Result<Self> {
+        let Installation { config, session, manifest } = installation;
         let mut waiting = waiting::read(&installation.store()).await?.unwrap_or_default();
         // Release 0.1.0 gives a table its entry without taking it off the list.
         waiting.retain(|_, table| !manifest.tables.contains_key(&table.options.table.to_string()));
         let mut blockers = BTreeMap::new();
-        for (label, entry) in manifest.tables.iter().filter(|(_, entry)| entry.definition.published.is_none()) {
-            let blocker = blockers::of_table(session, &config.schema, &entry.definition.options.table).await?;
+        for (label, entry) in manifest.tables.iter().filter(|(_, entry)| entry.definition.published.is_none())
+        {
+            let blocker =
+                blockers::of_table(session, &config.schema, &entry.definition.options.table).await?;
             blockers.extend(blocker.map(|blocker| (label.clone(), blocker)));
         }
         let strays = StraySlot::find(&config.postgres, session, &manifest.settings.slot).await;

@@ -1,6 +1,7 @@
 //! The command line: arguments in, text out.
 
 mod answers;
+mod attention;
 mod check;
 mod control;
 mod demo;

@@ -9,11 +9,13 @@ use comfy_table::presets::NOTHING;
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
+use super::attention::Attention;
 use super::installation::Installation;
 use super::say;
 use super::wants::Wants;
 use crate::admin::slot::Slot;
 use crate::admin::store::json;
+use crate::admin::waiting::WaitingTable;
 use crate::cached_table::CachedTable;
 use crate::config::Config;
 use crate::daemon::observe::condition::{Condition, Facts};
@@ -51,6 +53,7 @@ struct Status {
     /// `None` if Redis does not answer.
     wants: Option<Wants>,
     tables: Vec<TableStatus>,
+    warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -86,7 +89,8 @@ async fn show(config: &Config, as_json: bool, before: &str) -> Result<()> {
     let installation = Installation::open(config).await?;
     let cached_tables = installation.cached_tables(&[])?;
     let cached = Cached::read(&installation, &cached_tables).await;
-    let status = Status::read(&installation, &cached_tables, cached.as_ref()).await?;
+    let mut status = Status::read(&installation, &cached_tables, cached.as_ref()).await?;
+    status.add(Attention::read(&installation).await?);
     say(format_args!("{before}{}", if as_json { json(&status) } else { status.text() }))?;
     cached.map(drop)
 }
@@ -144,7 +148,18 @@ impl Status {
             max_staleness_seconds: settings.max_staleness().as_secs_f64(),
             wants: cached.ok().map(|cached| cached.wants.clone()),
             tables: tables.collect(),
+            warnings: Vec::new(),
         })
+    }
+
+    fn add(&mut self, attention: Attention) {
+        for table in &mut self.tables {
+            if let (Some(reason), Some(blocker)) = (&mut table.reason, attention.blockers.get(&table.name)) {
+                *reason += &format!(" Meanwhile {blocker}");
+            }
+        }
+        self.tables.extend(attention.waiting.into_iter().map(TableStatus::waiting));
+        self.warnings = attention.warnings;
     }
 
     fn text(&self) -> String {
@@ -169,8 +184,9 @@ impl Status {
             None => "none, as there is no slot".to_owned(),
             bytes => format!("{} of {}", size(bytes), size(Some(self.max_retained_wal_bytes))),
         };
+        let warnings: String = self.warnings.iter().map(|text| format!("Warning:       {text}\n")).collect();
         format!(
-            "Daemon:        {}\nLag:           {}\nRetained WAL:  {retained}\nWants:         {}\n\n{}",
+            "Daemon:        {}\nLag:           {}\nRetained WAL:  {retained}\nWants:         {}\n{warnings}\n{}",
             if self.running { "running" } else { "not running, or not streaming" },
             size(self.lag_bytes),
             self.wants.as_ref().map_or_else(|| "unknown".to_owned(), Wants::to_string),
@@ -180,6 +196,18 @@ impl Status {
 }
 
 impl TableStatus {
+    fn waiting(WaitingTable { options, reason }: WaitingTable) -> Self {
+        Self {
+            name: options.table.to_string(),
+            state: Condition::Suspended.word(),
+            reason: Some(reason),
+            mode: options.mode,
+            ttl_seconds: options.ttl_ms as f64 / 1000.0,
+            version: 0,
+            staleness_seconds: None,
+        }
+    }
+
     fn new(
         cached_table: &CachedTable,
         states: Result<&[State], &Fault>,

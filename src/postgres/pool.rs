@@ -172,7 +172,7 @@ impl Pool {
             return session.query(sql, params).await;
         }
         let mut begin = self.begin.clone();
-        if session.connection.version >= 170_000 {
+        if session.connection.endpoint.has_transaction_timeout {
             begin += "; SET LOCAL transaction_timeout = 0";
         }
         if let Some(setting) = setting {

@@ -48,6 +48,9 @@ pub(crate) struct TableRecord {
     pub paused: bool,
     /// It is to be warmed, and that has not finished.
     pub cold: bool,
+    /// Its `warm` setting, so that the next leader can tell when that has been turned on.
+    #[serde(default)]
+    pub warm: Option<bool>,
     /// A daemon that keeps no stamps drops it with its first write, which is how the next one finds out.
     #[serde(default)]
     pub epoch: Option<u64>,

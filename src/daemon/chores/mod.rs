@@ -5,6 +5,7 @@ mod repair;
 mod sample;
 mod stray_slots;
 mod sweep;
+mod sweep_pace;
 mod wants;
 mod warm;
 
@@ -14,8 +15,9 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
+use self::sweep_pace::SweepPace;
 use crate::daemon::context::Context;
 use crate::daemon::trust::probe::{Probe, Signals};
 use crate::daemon::trust::table_state::{Event, Round};
@@ -52,10 +54,12 @@ pub(crate) struct Chores {
     /// The patterns that are still to be swept, and those that have been but are not struck off yet.
     retired: Vec<Pattern>,
     finished: Vec<Pattern>,
-    is_sweeping: bool,
     /// The numbers of the tables that are being warmed, and the turn that they share.
     warming: HashSet<usize>,
     warming_turn: Arc<Semaphore>,
+    /// When the sweep that is under way began.
+    sweeping_since: Option<Instant>,
+    sweep_pace: SweepPace,
 }
 
 impl Chores {
@@ -74,9 +78,10 @@ impl Chores {
             failures,
             retired: Vec::new(),
             finished: Vec::new(),
-            is_sweeping: false,
             warming: HashSet::new(),
             warming_turn: Arc::new(Semaphore::new(1)),
+            sweeping_since: None,
+            sweep_pace: SweepPace::default(),
         };
         context.reloads.serve([]);
         chores.spawn(reload::run(context.clone(), redis.clone()));
@@ -118,7 +123,9 @@ impl Chores {
                 swept.into_iter().for_each(|(number, round)| tables.tell(number, Event::Swept(round)));
                 self.retired.retain(|pattern| !retired.contains(pattern));
                 self.finished.extend(retired);
-                self.is_sweeping = false;
+                if let Some(began) = self.sweeping_since.take() {
+                    self.sweep_pace.record(Instant::now(), began.elapsed());
+                }
                 tables.review_soon();
             }
             Report::Warmed { table: (number, round), succeeded } => {
@@ -140,7 +147,7 @@ impl Chores {
             let patterns = std::mem::take(&mut self.finished);
             self.spawn(repair::forget_patterns(self.context.clone(), patterns));
         }
-        if !self.is_sweeping {
+        if self.sweeping_since.is_none() && self.sweep_pace.allows(Instant::now()) {
             self.start_sweep(tables);
         }
         self.start_warming(tables);
@@ -156,7 +163,7 @@ impl Chores {
         if patterns.is_empty() {
             return;
         }
-        self.is_sweeping = true;
+        self.sweeping_since = Some(Instant::now());
         let done = Report::Swept { tables: assignments, retired: self.retired.clone() };
         let (context, redis, reports) = (self.context.clone(), self.redis.clone(), self.reports.clone());
         self.spawn(async move {

@@ -85,6 +85,7 @@ impl Conninfo {
             server.judge(self.writable_only && !ours_is_read_only)?;
         }
         (connection.direct, connection.version) = (server.marked, server.version);
+        connection.endpoint.has_transaction_timeout = server.version >= 17_00_00;
         Ok(connection)
     }
 
@@ -92,7 +93,11 @@ impl Conninfo {
     /// certificate or password never leads to a second try without encryption.
     async fn negotiate(&self, host: &Host, options: &str) -> Result<Connection> {
         let (mode, over_tcp) = (self.security.mode, host.address.host().is_some());
-        let mut endpoint = Endpoint { host: host.clone(), encrypted: over_tcp && mode >= Mode::Prefer };
+        let mut endpoint = Endpoint {
+            host: host.clone(),
+            encrypted: over_tcp && mode >= Mode::Prefer,
+            has_transaction_timeout: false,
+        };
         let first = self.start(&mut endpoint, options).await;
         let has_another_way = if endpoint.encrypted { mode == Mode::Prefer } else { mode == Mode::Allow };
         let refused_by_hba =

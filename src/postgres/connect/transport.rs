@@ -26,6 +26,8 @@ const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 pub(crate) struct Endpoint {
     pub(super) host: Host,
     pub(super) encrypted: bool,
+    /// The setting came with Postgres 17, and older servers refuse it.
+    pub has_transaction_timeout: bool,
 }
 
 impl Endpoint {

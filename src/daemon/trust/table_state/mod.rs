@@ -137,7 +137,8 @@ impl TableState {
             entry: Some(entry.clone()),
             suspension: None,
             round: Round::default(),
-            is_cold: record.is_some_and(|record| record.cold),
+            is_cold: entry.definition.options.warm
+                && record.is_some_and(|record| record.cold || record.warm == Some(false)),
             is_torn: false,
             // A daemon that keeps no stamps records no epoch, and has deleted no group stamps.
             epoch: record.and_then(|record| record.epoch).unwrap_or(seed),
@@ -179,6 +180,11 @@ impl TableState {
         if let Some(old) = old.as_ref().filter(|old| old.version == entry.version) {
             if old.revision != entry.revision {
                 self.outdate_fresh_key();
+            }
+            self.is_cold = entry.definition.options.warm && (self.is_cold || !old.definition.options.warm);
+            // A later walcache can make an entry require more of us without raising its version.
+            if entry.definition.problem.is_some() && old.definition.problem.is_none() {
+                return self.suspend(cause::UNSERVABLE, seen);
             }
             return Vec::new();
         }
@@ -273,6 +279,7 @@ impl TableState {
             suspended: self.suspension.as_ref().map(|suspension| suspension.cause.to_owned()),
             paused: entry.paused,
             cold: self.is_cold,
+            warm: Some(entry.definition.options.warm),
             epoch: Some(self.epoch),
         })
     }

@@ -210,7 +210,7 @@ proptest! {
 }
 
 fn recorded(epoch: Option<u64>) -> TableRecord {
-    TableRecord { version: 1, suspended: None, paused: false, cold: false, epoch }
+    TableRecord { version: 1, suspended: None, paused: false, cold: false, warm: Some(false), epoch }
 }
 
 fn served(record: &TableRecord) -> World {
@@ -232,6 +232,21 @@ fn a_change_of_unknown_group_is_recorded_and_granted_as_a_new_epoch() {
     assert_eq!(world.take(CATCH_UP), []);
     world.state.handle(Event::GroupUnknown);
     assert_eq!(world.take(CATCH_UP), [Action::Record(Some(recorded(Some(501)))), Action::GrantFreshKey]);
+}
+
+#[test]
+fn turning_warm_on_warms_with_no_sweep() {
+    let mut world = served(&recorded(Some(7)));
+    let seen = Sighting { at: world.start, frontier: Lsn(0) };
+    world.entry.definition.options.warm = true;
+    world.state.handle(Event::Listed(Some(&world.entry), seen));
+    assert!(world.state.due_warming().is_some() && world.state.is_trusted());
+
+    for (warm, is_cold) in [(Some(false), true), (Some(true), false), (None, false)] {
+        let record = TableRecord { warm, ..recorded(Some(7)) };
+        let (state, _) = TableState::new(&world.entry, Inheritance::Recorded(&record), Lsn(0), 0, seen);
+        assert_eq!(state.is_cold, is_cold, "{warm:?}");
+    }
 }
 
 #[test]
