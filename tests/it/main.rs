@@ -9,6 +9,7 @@ mod failover;
 mod faults;
 mod fills;
 mod hosting;
+mod operations;
 mod reader;
 #[allow(dead_code, reason = "the demo uses the rest")]
 #[path = "../../src/sandbox/mod.rs"]
