@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 use super::mode::{self, ENOUGH};
 use super::secrets::{names_a_secret, names_a_table_of_secrets};
 use super::statistics::Statistics;
-use crate::admin::shape::assess;
+use crate::admin::shape::shape_of;
 use crate::manifest::{Form, Mode, Options};
 use crate::name::TableName;
 use crate::postgres::catalog::{Attribute, Catalog, Table};
@@ -106,7 +106,7 @@ fn objection(
 
 /// The error says why the table cannot be served at all.
 fn options(table: &Table, statistics: &Statistics, catalog: &Catalog) -> Result<Options, String> {
-    let judge = |options: &Options| assess("walcache", options, catalog, None);
+    let judge = |options: &Options| shape_of("walcache", options, catalog, None);
     let mut options = plain(table.table.clone());
     let primary_key = judge(&options)?.primary_key;
     for column in table.columns.iter().filter(|column| can_hold_a_secret(column, catalog)) {
@@ -151,6 +151,8 @@ fn plain(table: TableName) -> Options {
         warm: false,
         lists: Vec::new(),
         max_staleness_ms: None,
+        intact: true,
+        later: Default::default(),
     }
 }
 

@@ -52,22 +52,22 @@ async fn a_restart_with_a_higher_ttl_and_warm_keeps_the_keys_and_logs_one_line()
 
 /// The first sweep is held up, so it books a long time. The second is let through, and the third must wait.
 #[tokio::test]
-async fn a_table_that_is_truncated_again_and_again_waits_for_its_sweep() {
+async fn a_table_that_is_swept_again_and_again_has_to_wait() {
     let rig = Rig::new().await;
     let proxy = Proxy::to(rig.redis.port).await;
     let _daemon = rig.start(Config::from(["t"]).set("redis", rig.redis.url_via(proxy.port))).await;
     let sweeps = proxy.count_requests("*walcache:t:*");
     let mut slow = proxy.hold_request("*walcache:t:*");
-    rig.pg.sql("truncate t").await;
+    rig.cli(&["flush", "t"]).await.success();
     slow.reached().await;
     tokio::time::sleep(MAX_STALENESS).await;
     slow.release();
     until_streamed(&rig, "t").await;
 
-    rig.pg.sql("truncate t").await;
+    rig.cli(&["flush", "t"]).await.success();
     until_eq(2, || async { sweeps.get() }).await;
     until_streamed(&rig, "t").await;
-    rig.pg.sql("truncate t").await;
+    rig.cli(&["flush", "t"]).await.success();
     stays(MAX_STALENESS, "the third sweep waits", || async { sweeps.get() == 2 }).await;
     until_streamed(&rig, "t").await;
 }
