@@ -49,9 +49,7 @@ impl State {
             manifest::read_if_changed(&database.pool, schema, None, &mut self.revision).await?
         {
             let tables = manifest.tables.keys().filter_map(|label| CachedTable::of(&manifest, label));
-            let understood = tables;
-            self.tables =
-                Arc::new(understood.map(|table| (table.entry.definition.shape.oid, table)).collect());
+            self.tables = Arc::new(tables.map(|table| (table.entry.definition.shape.oid, table)).collect());
         }
         Ok(())
     }

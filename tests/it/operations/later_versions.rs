@@ -66,3 +66,18 @@ async fn settings_that_require_more_stop_a_leader_and_refuse_a_start() {
     daemon.terminate().await;
     rig.cli(&["teardown", "--yes"]).await.success();
 }
+
+#[tokio::test]
+async fn a_reader_does_without_the_cache_where_more_is_required() {
+    let rig = Rig::new().await;
+    let daemon = rig.start(Config::from(["t"]).set("max_staleness", "5m")).await;
+    rig.pg.sql("insert into t values (1, 'a')").await;
+    rig.settle().await;
+    daemon.kill();
+    for (names, source) in [(r#"["masks"]"#, Source::Postgres), ("null", Source::Cache)] {
+        require_of_t(&rig, names).await;
+        assert_eq!(rig.get(&["t", "1"]).await.0, source, "{names}");
+    }
+    rig.pg.sql(r#"update walcache.manifest set settings = settings || '{"requires": ["masks"]}'"#).await;
+    assert_eq!(rig.get(&["t", "1"]).await.0, Source::Postgres);
+}
