@@ -16,3 +16,4 @@ mod reader;
 mod sandbox;
 mod stream;
 mod support;
+mod upgrade;
