@@ -110,7 +110,7 @@ impl Prober {
 
     /// Probes until something is wrong. A probe that is not taken up in time is replaced by the next.
     pub async fn run(mut self, probes: watch::Sender<Probe>) -> Result<()> {
-        let (mut took, mut next_refresh) = (Duration::ZERO, Instant::now());
+        let (mut took, mut refresh_cost, mut next_refresh) = (Duration::ZERO, Duration::ZERO, Instant::now());
         loop {
             let pause = (took * DUTY).max(USUAL_PAUSE).min(tightest_bound(&self.manifest) / 5);
             let least = took.max(SHORTEST_PAUSE).min(pause);
@@ -130,7 +130,9 @@ impl Prober {
                 if let Some(position) = self.later_position().await? {
                     probes.send_modify(|probe| probe.mark.position = position);
                 }
-                next_refresh = began + (began.elapsed() * DUTY).max(SHORTEST_PAUSE);
+                // One slow answer from a busy machine must not keep tokens waiting twenty times as long.
+                refresh_cost = began.elapsed().min(2 * refresh_cost.max(SHORTEST_PAUSE / DUTY));
+                next_refresh = began + (refresh_cost * DUTY).max(SHORTEST_PAUSE);
             }
             let probe = self.probe().await?;
             took = probe.mark.began.elapsed();
