@@ -1,0 +1,8 @@
+"""Reads Postgres through the Redis cache that the walcache daemon keeps in step."""
+
+from ._async_cache import AsyncCache, AsyncTable
+from ._cache import Cache, Table
+from ._errors import ConfigError, Error, TableError, TokenError
+from ._stats import Stats
+
+__all__ = ["AsyncCache", "AsyncTable", "Cache", "ConfigError", "Error", "Stats", "Table", "TableError", "TokenError"]

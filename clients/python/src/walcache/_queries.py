@@ -1,0 +1,131 @@
+"""Any `SELECT` from start to end. Its tables are found from the locks that it takes."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+import psycopg
+from psycopg.pq.abc import PGresult
+
+from ._entries import Result, Vacancy, identify, peek_entry
+from ._freshness import Token
+from ._keys import short
+from ._manifest import Listing, Manifest
+from ._peek import Peek
+from ._reader import Reader, Snapshot
+from ._relation import Row
+from ._select import load_rows
+from ._session import SETTINGS
+from ._statement import Statement, examine
+from ._stats import Route
+from ._steps import Connection, Params, Sql, Steps, borrow, scalar
+
+# The view pg_locks would add a lock of its own, which could not be told from the statement's.
+_LOCKED = "SELECT array_agg(relation) FROM pg_lock_status() WHERE pid = pg_backend_pid() AND locktype = 'relation'"
+_KINDS = """
+SELECT coalesce(json_object_agg(oid, CASE WHEN relrowsecurity THEN 'secured' ELSE relkind::text END), '{}')
+FROM pg_class WHERE oid = ANY (%s::oid[]) AND relkind NOT IN ('i', 'I', 't')
+"""
+
+
+class Tables(NamedTuple):
+    listings: tuple[Listing, ...] = ()
+    refusal: Route | None = None
+    is_partitioned: bool = False
+
+
+def tables_of(kinds: Mapping[int, str], manifest: Manifest) -> Tables:
+    """Judges a statement by the relations that it locked, each with its kind."""
+    listings = [listing for _, listing in sorted(manifest.tables.items()) if listing.shape.oid in kinds]
+    covered = {oid for listing in listings for oid in (listing.shape.oid, *listing.shape.members)}
+    is_partitioned = "p" in kinds.values()
+    if not kinds:
+        return Tables(refusal=Route.NO_TABLE)
+    if not covered.issuperset(kinds) or not all(listing.is_understood for listing in listings):
+        return Tables(refusal=Route.UNMANAGED)
+    if "secured" in kinds.values() or any(listing.is_restricted for listing in listings):
+        return Tables(refusal=Route.RESTRICTED)
+    return Tables(tuple(listings), None, is_partitioned)
+
+
+def query(reader: Reader, token: Token | None, sql: str, params: Params) -> Steps[list[Row]]:
+    if not isinstance(sql, str):
+        raise TypeError("the statement must be a string: call as_string() on a composed one")
+    statement = examine(sql)
+    snapshot = reader.snapshot or (yield from reader.current())
+    plan_key = short([sql])
+    tables: Tables | None = snapshot.recall(plan_key)
+    outcome: Result | Vacancy | Route
+    if statement.locks or statement.is_volatile:
+        outcome = Route.LOCKING if statement.locks else Route.VOLATILE
+    elif not (reader.has_redis and snapshot.manifest.tables):
+        outcome = Route.UNMANAGED
+    elif tables is None or tables.refusal:
+        outcome = (tables and tables.refusal) or Route.MISS
+    else:
+        identity = identify("python", snapshot.session, sql, params)
+        peek = Peek(reader, snapshot, token)
+        outcome = (
+            identity if isinstance(identity, Route) else (yield from peek_entry(peek, tables.listings, sql, identity))
+        )
+    if isinstance(outcome, Result):
+        reader.counters.hit()
+        return [dict(zip(outcome.names, row, strict=True)) for row in outcome.rows]
+
+    yield from reader.current()
+    stores = isinstance(outcome, Vacancy)
+    looks = (tables is None and outcome is Route.MISS) or bool(stores and tables and tables.is_partitioned)
+    answer = yield from borrow(lambda connection: _ask(snapshot, statement, sql, params, looks, stores, connection))
+    if answer.tables:
+        snapshot.remember(plan_key, answer.tables)
+    if answer.tables and answer.tables != tables:
+        outcome = answer.tables.refusal or Route.MISS
+    elif isinstance(outcome, Vacancy):
+        outcome = (yield from outcome.fill(answer.raw, answer.names)) if answer.is_storable else Route.TRANSACTION
+    reader.counters.record(outcome, f"the query {plan_key[:8]}")
+    return answer.rows
+
+
+class _Answer(NamedTuple):
+    raw: PGresult
+    names: list[str]
+    rows: list[Row]
+    tables: Tables | None
+    is_storable: bool
+
+
+def _ask(
+    snapshot: Snapshot,
+    statement: Statement,
+    sql: str,
+    params: Params,
+    looks: bool,
+    stores: bool,
+    connection: Connection,
+) -> Steps[_Answer]:
+    # Postgres refuses row locks in a read-only transaction. A write must meet that refusal.
+    may_lock = statement.locks and not statement.writes
+    yield Sql("BEGIN ISOLATION LEVEL READ COMMITTED" + ("" if may_lock else " READ ONLY"))
+    try:
+        raw: PGresult = yield Sql(sql, params)
+        names = [(raw.fname(column) or b"").decode(connection.info.encoding) for column in range(raw.nfields)]
+        rows = [dict(zip(names, row, strict=True)) for row in load_rows(raw, connection)]
+        tables = None
+        if looks:
+            locked = yield from scalar(connection, _LOCKED)
+            kinds = yield from scalar(connection, _KINDS, [locked])
+            tables = tables_of(msgspec.json.decode(kinds or "{}", type=dict[int, str]), snapshot.manifest)
+    except Exception:
+        with suppress(psycopg.Error):
+            yield Sql("ROLLBACK")
+        raise
+    # This connection of the pool may have other settings than the entry's key names, or lead to a standby.
+    end = "COMMIT" if may_lock else "ROLLBACK"
+    if not (stores or looks):
+        yield Sql(end)
+        return _Answer(raw, names, rows, None, False)
+    is_alike = (yield from scalar(connection, f"{SETTINGS}; {end}")) == snapshot.session.settings
+    if is_alike:
+        snapshot.session.prepare(connection, map(raw.ftype, range(raw.nfields)))
+    return _Answer(raw, names, rows, tables if is_alike else None, is_alike)

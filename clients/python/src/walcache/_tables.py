@@ -1,0 +1,175 @@
+"""A table's reads from start to end: Redis, then Postgres for the rest, then a want."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
+
+from psycopg import errors
+
+from . import _select
+from ._errors import ConfigError, TableError
+from ._freshness import Token
+from ._keys import MAX_MEMBERS, ListSpec, Parts
+from ._manifest import FORMAT
+from ._names import candidates
+from ._peek import Found, Peek
+from ._reader import Reader, Snapshot
+from ._relation import Relation, Row
+from ._spelling import spell_key
+from ._stats import Route
+from ._steps import Connection, Steps, borrow
+from ._wants import want_list, want_rows
+
+T = TypeVar("T")
+BATCH = 1000
+_OUTDATED = (TableError, errors.UndefinedColumn, errors.UndefinedTable, errors.UndefinedFunction)
+
+
+class TableReads:
+    def __init__(self, typed: str, token: Token | None) -> None:
+        self._typed, self._candidates, self._token = typed, candidates(typed), token
+
+    def recall(self, reader: Reader, lookup: str | None, key: object) -> Row | None:
+        """The short way to a row that is kept in the process. None means only that the long way is needed."""
+        snapshot = reader.snapshot
+        if snapshot and snapshot.local and (relation := snapshot.relations.get(self._candidates)):
+            kept = snapshot.local.get((relation.name, lookup, spell_key(key)), self._token)
+            if kept and kept.value and not relation.refusal and (row := _decode(relation, kept.value)):
+                reader.counters.hit()
+                return row
+        return None
+
+    def rows(self, reader: Reader, lookup: str | None, keys: Iterable[object]) -> Steps[list[Row | None]]:
+        if isinstance(keys, str | bytes):
+            raise TypeError("the keys must be a list of keys, not one string")
+        spelled = [spell_key(key) for key in keys]
+        rows: list[Row | None] = []
+        for start in range(0, len(spelled), BATCH):
+            rows += yield from self._batch(reader, lookup, spelled[start : start + BATCH])
+        return rows
+
+    def _batch(self, reader: Reader, lookup: str | None, keys: list[Parts]) -> Steps[list[Row | None]]:
+        snapshot, relation = yield from self._known(reader)
+        listing = relation.listing
+        rows: list[Row | None] = []
+        missing = {}
+        found = yield from _peek_rows(Peek(reader, snapshot, self._token), relation, lookup, keys)
+        for position, key in enumerate(keys):
+            cached = found[key]
+            rows.append(_decode(relation, cached) if isinstance(cached, bytes) else None)
+            if cached is not None and rows[-1] is None:
+                missing[position] = key
+                reader.counters.record(cached if isinstance(cached, Route) else Route.UNDECODABLE, relation.name)
+        reader.counters.hit(len(keys) - len(missing))
+        if not missing:
+            return rows
+
+        def select(relation: Relation, connection: Connection) -> Steps[list[Row | None]]:
+            index = relation.index(lookup)
+            if any(len(key) != len(index.terms) for key in keys):
+                raise TableError(f"a key of {index.name} has {len(index.terms)} part(s): give several as a tuple")
+            return _select.by_index(relation, index, list(missing.values()), connection)
+
+        for position, row in zip(missing, (yield from self._ask_postgres(reader, select)), strict=True):
+            rows[position] = row
+            if lookup and row is None:
+                # The daemon would store nothing for it.
+                found.pop(keys[position], None)
+        if listing:
+            yield from want_rows(listing, lookup, found)
+        return rows
+
+    def members(self, reader: Reader, spec: ListSpec) -> Steps[list[Row]]:
+        snapshot, relation = yield from self._known(reader)
+        peek = Peek(reader, snapshot, self._token)
+        found: Sequence[bytes] | Route = relation.refusal or Route.UNMANAGED
+        if relation.listing and not relation.refusal and _can_cache(relation, spec):
+            found = yield from peek.members(relation.listing, spec)
+        if not isinstance(found, Route):
+            rows = [row for member in found if (row := _decode(relation, member)) is not None]
+            if len(rows) == len(found):
+                reader.counters.hit()
+                return rows
+            found = Route.UNDECODABLE
+
+        def select(relation: Relation, connection: Connection) -> Steps[list[Row]]:
+            for column, _ in spec.order_by:
+                relation.type_of(column)
+            return _select.by_list(relation, spec, connection)
+
+        rows = yield from self._ask_postgres(reader, select)
+        if found is Route.MISS and spec.offset + len(rows) > MAX_MEMBERS:
+            found = Route.TOO_LARGE
+        elif relation.listing and peek.wants_list:
+            yield from want_list(relation.listing, spec)
+        reader.counters.record(found, f"a list of {relation.name}")
+        return rows
+
+    def _known(self, reader: Reader) -> Steps[tuple[Snapshot, Relation]]:
+        snapshot = reader.snapshot
+        relation = snapshot and snapshot.relations.get(self._candidates)
+        return (snapshot, relation) if snapshot and relation else (yield from self._current(reader))
+
+    def _current(self, reader: Reader, *, force: bool = False) -> Steps[tuple[Snapshot, Relation]]:
+        snapshot = yield from reader.current(force=force)
+        if snapshot.manifest.format != FORMAT:
+            raise ConfigError(f"the manifest has format {snapshot.manifest.format}: upgrade the walcache package")
+        relation = snapshot.relations.get(self._candidates)
+        if force or not relation or time.monotonic() - relation.read_at > snapshot.manifest.lifetime:
+            relation = yield from snapshot.reread(self._candidates)
+        if not relation:
+            raise TableError(f"there is no table {self._typed!r}: outside the public schema, write schema.table")
+        return snapshot, relation
+
+    def _ask_postgres(self, reader: Reader, select: Callable[[Relation, Connection], Steps[T]]) -> Steps[T]:
+        _, relation = yield from self._current(reader)
+        try:
+            return (yield from borrow(partial(select, relation)))
+        except _OUTDATED:
+            # A migration may have come since the catalog was read.
+            _, relation = yield from self._current(reader, force=True)
+        return (yield from borrow(partial(select, relation)))
+
+
+def list_spec(
+    where: Mapping[str, object] | None, order_by: Sequence[str] | str, limit: int | None, offset: int
+) -> ListSpec:
+    for name, number in ("limit", 0 if limit is None else limit), ("offset", offset):
+        if type(number) is not int or number < 0:
+            raise ValueError(f"{name} must be a whole number, and not negative")
+    if any(isinstance(value, tuple) for value in (where or {}).values()):
+        raise TypeError("a condition takes one value or None: use query() for anything else")
+    spelled = {column: None if value is None else spell_key(value)[0] for column, value in (where or {}).items()}
+    names = [order_by] if isinstance(order_by, str) else order_by
+    return ListSpec(spelled, [(n[1:], "desc") if n.startswith("-") else (n, "asc") for n in names], limit, offset)
+
+
+def _peek_rows(peek: Peek, relation: Relation, lookup: str | None, keys: list[Parts]) -> Steps[dict[Parts, Found]]:
+    listing = relation.listing
+    if listing and not relation.refusal:
+        if lookup is None:
+            if all(len(key) == len(listing.shape.primary_key) for key in keys):
+                return (yield from peek.rows(listing, keys))
+        elif (index := relation.layout.lookup(lookup)) and all(
+            len(key) == len(index.terms)
+            and all(relation.is_unambiguous(term.type_oid, part) for term, part in zip(index.terms, key, strict=True))
+            for key in keys
+        ):
+            return (yield from peek.lookups(listing, lookup, keys))
+    return dict.fromkeys(keys, relation.refusal or Route.UNMANAGED)
+
+
+def _can_cache(relation: Relation, spec: ListSpec) -> bool:
+    return all(column in relation.columns for column, _ in spec.order_by) and all(
+        column in relation.columns and (text is None or relation.is_unambiguous(relation.type_of(column), text))
+        for column, text in spec.where.items()
+    )
+
+
+def _decode(relation: Relation, row: bytes) -> Row | None:
+    try:
+        return relation.decode(row)
+    except Exception:
+        # Redis can hold anything and a loader can raise anything. If the error is real, Postgres's row repeats it.
+        return None

@@ -1,0 +1,135 @@
+"""Answers a simple queryset from cached rows: by primary key, by a lookup or as a list, and then its foreign keys."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+from .._keys import MAX_MEMBERS, ListSpec, Parts
+from .._manifest import Listing
+from .._peek import Found, Peek
+from .._relation import Relation
+from .._spelling import spell, spell_key
+from .._stats import Route
+from .._steps import Steps
+from .._values import Fields, split_row
+from .._wants import want_list, want_rows
+from ._conditions import TEXT, Condition, Uncertain, plain
+from ._projection import Projection
+
+
+class Missed(NamedTuple):
+    """Why the ORM must run its query, and what to want once it has."""
+
+    route: Route
+    listing: Listing
+    lookup: str | None = None
+    found: dict[Parts, Found] | None = None
+    spec: ListSpec | None = None
+
+    def want(self, row_count: int) -> Steps[Route]:
+        if self.spec and self.spec.offset + row_count > MAX_MEMBERS:
+            return Route.TOO_LARGE
+        if self.spec:
+            yield from want_list(self.listing, self.spec)
+        elif self.found and (row_count or not self.lookup):
+            yield from want_rows(self.listing, self.lookup, self.found)
+        return self.route
+
+
+def read_rows(
+    peek: Peek, relation: Relation, projection: Projection, conditions: list[Condition], low: int, high: int | None
+) -> Steps[list[tuple[Any, ...]] | Missed]:
+    """Raises if the answer is uncertain, or cannot be rebuilt from the rows."""
+    listing = relation.listing
+    assert listing
+    lookup, keys = _unique_keys(relation, listing, conditions)
+    if keys is None:
+        spec = _list_spec(conditions, projection, low, high)
+        members = yield from peek.members(listing, spec)
+        if isinstance(members, Route):
+            return Missed(members, listing, spec=spec if peek.wants_list else None)
+        rows = list(map(split_row, members))
+    else:
+        if len(keys) > 1 and projection.order_by:
+            keys = _in_order(relation, listing, lookup, keys, projection.order_by)
+        found = yield from (peek.lookups(listing, lookup, keys) if lookup else peek.rows(listing, keys))
+        if missed := _missed(listing, lookup, found):
+            return missed
+        rows = [split_row(row) for key in keys if isinstance(row := found[key], bytes)]
+        for condition in conditions:
+            load = relation.loaders[condition.column]
+            rows = [row for row in rows if condition.holds(relation, load(row[condition.column]))]
+        rows = rows[low:high]
+    if not projection.joins:
+        return [tuple([load(row[name]) for _, name, load in projection.columns]) for row in rows]
+    return (yield from _join(peek, projection, rows))
+
+
+def _join(peek: Peek, projection: Projection, rows: list[Fields]) -> Steps[list[tuple[Any, ...]] | Missed]:
+    tables: list[Sequence[Fields | None]] = [rows]
+    for join in projection.joins:
+        listing = join.relation.listing
+        assert listing
+        (target,) = listing.shape.primary_key
+        values = [row and join.load(row[join.column]) for row in tables[join.source]]
+        keys = [None if value is None else (spell(plain(join.relation, target, value)),) for value in values]
+        found = yield from peek.rows(listing, list({key: None for key in keys if key}))
+        if missed := _missed(listing, None, found):
+            return missed
+        split = {key: split_row(row) for key, row in found.items() if isinstance(row, bytes)}
+        # Postgres would leave such a row out, before the limit. Or the two rows are from different moments.
+        if len(split) < len(found) or (join.is_required and None in keys):
+            raise Uncertain
+        tables.append([split[key] if key else None for key in keys])
+    return [
+        tuple([None if (row := joined[at]) is None else load(row[name]) for at, name, load in projection.columns])
+        for joined in zip(*tables, strict=True)
+    ]
+
+
+def _missed(listing: Listing, lookup: str | None, found: dict[Parts, Found]) -> Missed | None:
+    for outcome in found.values():
+        if isinstance(outcome, Route):
+            return Missed(outcome, listing, lookup, found)
+    return None
+
+
+def _unique_keys(
+    relation: Relation, listing: Listing, conditions: list[Condition]
+) -> tuple[str | None, list[Parts] | None]:
+    """The primary keys, or else a lookup's values, to which the conditions confine the rows."""
+    allowed = {
+        c.column: [c.value] if c.operator == "exact" else c.value for c in conditions if c.operator in ("exact", "in")
+    }
+    lookup, columns = None, listing.shape.primary_key
+    if not all(column in allowed for column in columns):
+        lookup = next((column for column in allowed if column in relation.plain_lookups), None)
+        if lookup is None:
+            return None, None
+        columns = [lookup]
+    choices = [sorted(set(allowed[column])) for column in columns]
+    # `1.0` and `1.00` are one value with two spellings.
+    if prod(map(len, choices)) > MAX_MEMBERS or any(values and type(values[0]) is Decimal for values in choices):
+        raise Uncertain
+    return lookup, list(map(spell_key, product(*choices)))
+
+
+def _in_order(
+    relation: Relation, listing: Listing, lookup: str | None, keys: list[Parts], order_by: Sequence[tuple[str, str]]
+) -> list[Parts]:
+    """The keys come sorted as Python sorts them, which for all but text is as Postgres does."""
+    column, direction = order_by[0]
+    if ([lookup] if lookup else listing.shape.primary_key) != [column] or relation.types[column] in TEXT:
+        raise Uncertain
+    return keys if direction == "asc" else keys[::-1]
+
+
+def _list_spec(conditions: list[Condition], projection: Projection, low: int, high: int | None) -> ListSpec:
+    where: dict[str, str | None] = {}
+    for column, operator, value in conditions:
+        if column in where or type(value) is Decimal or not (operator == "exact" or (operator == "isnull" and value)):
+            raise Uncertain
+        where[column] = spell_key(value)[0] if operator == "exact" else None
+    return ListSpec(where, projection.order_by, None if high is None else high - low, low)

@@ -1,0 +1,130 @@
+"""The process's readers and its link to Redis. Postgres is reached through Django's own connection."""
+
+import os
+import time
+from contextlib import nullcontext
+from functools import cache, partial
+from typing import Any
+
+import psycopg
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.db import Error as DatabaseError
+from django.dispatch import receiver
+from psycopg.pq import TransactionStatus
+
+from .._errors import ConfigError
+from .._freshness import UNREACHABLE, Token
+from .._postgres import execute
+from .._reader import Reader
+from .._redis import Link
+from .._stats import Counters, Route, Stats, log
+from .._steps import Borrow, Sql, Steps, T, run
+from ._scope import Writes
+from ._settings import read_settings
+from ._watch import watch_of
+
+_DEFAULT_BOUND_SECONDS = 30.0
+
+
+class Refused(Exception):
+    """The manifest or the catalog cannot be learnt from this connection."""
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+
+
+class Runtime:
+    def __init__(self) -> None:
+        try:
+            self.settings = settings = read_settings()
+        except ConfigError as error:
+            raise ImproperlyConfigured(f"The WALCACHE setting cannot be used: {error}.") from None
+        self.counters = Counters()
+        self.link = Link(settings.redis, settings.redis_timeout) if settings.redis else None
+        self._readers: dict[tuple[object, ...], Reader] = {}
+
+    def serves(self, database: Any) -> bool:
+        return bool(self.link and database.alias == self.settings.alias and database.vendor == "postgresql")
+
+    def reader(self, database: Any) -> Reader:
+        # The test runner points an alias at another database, in a process that may have read the real one.
+        given = database.settings_dict
+        key = given["NAME"], given["HOST"], given["PORT"], given["USER"], database.timezone_name
+        if key not in self._readers:
+            self._readers[key] = Reader(self.settings.name, self.settings.local, self.counters, has_redis=True)
+        return self._readers[key]
+
+    def run(self, database: Any, steps: Steps[T], *, even_if_altered: bool = False) -> T:
+        return run(steps, partial(self._perform, database, even_if_altered))
+
+    def _perform(self, database: Any, even_if_altered: bool, step: Any) -> Any:
+        if self.link and type(step) is not Borrow:
+            return self.link.perform(step)
+        # This connects, and lets a backend that sets up each cursor do so.
+        with database.cursor():
+            watch = watch_of(database.connection)
+            if not even_if_altered and (watch is None or watch.is_altered()):
+                raise Refused(Route.TRANSACTION)
+            with database.wrap_database_errors:
+                try:
+                    return run(step.use(database.connection), partial(_execute_apart, database.connection))
+                except psycopg.Error as error:
+                    if database.connection.closed:
+                        raise
+                    log.warning("walcache's own query failed: %s", error)
+                    raise Refused(Route.UNMANAGED) from error
+
+    def token(self, database: Any, writes: Writes) -> Token | None:
+        """A token that covers these writes, as far as their transactions have ended."""
+        if writes.uncovered and (ended := [w for w in tuple(writes.uncovered) if not w.has_open_writes()]):
+            watch = watch_of(database.connection)
+            if not (watch and watch.has_open_writes()):
+                self._take_token(database, writes)
+                writes.uncovered.difference_update(ended)
+        if writes.needed_until is not None and time.monotonic() > writes.needed_until:
+            writes.token = writes.needed_until = None
+        return writes.token
+
+    def _take_token(self, database: Any, writes: Writes) -> None:
+        reader = self.reader(database)
+        try:
+            taken = self.run(database, reader.token(), even_if_altered=True)
+        except (DatabaseError, Refused):
+            log.warning("no token could be taken, so this writer reads Postgres until the cache must have caught up")
+            listings = reader.snapshot.manifest.tables.values() if reader.snapshot else ()
+            bounds = (listing.settings.max_staleness_ms / 1000 for listing in listings)
+            taken = UNREACHABLE, next(bounds, _DEFAULT_BOUND_SECONDS)
+        if taken:
+            # It was taken after every earlier one, so it covers them.
+            writes.token, writes.lifetime = taken
+            writes.needed_until = time.monotonic() + writes.lifetime
+
+
+def _execute_apart(connection: psycopg.Connection[Any], sql: Sql) -> Any:
+    """Neither begins the application's transaction nor, by failing, aborts it."""
+    is_apart = connection.autocommit and connection.pgconn.transaction_status == TransactionStatus.IDLE
+    with nullcontext() if is_apart else connection.transaction():
+        return execute(connection, sql)
+
+
+@cache
+def runtime() -> Runtime:
+    return Runtime()
+
+
+def stats() -> Stats:
+    """This process's `hits`, `misses`, and `fallbacks` by reason. Each query of the ORM counts once."""
+    return runtime().counters.stats()
+
+
+@receiver(setting_changed)
+def _forget(setting: str, **_: Any) -> None:
+    if setting == "WALCACHE" and runtime.cache_info().currsize:
+        if link := runtime().link:
+            link.close()
+        runtime.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=runtime.cache_clear)

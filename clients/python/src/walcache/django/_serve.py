@@ -1,0 +1,190 @@
+"""One query of the ORM from start to end: rows or a list, else a query's entry, else the ORM's own execution."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, TypeAlias
+
+from django.core.exceptions import EmptyResultSet
+from django.db import Error as DatabaseError
+from django.db.models.sql.constants import MULTI
+from psycopg import IsolationLevel
+from psycopg.pq import TransactionStatus
+
+from .._entries import Result, Vacancy, identify, peek_entry
+from .._freshness import Token
+from .._peek import Peek
+from .._reader import Reader, Snapshot
+from .._relation import Relation
+from .._statement import MAX_REMEMBERED
+from .._stats import Route, log
+from .._steps import Steps
+from ._conditions import Uncertain, conditions_of
+from ._projection import Projection, project, relation_of, shape_of
+from ._rows import Missed, read_rows
+from ._runtime import Refused, Runtime
+from ._scope import current_writes
+from ._sources import Sources, collecting, listings_of
+from ._watch import watch_of
+
+Rows: TypeAlias = list[tuple[Any, ...]]
+Outcome: TypeAlias = Rows | Route | Missed | Vacancy
+
+_USABLE = (TransactionStatus.IDLE, TransactionStatus.INTRANS)
+_SNAPSHOT_LEVELS = (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE)
+
+
+def serve(runtime: Runtime, compiler: Any, result_type: str, execute: Callable[[], Any]) -> Any:
+    """Gives what `execute`, which is the compiler's own `execute_sql`, would give."""
+    database, query = compiler.connection, compiler.query
+    reader = runtime.reader(database)
+    read = _Read(reader, compiler)
+    outcome: Outcome | None = Route.LOCKING if query.select_for_update else _refusal(database, reader.snapshot)
+    if outcome is None:
+        try:
+            outcome = runtime.run(database, read.from_cache(runtime.token(database, current_writes())))
+        except Refused as refused:
+            outcome = refused.route
+        except EmptyResultSet:
+            return execute()
+    if isinstance(outcome, list):
+        reader.counters.hit()
+        if result_type != MULTI:
+            return outcome[0][: compiler.col_count] if outcome else None
+        rows = (
+            [row[: compiler.col_count] for row in outcome] if getattr(compiler, "has_extra_select", False) else outcome
+        )
+        return [rows] if rows else []
+
+    if read.statement:
+        compiler.as_sql = lambda: read.statement
+    try:
+        if isinstance(outcome, Vacancy):
+            result, outcome = _execute_and_store(runtime, reader, database, read.statement[0], outcome, execute)
+        else:
+            result = execute()
+    finally:
+        vars(compiler).pop("as_sql", None)
+    if isinstance(outcome, Missed):
+        outcome = runtime.run(database, outcome.want(sum(map(len, result)) if result_type == MULTI else 1))
+    reader.counters.record(outcome, query.model._meta.label if query.model else "a query")
+    return result
+
+
+def _refusal(database: Any, snapshot: Snapshot | None) -> Route | None:
+    """Why this connection must not use the cache now. In some of these cases, the ORM is about to raise."""
+    if database.needs_rollback or asyncio._get_running_loop():
+        return Route.TRANSACTION
+    connection = database.connection
+    if connection is None:
+        return Route.TRANSACTION if database.in_atomic_block or not database.settings_dict["AUTOCOMMIT"] else None
+    watch, status = watch_of(connection), connection.pgconn.transaction_status
+    if watch is None or status not in _USABLE or watch.has_open_writes() or watch.is_altered():
+        return Route.TRANSACTION
+    if connection.autocommit and status == TransactionStatus.IDLE:
+        return None
+    # Django wraps its own writes in such blocks, with the reads that they rest on: `add` and `set`, for one.
+    if any(not block.savepoint for block in database.atomic_blocks):
+        return Route.TRANSACTION
+    if connection.isolation_level in _SNAPSHOT_LEVELS or (snapshot and not snapshot.session.is_read_committed):
+        return Route.TRANSACTION
+    return None
+
+
+def _execute_and_store(
+    runtime: Runtime, reader: Reader, database: Any, sql: str, vacancy: Vacancy, execute: Callable[[], Any]
+) -> tuple[Any, Route]:
+    database.close_if_health_check_failed()
+    database.ensure_connection()
+    watch = watch_of(database.connection)
+    if watch is None:
+        return execute(), Route.TRANSACTION
+    watch.awaited = sql
+    try:
+        result, raw = execute(), watch.result
+    finally:
+        watch.awaited = watch.result = None
+    is_standby = database.connection.info.parameter_status("in_hot_standby") == "on"
+    if raw is None or is_standby or _refusal(database, reader.snapshot):
+        return result, Route.TRANSACTION
+    return result, runtime.run(database, vacancy.fill(raw, []))
+
+
+class _Read:
+    def __init__(self, reader: Reader, compiler: Any) -> None:
+        self._reader, self._compiler, self._database = reader, compiler, compiler.connection
+        self.statement: Any = None
+        """The SQL and its parameters, if they had to be compiled."""
+
+    def from_cache(self, token: Token | None) -> Steps[Outcome]:
+        reader = self._reader
+        snapshot = reader.snapshot
+        if snapshot is None:
+            snapshot = yield from reader.current()
+            if refusal := _refusal(self._database, snapshot):
+                return refusal
+        outcome = yield from self._peek(Peek(reader, snapshot, token))
+        if not isinstance(outcome, list) and reader.is_due():
+            yield from reader.current()
+        return outcome
+
+    def _peek(self, peek: Peek) -> Steps[Outcome]:
+        model = self._compiler.query.model
+        if not peek.snapshot.manifest.tables:
+            return Route.UNMANAGED
+        relation = model and (yield from relation_of(peek.snapshot, self._database, model._meta.db_table))
+        if not relation or relation.refusal:
+            return (relation and relation.refusal) or Route.UNMANAGED
+        try:
+            return (yield from self._as_rows(peek, relation))
+        except (DatabaseError, Refused):
+            raise
+        except Uncertain:
+            pass
+        except Exception as error:
+            # A loader can raise anything. A fault of the queryset itself recurs when it is compiled.
+            log.debug("%s cannot be rebuilt from rows: %s", model._meta.label, type(error).__name__)
+        return (yield from self._as_query(peek))
+
+    def _as_rows(self, peek: Peek, relation: Relation) -> Steps[Rows | Missed]:
+        compiler, query, snapshot = self._compiler, self._compiler.query, peek.snapshot
+        shape = shape_of(query)
+        projection: Projection | bool | None = snapshot.recall(shape)
+        if projection is False or query.is_empty():
+            raise Uncertain
+        conditions = conditions_of(query.where, query.model._meta.db_table, relation, self._database)
+        if not isinstance(projection, Projection):
+            try:
+                projection = yield from project(snapshot, compiler, relation)
+            except Uncertain:
+                snapshot.remember(shape, False)
+                raise
+            snapshot.remember(shape, projection)
+        rows = yield from read_rows(peek, relation, projection, conditions, query.low_mark, query.high_mark)
+        if isinstance(rows, list):
+            vars(compiler).update(projection.state)
+        return rows
+
+    def _as_query(self, peek: Peek) -> Steps[Rows | Route | Vacancy]:
+        sources = Sources()
+        outer = collecting.set(sources)
+        try:
+            sql, params = self.statement = self._compiler.as_sql()
+        finally:
+            collecting.reset(outer)
+        if not sql or sources.has_raw_sql:
+            return Route.UNMANAGED
+        if len(sql) > MAX_REMEMBERED:
+            return Route.TOO_LARGE
+        listings = peek.snapshot.recall(sql)
+        if listings is None:
+            listings = yield from listings_of(peek.snapshot, self._database, sql, sources)
+            peek.snapshot.remember(sql, listings)
+        if isinstance(listings, Route):
+            return listings
+        # Such a time is most likely `timezone.now()`, whose entry would never be read again.
+        if any(type(param) is datetime and param.microsecond for param in params):
+            return Route.VOLATILE
+        identity = identify("django", peek.snapshot.session, sql, params)
+        outcome = identity if isinstance(identity, Route) else (yield from peek_entry(peek, listings, sql, identity))
+        return outcome.rows if isinstance(outcome, Result) else outcome

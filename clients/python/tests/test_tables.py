@@ -1,0 +1,206 @@
+import enum
+import json
+import uuid
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+
+import psycopg
+import pytest
+from sandbox import until
+from support import ORDERS, READS, routes, until_hit
+
+import walcache
+from walcache._wants import MAX_BYTES, messages
+
+
+def test_every_read_follows_every_kind_of_change(site):
+    cache = site.with_orders().cache()
+    for change in [
+        "select",
+        "insert into orders values (7, 'n7', 1, -9)",
+        "update orders set customer = 0 where id = 5",
+        "update orders set number = 'gone' where id = 4; update orders set number = 'n4' where id = 6",
+        "delete from orders where id = 7",
+        "update orders set closed = '2026-01-01' where id = 3",
+    ]:
+        site.sql(change)
+        site.catch_up("orders")
+        assert [read(cache) for read, _ in READS] == [site.sql(sql) for _, sql in READS], change
+        site.check_every_read_hits(cache)
+
+
+def test_absence_is_cached_and_ends_with_an_insert(site):
+    cache = site.with_orders().cache()
+    orders = cache.table("orders")
+    assert until_hit(cache, lambda: orders.get_many([9, 1, 9]))[::2] == [None, None]
+    site.sql("insert into orders values (9)")
+    site.catch_up("orders")
+    assert orders.get(9)["id"] == 9
+
+
+def test_a_list_survives_changes_to_other_groups(site):
+    cache = site.with_orders().cache()
+    rows = until_hit(cache, lambda: cache.table("orders").list({"customer": 1}))
+    site.sql("insert into orders values (8, 'n8', 0)")
+    site.catch_up("orders")
+    assert routes(cache, lambda: cache.table("orders").list({"customer": 1})) == (rows, {"hits"})
+
+
+def test_keys_of_many_types_and_odd_names(site):
+    class Size(enum.IntEnum):
+        LARGE = 3
+
+    at = datetime(2026, 3, 1, 9, 0, 0, 120000, timezone(timedelta(hours=9)))
+    key = ("a:%{ž}", uuid.UUID(int=7), at, date(2026, 1, 2), b"\0\xff", True, Decimal("1.10"), Size.LARGE)
+    site.sql("""
+        create schema "B%s"; create table "B%s"."T.x" (
+            "t%" text, u uuid, at timestamptz, d date, b bytea, yes bool, n numeric, p0 int,
+            primary key ("t%", u, at, d, b, yes, n, p0));
+        create table secrets (id text primary key); insert into secrets values ('open sesame');
+        create table lines (a int, b int, primary key (a, b)); insert into lines values (1, 2)""")
+    site.sql(f'insert into "B%%s"."T.x" values ({", ".join(["%s"] * 8)})', [*key[:7], 3])
+    site.start("""[tables.'"B%s"."T.x"']\n[tables.secrets]\nhash_key = true\n[tables.lines]\nkey = "l:{b}:of-{a}"\n""")
+    cache = site.cache()
+    assert tuple(until_hit(cache, lambda: cache.table('B%s."T.x"').get(key)).values()) == key
+    assert len(until_hit(cache, lambda: cache.table('B%s."T.x"').list({"t%": key[0], "at": at}, ["-t%"]))) == 1
+    assert until_hit(cache, lambda: cache.table("SECRETS").get("open sesame")) == {"id": "open sesame"}
+    assert until_hit(cache, lambda: cache.table("lines").get((1, 2))) == {"a": 1, "b": 2}
+    assert routes(cache, lambda: cache.table("lines").get(("001", 2))) == ({"a": 1, "b": 2}, {"misses"})
+
+
+def test_lookups_by_expression_partial_and_composite_indexes(site):
+    site.sql("""
+        create table users (id int primary key, login text, team int, seat int, closed bool);
+        create unique index on users (lower(login)); create unique index by_seat on users (team, seat) where not closed;
+        insert into users values (1, 'Ada', 7, 2, true), (2, 'Bo', 7, 2, false)""")
+    site.start('[tables.users]\nlookups = ["login", "by_seat"]')
+    cache = site.cache()
+    users = cache.table("users")
+    assert users.get_many_by("login", ["ADA", "nobody"]) == [users.get(1), None]
+    assert until_hit(cache, lambda: users.get_by("login", "ADA"))["id"] == 1
+    assert until_hit(cache, lambda: users.get_by("by_seat", (7, 2)))["id"] == 2
+    site.sql("update users set closed = true")
+    site.catch_up("users")
+    assert users.get_by("by_seat", (7, 2)) is None
+
+
+def test_a_local_time_means_what_it_does_to_the_session(site):
+    site.sql(
+        "create table t (id int primary key, at timestamptz unique); insert into t values (1, '2026-01-01 00:00Z')"
+    )
+    site.start('[tables.t]\nlookups = ["at"]')
+    cache = site.cache(site.url + "?options=-ctimezone%3DAsia/Tokyo")
+    table, local = cache.table("t"), datetime(2026, 1, 1, 9)
+    assert routes(cache, lambda: table.get_by("at", local)["id"]) == (1, {"unmanaged"})
+    assert routes(cache, lambda: len(table.list({"at": local}))) == (1, {"unmanaged"})
+
+
+def test_an_excluded_column_is_never_selected(site):
+    site.sql(f"""
+        create table t (id int primary key, secret text unique); insert into t values (1, 'x');
+        create role {site.name} login; grant select (id) on t to {site.name}""")
+    site.start('[tables.t]\nexclude = ["secret"]')
+    url = site.url.replace("postgres@", f"{site.name}@")
+    cache = site.cache(url)
+    table = cache.table("t")
+    assert table.get(1) == until_hit(cache, lambda: table.get(1)) == table.list()[0] == {"id": 1}
+    for read in (
+        lambda: table.list({"secret": "x"}),
+        lambda: table.list({}, ["secret"]),
+        lambda: table.get_by("secret", 1),
+    ):
+        with pytest.raises(walcache.TableError, match="not cached"):
+            read()
+    site.daemon.stop()
+    site.sql("alter table t rename secret to shown")
+    with walcache.Cache(url, name=site.name) as without_redis:
+        assert without_redis.table("t").get(1) == {"id": 1}
+
+
+def test_a_secret_key_is_never_wanted(site):
+    site.sql(
+        "create table t (id text primary key, v int); insert into t values ('sesame', 1); create table u (like t including all)"
+    )
+    site.start('[tables.t]\nhash_key = true\nexclude = ["id"]\n[tables.u]')
+    cache = site.cache()
+    with site.redis.client.pubsub(ignore_subscribe_messages=False) as wants:
+        wants.subscribe(f"{site.name}:~want")
+        until(wants.get_message)
+        assert routes(cache, lambda: cache.table("t").get("sesame")) == ({"v": 1}, {"misses"})
+        cache.table("u").get("plain")
+        assert json.loads(until(wants.get_message)["data"]) == {"table": "u", "keys": [["plain"]]}
+
+
+def test_a_policy_is_not_bypassed(site):
+    site.sql(f"create role {site.name} login")
+    cache = site.with_orders().cache()
+    until_hit(cache, lambda: cache.table("orders").get(1))
+    site.daemon.stop()
+    site.sql(f"alter table orders enable row level security; grant select on orders to {site.name}")
+    confined = site.cache(site.url.replace("postgres@", f"{site.name}@"))
+    assert routes(confined, lambda: confined.table("orders").get(1)) == (None, {"restricted"})
+
+
+def test_a_migration_reaches_a_running_reader(site):
+    cache = site.with_orders(bound="2s").cache()
+    site.check_every_read_hits(cache)
+    site.sql("alter table orders alter rank type numeric(4, 1), add born date default '2026-01-01'")
+    until(lambda: cache.table("orders").get(1) == site.sql(READS[0][1])[0])
+    site.check_every_read_hits(cache)
+    site.daemon.stop()
+    site.sql("alter table orders drop born")
+    assert "born" not in cache.table("orders").list({"rank": -2})[0]
+
+
+def test_everything_works_with_no_daemon_and_begins_to_hit_with_one(site):
+    site.sql(ORDERS)
+    cache = site.cache()
+    for read, sql in READS:
+        assert routes(cache, lambda read=read: read(cache.after(cache.token()))) == (site.sql(sql), {"unmanaged"})
+    site.start('[tables.orders]\nlookups = ["number"]')
+    site.check_every_read_hits(cache)
+
+
+def test_a_manifest_from_the_future(site):
+    site.with_orders().daemon.stop()
+    site.sql(f"""update {site.name}.tables set definition = definition || '{{"requires": ["magic"]}}'""")
+    cache = site.cache()
+    assert routes(cache, lambda: cache.table("orders").get(1))[1] == {"unmanaged"}
+    site.sql(f"update {site.name}.manifest set format = 2")
+    with pytest.raises(walcache.ConfigError, match="upgrade"):
+        site.cache().table("orders").get(1)
+
+
+def test_large_batches_and_lists(site):
+    site.sql("create table t (id int primary key); insert into t select generate_series(0, 2499)")
+    site.start("[tables.t]")
+    cache, expected = site.cache(), [{"id": key} for key in range(2500)]
+    assert until_hit(cache, lambda: cache.table("t").get_many(range(2500))) == expected
+    assert routes(cache, cache.table("t").list) == (expected, {"too_large"})
+
+
+def test_wants_are_split_to_fit():
+    keys = [(f"{number:0200}",) for number in range(1000)]
+    wants = list(messages({"table": "t"}, keys))
+    assert max(map(len, wants)) <= MAX_BYTES
+    assert [tuple(key) for want in wants for key in json.loads(want)["keys"]] == keys
+
+
+def test_bad_input_names_its_cause(site):
+    cache = site.with_orders().cache()
+    orders = cache.table("orders")
+    for error, words, read in [
+        (walcache.TableError, "no table", lambda: cache.table("odres").get(1)),
+        (walcache.TableError, "not a table name", lambda: cache.table("a.b.c")),
+        (walcache.TableError, "no unique index", lambda: orders.get_by("rank", 1)),
+        (walcache.TableError, "1 part", lambda: orders.get((1, 2))),
+        (walcache.TableError, "no column", lambda: orders.list({"id; drop table orders": 1})),
+        (walcache.TokenError, "not a token", lambda: cache.after("1-x")),
+        (TypeError, "NoneType", lambda: orders.get(None)),
+        (TypeError, "one string", lambda: orders.get_many("12")),
+        (ValueError, "bytes at most", lambda: orders.get_by("number", "x" * 40_000)),
+        (ValueError, "limit", lambda: orders.list(limit=-1)),
+        (psycopg.DataError, "seven", lambda: orders.get("seven")),
+    ]:
+        with pytest.raises(error, match=words):
+            read()
