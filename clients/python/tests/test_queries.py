@@ -35,7 +35,8 @@ def test_what_cannot_be_vouched_for_is_counted_and_not_cached(site):
     site.sql(f"""{ORDERS};
         create view shown as select * from orders; create table other (id int primary key); create sequence s;
         create table hiding (id int primary key, secret text);
-        create table big (id int primary key, v text); insert into big select i, repeat('x', 900) from generate_series(1, 9) i""")
+        create table big (id int primary key, v text);
+        insert into big select i, repeat('x', 900) from generate_series(1, 9) i""")
     site.start('max_row_size = "4KB"\n[tables.orders]\n[tables.big]\n[tables.hiding]\nexclude = ["secret"]')
     cache = site.cache()
     for reason, sql, params in [

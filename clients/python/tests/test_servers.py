@@ -57,7 +57,18 @@ def check(site, caches):
 
 def test_tls_with_a_login_and_a_socket(site, stack, both, tmp_path):
     key, certificate, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=cache", "-addext", "subjectAltName=IP:127.0.0.1"]
+    request = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=cache",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    ]
     subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     tls = [f"tls-port {port}", f"tls-cert-file {certificate}", f"tls-key-file {key}", f"tls-ca-cert-file {certificate}"]
     server = stack.enter_context(Redis(*tls, "unixsocket redis.sock", "user app on >p@ss ~* &* +@all"))

@@ -118,9 +118,9 @@ def test_an_excluded_column_is_never_selected(site):
 
 
 def test_a_secret_key_is_never_wanted(site):
-    site.sql(
-        "create table t (id text primary key, v int); insert into t values ('sesame', 1); create table u (like t including all)"
-    )
+    site.sql("""
+        create table t (id text primary key, v int); insert into t values ('sesame', 1);
+        create table u (like t including all)""")
     site.start('[tables.t]\nhash_key = true\nexclude = ["id"]\n[tables.u]')
     cache = site.cache()
     with site.redis.client.pubsub(ignore_subscribe_messages=False) as wants:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
+from ._dialect import Dialect, split_query
 from ._errors import ConfigError
 
 Address: TypeAlias = tuple[str, int]
@@ -19,23 +20,36 @@ _SCHEME = re.compile(
 )
 _HOST = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>[^:\[\]]*))(?::(?P<port>\d{1,5})?)?")
 _OWN = {"cacert", "cert", "key", "verify", "user", "password", "db", "sentinel_user", "sentinel_password"}
-_SYNONYMS = {
-    "ssl_ca_certs": "cacert",
-    "ssl_certfile": "cert",
-    "ssl_keyfile": "key",
-    "username": "user",
-    "pass": "password",
-    "virtual_host": "db",
-}
-_TRANSLATIONS = {
-    "ssl_cert_reqs": {"none": "none", "optional": "full", "required": "full"},
-    "ssl_check_hostname": {"true": "full", "false": "ca"},
-}
-_IGNORED = {
-    *("family", "protocol", "timeout", "client_name", "decode_responses", "encoding", "encoding_errors"),
-    *("health_check_interval", "max_connections", "retry_on_timeout"),
-    *("socket_connect_timeout", "socket_keepalive", "socket_timeout"),
-}
+_YES, _NO = "true 1 yes", "false 0 no"
+_DIALECT = Dialect(
+    ignored="""
+        socket_timeout socket_connect_timeout socket_keepalive retry_on_timeout health_check_interval max_connections
+        decode_responses encoding client_name timeout client_class key_prefix family connectTimeout commandTimeout
+        maxRetriesPerRequest enableReadyCheck enableOfflineQueue lazyConnect keepAlive connectionName keyPrefix
+        dial_timeout read_timeout write_timeout pool_size pool_timeout min_idle_conns max_retries
+    """,
+    renamed={
+        "database": "db",
+        "pass": "password",
+        "ssl_ca_certs": "cacert",
+        "ssl_certfile": "cert",
+        "ssl_keyfile": "key",
+        "username": "user",
+        "virtual_host": "db",
+    },
+    phrases={
+        "protocol": {"2 3 resp2 resp3": ""},
+        "skip_verify": {_YES: "verify=none", _NO: ""},
+        "ssl": {_YES: "tls=true", _NO: "tls=false"},
+        "tls": {_YES: "tls=true", _NO: "tls=false"},
+        # To a client, Python's "optional" means "required".
+        "ssl_cert_reqs": {
+            "none cert_none": "verify=none",
+            "required cert_required optional cert_optional": "verify=full",
+        },
+        "ssl_check_hostname": {_YES: "ssl_check_hostname=true", _NO: "ssl_check_hostname=false"},
+    },
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +72,9 @@ def parse_redis_url(text: str) -> RedisUrl:
             "or unix; percent-encode any @, /, ? or % in the password"
         )
     params = {name: unquote(url[name]) for name in ("user", "password") if url[name]}
-    params |= _parameters(url["query"] or "") | ({"verify": "none"} if url["fragment"] else {})
+    params |= _DIALECT.translate(split_query(url["query"] or "") + [("skip_verify", "true")] * bool(url["fragment"]))
+    for name in params.keys() - _OWN - {"tls", "ssl_check_hostname"}:
+        raise ConfigError(f"the Redis URL has an unknown parameter {name!r}: correct or remove it")
     path = [] if scheme["unix"] else [unquote(part) for part in (url["path"] or "").split("/") if part]
     sentinel_name = path.pop(0) if scheme["sentinel"] and path else None
     if scheme["sentinel"] and not sentinel_name:
@@ -80,26 +96,6 @@ def parse_redis_url(text: str) -> RedisUrl:
     )
 
 
-def _parameters(query: str) -> dict[str, str]:
-    params: dict[str, str] = {}
-    for pair in filter(None, query.split("&")):
-        name, has_value, value = map(unquote, pair.partition("="))
-        name = _SYNONYMS.get(name, name)
-        if name in _TRANSLATIONS:
-            verify = _TRANSLATIONS[name].get(value.lower().removeprefix("ssl.").removeprefix("cert_"))
-            if verify is None:
-                raise ConfigError(f"{name} in the Redis URL must be one of {', '.join(_TRANSLATIONS[name])}")
-            params["verify"] = min(
-                verify, params.get("verify", "full"), key=lambda mode: (mode != "none", mode != "ca")
-            )
-        elif name in _OWN:
-            params[name] = value
-        elif name not in _IGNORED:
-            shown = repr(name) if has_value else "with no value"
-            raise ConfigError(f"the Redis URL has an unknown parameter {shown}: correct or remove it")
-    return params
-
-
 def _address(text: str, default_port: int) -> Address:
     host = _HOST.fullmatch(text)
     if not host or int(host["port"] or 0) > 65535:
@@ -107,16 +103,20 @@ def _address(text: str, default_port: int) -> Address:
     return unquote(host["v6"] or host["name"] or "localhost"), int(host["port"] or default_port)
 
 
-def _tls(params: dict[str, str], is_on: bool) -> dict[str, Any]:
+def _tls(params: dict[str, str], by_scheme: bool) -> dict[str, Any]:
     verify = params.get("verify", "full")
-    if not is_on:
-        if params.keys() & {"cacert", "cert", "key", "verify"}:
+    if verify == "full" and params.get("ssl_check_hostname") == "false":
+        verify = "ca"
+    if by_scheme and params.get("tls") == "false":
+        raise ConfigError("the Redis URL starts with rediss:// but turns TLS off: keep one of the two")
+    if not (by_scheme or params.get("tls") == "true"):
+        if params.keys() & {"cacert", "cert", "key", "verify", "ssl_check_hostname"}:
             raise ConfigError("the Redis URL has a TLS parameter but no TLS: start it with rediss://")
         return {}
     if verify not in ("full", "ca", "none"):
         raise ConfigError("verify in the Redis URL must be full, ca or none")
     if verify == "ca" and "cacert" not in params:
-        raise ConfigError("verify=ca in the Redis URL needs cacert, or any public certificate would pass")
+        raise ConfigError("a Redis URL that skips the host name needs cacert, or any public certificate would pass")
     if ("cert" in params) != ("key" in params):
         raise ConfigError("cert and key in the Redis URL go together")
     return {

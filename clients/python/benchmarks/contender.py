@@ -1,0 +1,149 @@
+"""What runs in each contender's process."""
+
+import itertools
+import json
+import os
+import random
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+from unittest import mock
+
+import django
+import psycopg
+import redis
+from django.conf import settings
+from sandbox import ROOT, until
+
+import walcache
+
+PAGES = ["/", "/categories/tea", "/products/1", "/cart", "/orders"]
+ROUND_SECONDS = 0.04
+NEVER_HIT = ("get outside", "unmanaged", "volatile")
+
+
+def start(name: str) -> None:
+    sys.path.insert(0, str(ROOT / "examples/django-shop"))
+    from shop import settings as shop
+
+    chosen: dict[str, Any] = {key: value for key, value in vars(shop).items() if key.isupper()} | {"CONTENDER": name}
+    chosen["WALCACHE"]["LOCAL"] = 64 << 20 if "local" in name else 0
+    if "walcache" not in name:
+        for key in "INSTALLED_APPS", "MIDDLEWARE":
+            chosen[key] = [entry for entry in chosen[key] if "walcache" not in entry]
+    if name == "cacheops":
+        chosen["INSTALLED_APPS"].append("cacheops")
+        chosen["CACHEOPS_REDIS"] = os.environ["REDIS_URL"] + "/1"
+        chosen["CACHEOPS"] = {key: {"ops": "all", "timeout": 300} for key in ("shop.*", "auth.user", "sessions.*")}
+    settings.configure(**chosen)
+    django.setup()
+
+
+def set_up() -> str:
+    from shop import stock
+
+    return stock.set_up()
+
+
+@cache
+def browser() -> Any:
+    from django.contrib.auth.models import User
+    from django.test import Client
+
+    client = Client()
+    client.force_login(User.objects.get())
+    return client
+
+
+@cache
+def reads() -> dict[str, Callable[[], object]]:
+    from django.contrib.contenttypes.models import ContentType
+    from django.db.models.functions import Now
+    from shop.models import Category, Product
+
+    reader = walcache.Cache(os.environ["DATABASE_URL"], os.environ["REDIS_URL"], local=settings.WALCACHE["LOCAL"])
+    table, tea = reader.table("shop_product"), Category.objects.get(slug="tea")
+    return {
+        "get": lambda: Product.objects.get(pk=7),
+        "get outside": lambda: Product.objects.get(pk=7),
+        "list": lambda: list(tea.products.order_by("name")[:20]),
+        "count": lambda: Product.objects.filter(tags__name="new").count(),
+        "pages": lambda: [browser().get(page) for page in PAGES],
+        "unmanaged": lambda: ContentType.objects.get(pk=1),
+        "volatile": lambda: Product.objects.get(pk=7, added__lt=Now()),
+        "reader row": lambda: table.get(7),
+        "reader rows": lambda: table.list({"category_id": tea.pk}, ["name"], 20),
+        "reader query": lambda: reader.query("select count(*) from shop_product where price > %s", [10]),
+    }
+
+
+def scope(read: str) -> AbstractContextManager[None]:
+    if "walcache" not in settings.CONTENDER or read == "get outside":
+        return nullcontext()
+    from walcache.django import cached
+
+    return cached()
+
+
+def statements_of(call: Callable[[], object]) -> int:
+    """Counted at the driver, so that walcache's own are among them."""
+    with mock.patch.object(psycopg.Cursor, "execute", autospec=True, side_effect=psycopg.Cursor.execute) as execute:
+        call()
+    return int(execute.call_count)
+
+
+def warm(read: str) -> None:
+    call = reads()[read]
+    with scope(read):
+        call()
+        if "walcache" in settings.CONTENDER and read not in NEVER_HIT:
+            until(lambda: statements_of(call) == 0)
+
+
+def time_calls(read: str) -> float:
+    call, calls = reads()[read], 0
+    with scope(read):
+        call()
+        began = time.perf_counter()
+        while (took := time.perf_counter() - began) < ROUND_SECONDS:
+            call()
+            calls += 1
+    return took / calls * 1e6
+
+
+def count_statements(loads: int) -> int:
+    warm("pages")
+    return statements_of(lambda: [reads()["pages"]() for _ in range(loads)])
+
+
+def count_stale_pages(price: str) -> int:
+    """The order history is left out, since it shows the prices that were paid."""
+    return sum(price.encode() not in browser().get(page).content for page in PAGES[:4])
+
+
+def skewed_hit_rates(ttl: int) -> dict[str, float]:
+    """Both read the same keys at the same moments: 1,000 a second, by Zipf's law."""
+    rng, weights = random.Random(1), list(itertools.accumulate(1 / rank for rank in range(1, 10_001)))
+    client = redis.Redis.from_url(os.environ["REDIS_URL"])
+    reader = walcache.Cache(os.environ["DATABASE_URL"], os.environ["REDIS_URL"], name="skewed")
+    table, count, aside_hits = reader.table("skewed"), 0, 0
+    with reader, psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as connection:
+        began = time.monotonic()
+        while (elapsed := time.monotonic() - began) < 5 * ttl:
+            time.sleep(max(0, count / 1000 - elapsed))
+            (key,) = rng.choices(range(10_000), cum_weights=weights)
+            if rng.random() < 0.01:
+                connection.execute("update skewed set n = n + 1 where id = %s", [key])
+                client.delete(f"aside:{key}")
+                continue
+            count += 1
+            table.get(key)
+            if client.get(f"aside:{key}"):
+                aside_hits += 1
+            else:
+                row = connection.execute("select * from skewed where id = %s", [key]).fetchone()
+                client.set(f"aside:{key}", json.dumps(row), ex=ttl)
+    return {"cache-aside": aside_hits / count, "walcache": reader.stats()["hits"] / count}
