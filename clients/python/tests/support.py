@@ -30,16 +30,18 @@ _numbers = itertools.count()
 
 
 class Site:
-    """A database and a name of one test's own, on servers that all tests share."""
+    """An empty `public` schema and a name of one test's own, on servers that all tests share."""
 
-    def __init__(self, postgres, redis, stack):
+    def __init__(self, postgres, redis, stack, database="postgres"):
         self.name, self.postgres, self.redis, self.stack = f"site{next(_numbers)}", postgres, redis, stack
-        with psycopg.connect(postgres.url(), autocommit=True) as admin:
-            admin.execute(f"create database {self.name}")
-        self.url = postgres.url(self.name)
+        if database != "postgres":
+            with psycopg.connect(postgres.url(), autocommit=True) as admin:
+                admin.execute(f"create database {database}")
+        self.url = postgres.url(database)
         self.connection = stack.enter_context(
             psycopg.connect(self.url, autocommit=True, row_factory=dict_row, prepare_threshold=None)
         )
+        self.sql("drop schema public cascade; create schema public; grant usage on schema public to public")
 
     def sql(self, text, params=None):
         cursor = self.connection.execute(text, params)

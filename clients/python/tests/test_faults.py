@@ -65,15 +65,16 @@ def test_damaged_or_foreign_bytes_are_a_miss(site):
             client.set(key, value)
 
 
-def test_a_copy_of_the_database_gets_its_own_rows(site, postgres, redis_server, stack):
+def test_a_copy_of_the_database_gets_its_own_rows(postgres, redis_server, stack):
+    site = Site(postgres, redis_server, stack, "original")
     cache = site.with_orders().cache()
     site.check_every_read_hits(cache)
     site.daemon.stop()
     cache.close()
     site.connection.close()
     with psycopg.connect(postgres.url(), autocommit=True) as admin:
-        admin.execute(f"create database {site.name}_copy template {site.name}")
-    copy = site.cache(postgres.url(f"{site.name}_copy"))
+        admin.execute("create database copy template original")
+    copy = site.cache(postgres.url("copy"))
     assert routes(copy, lambda: answers(copy))[1] <= {"not_fresh", "misses"}
     assert routes(copy, lambda: answers(copy))[1] == {"not_fresh"}
 

@@ -126,7 +126,7 @@ class PgBouncer(Process):
 
 def test_pgbouncer_in_transaction_mode(site, stack, both):
     pooler = stack.enter_context(PgBouncer(site.with_orders().postgres))
-    caches = both(f"postgresql+psycopg://postgres@127.0.0.1:{pooler.port}/{site.name}?pgbouncer=true")
+    caches = both(f"postgresql+psycopg://postgres@127.0.0.1:{pooler.port}/postgres?pgbouncer=true")
     check(site, caches)
     for cache in caches * 10:
         assert cache.table("orders").get_by("number", "none") is None

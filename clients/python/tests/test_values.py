@@ -146,7 +146,7 @@ def array(element, delimiter):
 ARRAYS = {
     f"{name}[]": array(value, ";" if name == "box" else ",")
     for name, value in TYPES.items()
-    if name not in ("json", "jsonb", "mood", "cents", "instant")
+    if name not in ("json", "jsonb", "mood", "cents", "instant", "pg_snapshot")
 }
 EXACT = TYPES | ARRAYS | {"jsonb[]": one_of('{"{\\"a\\": 1.5}","2"}')}
 
@@ -162,7 +162,7 @@ def create(site, table, types):
 @pytest.fixture(scope="module")
 def site(postgres, redis_server):
     with ExitStack() as stack:
-        site = Site(postgres, redis_server, stack)
+        site = Site(postgres, redis_server, stack, "types")
         site.sql("""
             create type mood as enum ('glad', 'so "so"'); create type pair as (n int, t text);
             create domain cents as bigint; create domain instant as timestamptz;

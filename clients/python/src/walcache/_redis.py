@@ -44,7 +44,7 @@ class _Link:
             return sentinels.master_for(url.sentinel_name, **options)
         if url.socket:
             return self._flavour.Redis(unix_socket_path=url.socket, **options)
-        return self._flavour.Redis(*address, **options)
+        return self._flavour.Redis(host=address[0], port=address[1], **options)
 
     def _cluster(self, url: RedisUrl, address: Address) -> Any:
         return self._flavour.RedisCluster(*address, **self._options(url), **url.login)

@@ -37,9 +37,9 @@ django.setup()
 @pytest.fixture(scope="session")
 def project(postgres, redis_server):
     with ExitStack() as stack:
-        site = Site(postgres, redis_server, stack)
+        site = Site(postgres, redis_server, stack, "library")
         for alias in connections:
-            connections[alias].settings_dict.update(NAME=site.name, PORT=postgres.port)
+            connections[alias].settings_dict.update(NAME="library", PORT=postgres.port)
         site.settings = {"REDIS": redis_server.url, "NAME": site.name, "REDIS_TIMEOUT": 5}
         stack.enter_context(override_settings(WALCACHE=site.settings))
         stack.callback(connections.close_all)
@@ -56,7 +56,8 @@ def site(project):
     from shelf import stock
 
     stock()
-    connections.close_all()
     with override_settings(WALCACHE=project.settings):
+        connections.close_all()
         project.catch_up("library_book")
         yield project
+        connections.close_all()

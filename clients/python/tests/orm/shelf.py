@@ -90,4 +90,4 @@ def check_hits(read):
         return not queried
 
     with cached():
-        until(is_hit, 20)
+        until(is_hit)

@@ -182,8 +182,8 @@ class _Read:
             peek.snapshot.remember(sql, listings)
         if isinstance(listings, Route):
             return listings
-        # Such a time is most likely `timezone.now()`, whose entry would never be read again.
-        if any(type(param) is datetime and param.microsecond for param in params):
+        # Such a time is most likely `timezone.now()`, whose entry would never be read again. 999,999 ends a year.
+        if any(type(param) is datetime and 0 < param.microsecond < 999_999 for param in params):
             return Route.VOLATILE
         identity = identify("django", peek.snapshot.session, sql, params)
         outcome = identity if isinstance(identity, Route) else (yield from peek_entry(peek, listings, sql, identity))
