@@ -23,7 +23,7 @@ Ask = Callable[..., Any]
 
 
 def timings(ask: Ask, rounds: int, reads: Mapping[str, tuple[str, str]]) -> dict[str, list[float]]:
-    """For each label's contender and read, the microseconds a call took in each round."""
+    """For each label's contender and read, the median microseconds of a call in each round."""
     for name, read in reads.values():
         ask(name, contender.warm, read)
     results: dict[str, list[float]] = {label: [] for label in reads}
@@ -33,7 +33,9 @@ def timings(ask: Ask, rounds: int, reads: Mapping[str, tuple[str, str]]) -> dict
     return results
 
 
-def compare(ask: Ask, rounds: int, title: str, reads: Mapping[str, tuple[str, str]], *ratios: tuple[str, str, str]) -> None:
+def compare(
+    ask: Ask, rounds: int, title: str, reads: Mapping[str, tuple[str, str]], *ratios: tuple[str, str, str]
+) -> None:
     results = timings(ask, rounds, reads)
     print(f"\n{title}")
     for label, micros in results.items():
@@ -54,7 +56,10 @@ def latency(ask: Ask, rounds: int) -> None:
         compare(ask, rounds, title, {name: (name, read) for name in CONTENDERS}, *ratios)
     reads = {"no cache": ("no cache", "get"), "outside cached()": ("walcache", "get outside")}
     compare(ask, rounds, "A read outside cached()", reads, ("outside cached()", "no cache", "target: at most 1.05"))
-    for title, read in ("A read of a table that is not cached", "unmanaged"), ("A read that names the clock", "volatile"):
+    for title, read in (
+        ("A read of a table that is not cached", "unmanaged"),
+        ("A read that names the clock", "volatile"),
+    ):
         reads = {name: (name, read) for name in ("no cache", "walcache")}
         compare(ask, rounds, title, reads, ("walcache", "no cache", "target: at most 1.05"))
     for read, target in ("row", "target: at least 10"), ("rows", ""), ("query", ""):
@@ -68,10 +73,9 @@ def pages(ask: Ask, postgres_url: str) -> None:
         print(f"  {name:<44}{ask(name, contender.count_statements, 20):9}")
     stale = dict.fromkeys(CONTENDERS[1:], 0)
     with psycopg.connect(postgres_url, autocommit=True) as script:
-        for change in range(20):
-            script.execute("update shop_product set price = %s", [1000 + change])
-            for name in stale:
-                stale[name] += ask(name, contender.count_stale_pages, f"{1000 + change}.00")
+        for price, name in enumerate([*stale] * 20, start=1000):
+            script.execute("update shop_product set price = %s", [price])
+            stale[name] += ask(name, contender.count_stale_pages, f"{price}.00")
     print("\nStale pages, of 80 that were loaded at once after a script had changed every price")
     for name, count in stale.items():
         print(f"  {name:<44}{count:9}")

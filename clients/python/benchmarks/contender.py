@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import random
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -29,7 +30,8 @@ def start(name: str) -> None:
     sys.path.insert(0, str(ROOT / "examples/django-shop"))
     from shop import settings as shop
 
-    chosen: dict[str, Any] = {key: value for key, value in vars(shop).items() if key.isupper()} | {"CONTENDER": name}
+    chosen: dict[str, Any] = {key: value for key, value in vars(shop).items() if key.isupper()}
+    chosen["CONTENDER"] = name
     chosen["WALCACHE"]["LOCAL"] = 64 << 20 if "local" in name else 0
     if "walcache" not in name:
         for key in "INSTALLED_APPS", "MIDDLEWARE":
@@ -104,14 +106,13 @@ def warm(read: str) -> None:
 
 
 def time_calls(read: str) -> float:
-    call, calls = reads()[read], 0
+    call = reads()[read]
     with scope(read):
-        call()
-        began = time.perf_counter()
-        while (took := time.perf_counter() - began) < ROUND_SECONDS:
+        times = [time.perf_counter()]
+        while len(times) < 4 or times[-1] - times[0] < ROUND_SECONDS:
             call()
-            calls += 1
-    return took / calls * 1e6
+            times.append(time.perf_counter())
+    return statistics.median(after - before for before, after in itertools.pairwise(times)) * 1e6
 
 
 def count_statements(loads: int) -> int:

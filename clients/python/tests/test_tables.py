@@ -54,8 +54,8 @@ def test_keys_of_many_types_and_odd_names(site):
     key = ("a:%{ž}", uuid.UUID(int=7), at, date(2026, 1, 2), b"\0\xff", True, Decimal("1.10"), Size.LARGE)
     site.sql("""
         create schema "B%s"; create table "B%s"."T.x" (
-            "t%" text, u uuid, at timestamptz, d date, b bytea, yes bool, n numeric, p0 int,
-            primary key ("t%", u, at, d, b, yes, n, p0));
+            "t%" text, u uuid, at timestamptz, d date, b bytea, "y\\""s" bool, n numeric, p0 int,
+            primary key ("t%", u, at, d, b, "y\\""s", n, p0));
         create table secrets (id text primary key); insert into secrets values ('open sesame');
         create table lines (a int, b int, primary key (a, b)); insert into lines values (1, 2)""")
     site.sql(f'insert into "B%%s"."T.x" values ({", ".join(["%s"] * 8)})', [*key[:7], 3])

@@ -9,10 +9,10 @@ from ._engine import AsyncEngine, Options
 from ._freshness import UNREACHABLE, Token
 from ._queries import query
 from ._redis import AsyncClient
-from ._relation import Row
 from ._stats import Stats
 from ._steps import Params
 from ._tables import TableReads, list_spec
+from ._values import Row
 
 
 class AsyncTable:

@@ -8,10 +8,10 @@ from ._engine import Engine, Options
 from ._freshness import UNREACHABLE, Token
 from ._queries import query
 from ._redis import Client
-from ._relation import Row
 from ._stats import Stats
 from ._steps import Params
 from ._tables import TableReads, list_spec
+from ._values import Row
 
 Rows: TypeAlias = list[Row]
 MaybeRows: TypeAlias = list[Row | None]

@@ -14,12 +14,12 @@ from ._keys import short
 from ._manifest import Listing, Manifest
 from ._peek import Peek
 from ._reader import Reader, Snapshot
-from ._relation import Row
 from ._select import load_rows
 from ._session import SETTINGS
 from ._statement import Statement, examine
 from ._stats import Route
 from ._steps import Connection, Params, Sql, Steps, borrow, scalar
+from ._values import Row
 
 # The view pg_locks would add a lock of its own, which could not be told from the statement's.
 _LOCKED = "SELECT array_agg(relation) FROM pg_lock_status() WHERE pid = pg_backend_pid() AND locktype = 'relation'"

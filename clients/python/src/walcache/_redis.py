@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import redis
 import redis.asyncio
+from hiredis import pack_command
 from redis.backoff import NoBackoff
 
 from ._redis_url import Address, RedisUrl
@@ -91,11 +92,22 @@ def _accepts(url: RedisUrl, role: str) -> bool:
 _NO_PRIMARY = "no host in the Redis URL is a primary"
 
 
+def _exchange(connection: Any, commands: list[Command]) -> list[Any]:
+    try:
+        connection.send_packed_command([b"".join(map(pack_command, commands))])
+        return [connection.read_response() for _ in commands]
+    except BaseException:
+        # A reply that was left unread would pass for the next command's.
+        connection.disconnect()
+        raise
+
+
 class Link(_Link):
     def __init__(self, source: RedisUrl | Client, timeout: float) -> None:
         super().__init__(source, timeout, redis)
         self._lock = threading.Lock()
         self._closing = threading.Event()
+        self._idle: list[Any] = []
 
     def perform(self, step: RedisStep) -> Any:
         if self._is_down:
@@ -115,9 +127,26 @@ class Link(_Link):
             return None
 
     def _read(self, commands: list[Command]) -> Any:
+        if self._url and not self._is_cluster():
+            return self._read_directly(commands)
         if len(commands) == 1:
             return [self._client.execute_command(*commands[0], NEVER_DECODE=True)]
         return self._pipeline(commands).execute()
+
+    def _read_directly(self, commands: list[Command]) -> list[Any]:
+        """On a connection that stays checked out. redis-py's client and pool would triple the CPU that a read takes."""
+        idle = self._idle
+        try:
+            connection = idle.pop()
+        except IndexError:
+            connection = self._client.connection_pool.get_connection()
+        try:
+            return _exchange(connection, commands)
+        except redis.ConnectionError:
+            # Redis closes connections that were idle for too long. This connects anew.
+            return _exchange(connection, commands)
+        finally:
+            idle.append(connection)
 
     def _connect(self) -> Any:
         url, failure = self._url, redis.RedisError(_NO_PRIMARY)
@@ -141,7 +170,7 @@ class Link(_Link):
             with suppress(Exception):
                 if self._url:
                     self._disconnect()
-                    self._client = self._connect()
+                    self._client, self._idle = self._connect(), []
                 self._read(self._probe)
                 self._is_down = False
                 log.info("Redis is back")

@@ -2,7 +2,6 @@
 
 import re
 import time
-from typing import Any, TypeAlias
 
 from ._catalog import Attribute, Index, Layout
 from ._errors import TableError
@@ -11,9 +10,7 @@ from ._names import spell_table
 from ._session import Session, oids
 from ._stats import Route
 from ._steps import Connection
-from ._values import LoadField, field_loader, split_row
-
-Row: TypeAlias = dict[str, Any]
+from ._values import LoadField, field_loader, row_decoder
 
 _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = r"\d\d:\d\d:\d\d(\.\d+)?"
@@ -42,6 +39,7 @@ class Relation:
         self.refusal = self._refusal()
         """Why its rows cannot come from the cache."""
         self.loaders: dict[str, LoadField] = {}
+        self.plain: dict[str, type] = {}
         self.plain_lookups: set[str] = set()
         """The cached lookups that compare one whole column as it is."""
         if listing and not self.refusal:
@@ -50,13 +48,17 @@ class Relation:
             session.prepare(connection, self.types.values())
             for name, column in self.columns.items():
                 oid = self.types[name]
+                loads_alike = session.loads_alike(oid, layout.innermost_type(oid))
+                if loads_alike and (kind := session.plain_type(oid, forms[name])):
+                    self.plain[name] = kind
                 self.loaders[name] = field_loader(
                     forms[name],
                     session.loaders[oid],
-                    loads_alike=session.loads_alike(oid, layout.innermost_type(oid)),
+                    loads_alike=loads_alike,
                     parses_arrays=session.parses_arrays(oid),
                     not_null=column.not_null,
                 )
+        self.decode = row_decoder(self.plain, self.loaders)
 
     def _refusal(self) -> Route | None:
         if not (self.listing and self.listing.is_understood):
@@ -96,10 +98,6 @@ class Relation:
         """Whether the daemon would read the value as this session does. `today` and local times it would not."""
         pattern = _UNAMBIGUOUS.get(self.layout.innermost_type(type_oid))
         return pattern is None or pattern.fullmatch(text) is not None
-
-    def decode(self, row: bytes) -> Row:
-        fields = split_row(row)
-        return {name: load(fields[name]) for name, load in self.loaders.items()}
 
 
 def allowed_columns(layout: Layout, listing: Listing | None) -> list[Attribute]:

@@ -9,8 +9,9 @@ from psycopg.pq.abc import PGresult
 from ._catalog import Index, Term
 from ._keys import ListSpec, Parts
 from ._names import quote
-from ._relation import Relation, Row
+from ._relation import Relation
 from ._steps import Connection, Sql, Steps
+from ._values import Row
 
 
 def load_rows(result: PGresult, connection: Connection) -> list[tuple[Any, ...]]:

@@ -1,7 +1,10 @@
 """The settings and the loaders that shape what the application's own connections answer."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from datetime import date, datetime, timezone
+from decimal import Decimal
+from typing import Annotated, Any, TypeAlias
+from uuid import UUID
 
 import msgspec
 from msgspec import Struct
@@ -36,6 +39,14 @@ _NAMES = oids("regclass regcollation regconfig regdictionary regoper regoperator
 _NAMES |= oids("regrole regnamespace aclitem")
 _ZONED = {oid for info in map(types.__getitem__, ["timestamptz", "tstzrange", "tstzmultirange"])
           for oid in (info.oid, info.array_oid)}  # fmt: skip
+_PLAIN_TYPES = {
+    ("BoolLoader", "bool"): bool,
+    ("DateLoader", "text"): date,
+    ("IntLoader", "number"): int,
+    ("NumericLoader", "number"): Decimal,
+    ("TextLoader", "text"): str,
+    ("UUIDLoader", "text"): UUID,
+}
 _TIMESTAMPTZ = types["timestamptz"].oid
 
 
@@ -77,6 +88,16 @@ class Session:
             # An array's loader would make its element's only at first use.
             transformer.get_loader(getattr(loader, "base_oid", oid), Format.TEXT)
             self.loaders[oid] = loader.load
+
+    def plain_type(self, oid: int, form: object) -> Any:
+        """The type that psycopg's own loader gives, if a JSON parser makes the very same value of this form."""
+        loader = self.adapters.get_loader(oid, Format.TEXT)
+        if oid == _TIMESTAMPTZ and self._is_stock(oid) and self._values.time_zone == "UTC":
+            is_utc = self.loaders[oid](b"2000-01-01 00:00:00+00").tzinfo is timezone.utc
+            return Annotated[datetime, msgspec.Meta(tz=True)] if is_utc else None
+        if loader and loader.__module__.startswith("psycopg") and isinstance(form, str):
+            return _PLAIN_TYPES.get((loader.__name__, form))
+        return None
 
     def parses_arrays(self, oid: int) -> bool:
         return hasattr(self.adapters.get_loader(oid, Format.TEXT), "base_oid")

@@ -10,7 +10,7 @@ from psycopg.pq.abc import PGresult
 T = TypeVar("T")
 Steps: TypeAlias = Generator[Any, Any, T]
 Connection: TypeAlias = BaseConnection[Any]
-Command: TypeAlias = Sequence[str | bytes | int]
+Command: TypeAlias = tuple[str | bytes | int, ...]
 Params: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 
 

@@ -15,10 +15,11 @@ from ._manifest import FORMAT
 from ._names import candidates
 from ._peek import Found, Peek
 from ._reader import Reader, Snapshot
-from ._relation import Relation, Row
+from ._relation import Relation
 from ._spelling import spell_key
 from ._stats import Route
 from ._steps import Connection, Steps, borrow
+from ._values import Row
 from ._wants import want_list, want_rows
 
 T = TypeVar("T")

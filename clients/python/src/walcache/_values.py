@@ -1,23 +1,28 @@
 """From a row's JSON back to Postgres's text, which the driver's own loaders then parse."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
-from msgspec import Raw
+from msgspec import Raw, defstruct
 from msgspec.json import Decoder
+from msgspec.structs import astuple
 
 from ._manifest import ArrayForm, Form
 from ._session import Load
 
-Fields: TypeAlias = dict[str, Raw]
+Row: TypeAlias = dict[str, Any]
+Decode: TypeAlias = Callable[[bytes], Row]
 LoadField: TypeAlias = Callable[[Raw], Any]
 ToText: TypeAlias = Callable[[bytes], bytes]
 
-split_row: Callable[[bytes], Fields] = Decoder(Fields).decode
+split_row: Callable[[bytes], dict[str, Raw]] = Decoder(dict[str, Raw]).decode
 """Each column's JSON exactly as the row has it, so that no digit is lost."""
 _split_array = Decoder(list[Raw]).decode
 _string = Decoder(str).decode
+# msgspec takes no field whose name needs an escape in JSON.
+_NO_FIELD_NAME = re.compile(r'["\\\x00-\x1f]')
 _BOOLS = {b"true": b"t", b"false": b"f"}
 _NOT_FINITE = {b'"NaN"': b"NaN", b'"Infinity"': b"Infinity", b'"-Infinity"': b"-Infinity"}
 
@@ -90,3 +95,26 @@ def field_loader(form: Form, load: Load, *, loads_alike: bool, parses_arrays: bo
         return value
 
     return load_json if form == "json" else load_field
+
+
+def row_decoder(plain: Mapping[str, type], loaders: Mapping[str, LoadField]) -> Decode:
+    """Reads the columns of `loaders`. Those in `plain` are left to the JSON parser, which is far quicker."""
+    if any(_NO_FIELD_NAME.search(name) for name in loaders):
+        return partial(_decode_slowly, loaders)
+    names = {f"column{number}": name for number, name in enumerate(loaders)}
+    fields: list[Any] = [(field, plain[name] | None if name in plain else Raw) for field, name in names.items()]
+    parse = Decoder(defstruct("Columns", fields, rename=names)).decode
+    others = [(name, load) for name, load in loaders.items() if name not in plain]
+
+    def decode(json: bytes) -> Row:
+        row = dict(zip(loaders, astuple(parse(json))))  # noqa: B905 (checking the lengths is slow)
+        for name, load in others:
+            row[name] = load(row[name])
+        return row
+
+    return decode
+
+
+def _decode_slowly(loaders: Mapping[str, LoadField], json: bytes) -> Row:
+    fields = split_row(json)
+    return {name: load(fields[name]) for name, load in loaders.items()}

@@ -12,7 +12,7 @@ from django.db.models.sql.datastructures import Join
 from .._reader import Snapshot
 from .._relation import Relation
 from .._steps import Steps
-from .._values import LoadField
+from .._values import Decode, LoadField, row_decoder
 from ._conditions import Uncertain
 
 # What `as_sql` leaves on a compiler for those who read its results.
@@ -25,7 +25,6 @@ class ForeignRow(NamedTuple):
     source: int
     """The position of the table with the foreign key. The queryset's own is 0, and the joins follow in order."""
     column: str
-    load: LoadField
     relation: Relation
     is_required: bool
 
@@ -33,7 +32,9 @@ class ForeignRow(NamedTuple):
 class Projection(NamedTuple):
     state: dict[str, Any]
     joins: list[ForeignRow]
-    columns: list[tuple[int, str, LoadField]]
+    decoders: list[Decode]
+    """For each table."""
+    columns: list[tuple[int, str]]
     """Each with the position of its table."""
     order_by: tuple[tuple[str, str], ...]
 
@@ -83,40 +84,41 @@ def project(snapshot: Snapshot, original: Any, base: Relation) -> Steps[Projecti
     query, database = original.query.clone(), original.connection
     compiler = query.get_compiler(connection=database)
     extra_select, ordering, _ = compiler.pre_sql_setup()
-    if extra_select:
+    aliases = [alias for alias in query.alias_map if query.alias_refcount[alias]]
+    if extra_select or aliases[0] != query.model._meta.db_table:
         raise Uncertain
-    base_alias, *joined = [alias for alias in query.alias_map if query.alias_refcount[alias]]
-    if base_alias != query.model._meta.db_table:
-        raise Uncertain
-    positions, relations, joins = {base_alias: 0}, [base], []
-    for alias in joined:
-        join = query.alias_map[alias]
+    relations, joins = [base], []
+    loaders: list[dict[str, LoadField]] = [{} for _ in aliases]
+    for join in map(query.alias_map.get, aliases[1:]):
         if type(join) is not Join or type(join.join_field) not in (ForeignKey, OneToOneField):
             raise Uncertain
-        field, source = join.join_field, positions[join.parent_alias]
+        field, source = join.join_field, aliases.index(join.parent_alias)
         target = yield from relation_of(snapshot, database, join.table_name)
-        if not (target and target.listing) or target.refusal or field.column not in relations[source].loaders:
+        if not (target and target.listing) or target.refusal:
             raise Uncertain
         if target.listing.shape.primary_key != [field.target_field.column]:
             raise Uncertain
-        joins.append(
-            ForeignRow(source, field.column, relations[source].loaders[field.column], target, join.join_type == INNER)
-        )
-        positions[alias] = len(relations)
+        loaders[source][field.column] = _loader(relations[source], field)
+        joins.append(ForeignRow(source, field.column, target, join.join_type == INNER))
         relations.append(target)
     columns = []
     for col, (sql, params), _ in compiler.select:
         # A field can wrap its column in SQL of its own.
         if type(col) is not Col or params or sql != Col.as_sql(col, compiler, database)[0]:
             raise Uncertain
-        position = positions[col.alias]
-        columns.append((position, col.target.column, _loader(relations[position], col)))
-    order_by = tuple(_sort_key(expression, base_alias, base) for expression, _ in ordering)
-    return Projection({name: getattr(compiler, name) for name in _COMPILER_STATE}, joins, columns, order_by)
+        position = aliases.index(col.alias)
+        loaders[position][col.target.column] = _loader(relations[position], col.target)
+        columns.append((position, col.target.column))
+    return Projection(
+        state={name: getattr(compiler, name) for name in _COMPILER_STATE},
+        joins=joins,
+        decoders=[row_decoder(relation.plain, needed) for relation, needed in zip(relations, loaders, strict=True)],
+        columns=columns,
+        order_by=tuple(_sort_key(expression, aliases[0], base) for expression, _ in ordering),
+    )
 
 
-def _loader(relation: Relation, col: Any) -> LoadField:
-    field = col.target
+def _loader(relation: Relation, field: Any) -> LoadField:
     if field.column not in relation.loaders:
         raise Uncertain
     load = relation.loaders[field.column]

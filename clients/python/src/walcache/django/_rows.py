@@ -13,7 +13,7 @@ from .._relation import Relation
 from .._spelling import spell, spell_key
 from .._stats import Route
 from .._steps import Steps
-from .._values import Fields, split_row
+from .._values import Row, split_row
 from .._wants import want_list, want_rows
 from ._conditions import TEXT, Condition, Uncertain, plain
 from ._projection import Projection
@@ -50,41 +50,47 @@ def read_rows(
         members = yield from peek.members(listing, spec)
         if isinstance(members, Route):
             return Missed(members, listing, spec=spec if peek.wants_list else None)
-        rows = list(map(split_row, members))
     else:
         if len(keys) > 1 and projection.order_by:
             keys = _in_order(relation, listing, lookup, keys, projection.order_by)
         found = yield from (peek.lookups(listing, lookup, keys) if lookup else peek.rows(listing, keys))
         if missed := _missed(listing, lookup, found):
             return missed
-        rows = [split_row(row) for key in keys if isinstance(row := found[key], bytes)]
-        for condition in conditions:
-            load = relation.loaders[condition.column]
-            rows = [row for row in rows if condition.holds(relation, load(row[condition.column]))]
-        rows = rows[low:high]
+        members = [row for key in keys if isinstance(row := found[key], bytes)]
+        # A row that was found by its primary key alone meets the one condition.
+        if lookup or len(conditions) > 1:
+            members = [row for row in members if _meets(relation, conditions, row)]
+        members = members[low:high]
+    rows = list(map(projection.decoders[0], members))
     if not projection.joins:
-        return [tuple([load(row[name]) for _, name, load in projection.columns]) for row in rows]
+        return [tuple([row[name] for _, name in projection.columns]) for row in rows]
     return (yield from _join(peek, projection, rows))
 
 
-def _join(peek: Peek, projection: Projection, rows: list[Fields]) -> Steps[list[tuple[Any, ...]] | Missed]:
-    tables: list[Sequence[Fields | None]] = [rows]
-    for join in projection.joins:
+def _meets(relation: Relation, conditions: list[Condition], row: bytes) -> bool:
+    fields = split_row(row)
+    return all(c.holds(relation, relation.loaders[c.column](fields[c.column])) for c in conditions)
+
+
+def _join(peek: Peek, projection: Projection, rows: list[Row]) -> Steps[list[tuple[Any, ...]] | Missed]:
+    tables: list[Sequence[Row | None]] = [rows]
+    for join, decode in zip(projection.joins, projection.decoders[1:], strict=True):
         listing = join.relation.listing
         assert listing
         (target,) = listing.shape.primary_key
-        values = [row and join.load(row[join.column]) for row in tables[join.source]]
+        values = [row and row[join.column] for row in tables[join.source]]
         keys = [None if value is None else (spell(plain(join.relation, target, value)),) for value in values]
         found = yield from peek.rows(listing, list({key: None for key in keys if key}))
         if missed := _missed(listing, None, found):
             return missed
-        split = {key: split_row(row) for key, row in found.items() if isinstance(row, bytes)}
+        present = {key: row for key, row in found.items() if isinstance(row, bytes)}
         # Postgres would leave such a row out, before the limit. Or the two rows are from different moments.
-        if len(split) < len(found) or (join.is_required and None in keys):
+        if len(present) < len(found) or (join.is_required and None in keys):
             raise Uncertain
-        tables.append([split[key] if key else None for key in keys])
+        # A row that is joined twice is decoded twice, so that no two objects share a list.
+        tables.append([decode(present[key]) if key else None for key in keys])
     return [
-        tuple([None if (row := joined[at]) is None else load(row[name]) for at, name, load in projection.columns])
+        tuple([None if (row := joined[position]) is None else row[name] for position, name in projection.columns])
         for joined in zip(*tables, strict=True)
     ]
 
