@@ -4,6 +4,7 @@ SOAK ?= 30m
 FUZZ_SECONDS ?= 600
 
 .PHONY: help dist demo test lint soak bench test-matrix fuzz
+.PHONY: demo-django test-python bench-python
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -15,6 +16,7 @@ demo: ## Show walcache working, on throwaway servers; KEEP=1 leaves them up
 test: ## Run every test; TEST=name runs those that match
 	@scripts/install postgres redis pgbouncer python-redis
 	cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS) $(TEST)
+	@$(MAKE) --no-print-directory test-python
 
 .PHONY: test-node bench-node
 test: $(if $(TEST),,test-node)
@@ -49,3 +51,18 @@ test-matrix: ## Run the tests on Postgres 14 to 18, Redis 7 and 8, and Valkey
 
 fuzz: ## Fuzz each parser for FUZZ_SECONDS (600); needs a nightly toolchain
 	@scripts/fuzz $(FUZZ_SECONDS)
+
+demo-django: ## Run a small Django shop on throwaway servers
+	@scripts/install postgres redis
+	$(if $(WALCACHE),,cargo build --release --locked)
+	WALCACHE=$(abspath $(or $(WALCACHE),target/release/walcache)) scripts/python demo
+
+test-python: ## Test the Python reader and Django; WALCACHE names a daemon that is already built
+	@scripts/install postgres redis pgbouncer openssl
+	$(if $(WALCACHE),,cargo build --locked)
+	WALCACHE=$(abspath $(or $(WALCACHE),target/debug/walcache)) scripts/python test $(if $(TEST),-k '$(TEST)')
+
+bench-python: ## Measure Django beside django-cacheops; BENCH=--help lists the options
+	@scripts/install postgres redis
+	$(if $(WALCACHE),,cargo build --release --locked)
+	WALCACHE=$(abspath $(or $(WALCACHE),target/release/walcache)) scripts/python bench $(BENCH)

@@ -47,7 +47,7 @@ def start(name: str) -> None:
 def set_up() -> str:
     from shop import stock
 
-    return stock.set_up()
+    return str(stock.set_up())
 
 
 @cache

@@ -28,7 +28,7 @@ UNPRIVILEGED = "nobody" if os.geteuid() == 0 else None
 _POSTGRES_HOMES = ["usr/lib/postgresql/*/bin", "opt/homebrew/opt/postgresql@*/bin", "usr/local/opt/postgresql@*/bin"]
 
 
-def until(condition: Callable[[], T], seconds: float = float(os.environ.get("PATIENCE", 30))) -> T:
+def until(condition: Callable[[], T], seconds: float = 30) -> T:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:

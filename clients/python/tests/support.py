@@ -84,7 +84,10 @@ def routes(cache, read):
 
 
 def until_hit(cache, read):
-    return until(lambda: (found := routes(cache, read))[1] == {"hits"} and found)[0]
+    try:
+        return until(lambda: (found := routes(cache, read))[1] == {"hits"} and found)[0]
+    except TimeoutError:
+        raise AssertionError(f"never a hit, but {routes(cache, read)[1]}") from None
 
 
 def exact(value):

@@ -89,7 +89,7 @@ def test_reads_go_on_without_redis_and_hit_when_it_is_back(postgres, stack, capl
     site.sql("update orders set rank = 7")
     assert routes(cache, lambda: answers(cache)) == (truth(site), {"redis_down"})
     site.redis.start()
-    site.check_every_read_hits(cache.after(site.token()))
+    site.check_every_read_hits(cache)
 
 
 def test_no_read_waits_for_redis_after_one_failure(site, stack):

@@ -116,7 +116,7 @@ def test_a_slow_answer_cannot_hide_a_change(site, stack):
 
 def test_entries_that_keep_dying_unread_are_not_stored_for_a_while():
     churn = Churn()
-    assert all(churn.miss("shape", b"read again and again", 0) for _ in range(2 * LIMIT))
+    assert all(churn.miss("shape", b"stamps of one change", 0) for _ in range(2 * LIMIT))
     churn.hit("shape")
     assert [churn.miss("shape", bytes([n]), 0) for n in range(LIMIT)] == [True] * (LIMIT - 1) + [False]
     assert not churn.miss("shape", None, PAUSE_SECONDS - 0.1)

@@ -97,6 +97,30 @@ def test_sentinel_and_a_list_of_hosts_follow_a_failover(site, stack, both):
     check(site, caches)
 
 
+def test_a_reader_leaves_a_primary_that_was_demoted(site, stack, both, monkeypatch):
+    monkeypatch.setattr("walcache._redis_link.ROLE_SECONDS", 0)
+    old = stack.enter_context(Redis("repl-diskless-sync-delay 0"))
+    new = stack.enter_context(Redis(f"replicaof 127.0.0.1 {old.port}", "repl-diskless-sync-delay 0"))
+    url = f"{old.url},127.0.0.1:{new.port}"
+    site.with_orders(redis_url=url)
+    caches = both(redis=url)
+    for cache in caches:
+        until_hit(cache, lambda cache=cache: cache.table("orders").get(1))
+    new.client.replicaof("no", "one")
+    old.client.replicaof("127.0.0.1", new.port)
+    for key, cache in enumerate(caches, start=2):
+        until_hit(cache, lambda cache=cache, key=key: cache.table("orders").get(key))
+
+
+def test_an_idle_connection_that_redis_closed_costs_no_hit(site):
+    cache = site.with_orders().cache()
+    until_hit(cache, lambda: cache.table("orders").get(1))
+    for client in site.redis.client.client_list():
+        if client["cmd"] == "mget":
+            site.redis.client.client_kill_filter(_id=client["id"])
+    assert routes(cache, lambda: cache.table("orders").get(1))[1] == {"hits"}
+
+
 def test_cluster(site, stack, both):
     buses = [free_port(), free_port()]
     nodes = [stack.enter_context(Redis("cluster-enabled yes", f"cluster-port {bus}")) for bus in buses]

@@ -10,9 +10,10 @@ from .models import CartItem, Category, Order, OrderLine, Product, Tag
 def set_up(products_in_category: int = 25) -> str:
     """Creates and fills the tables, and gives their walcache configuration."""
     call_command("migrate", verbosity=0)
-    call_command("migrate", verbosity=0, run_syncdb=True)
     tags = Tag.objects.bulk_create(Tag(name=name) for name in ("new", "organic", "handmade"))
-    categories = Category.objects.bulk_create(Category(slug=name.lower(), name=name) for name in ("Tea", "Cups", "Pots"))
+    categories = Category.objects.bulk_create(
+        Category(slug=name.lower(), name=name) for name in ("Tea", "Cups", "Pots")
+    )
     products = Product.objects.bulk_create(
         Product(
             category=category,
@@ -28,5 +29,7 @@ def set_up(products_in_category: int = 25) -> str:
     user = User.objects.create_user("demo", password="demo")
     for product in products[:3]:
         CartItem.objects.create(user=user, product=product, quantity=1)
-        OrderLine.objects.create(order=Order.objects.create(user=user), product=product, quantity=2, price=product.price)
+        OrderLine.objects.create(
+            order=Order.objects.create(user=user), product=product, quantity=2, price=product.price
+        )
     return str(call_command("walcache_config", "shop", "auth.User", "sessions", stdout=StringIO()))

@@ -57,7 +57,9 @@ def check_out(request: HttpRequest) -> HttpResponse:
     if items:
         order = Order.objects.create(user=request.user)
         for item in items:
-            OrderLine.objects.create(order=order, product=item.product, quantity=item.quantity, price=item.product.price)
+            OrderLine.objects.create(
+                order=order, product=item.product, quantity=item.quantity, price=item.product.price
+            )
             item.delete()
     return redirect("/orders")
 

@@ -8,7 +8,7 @@ from ._cache import MaybeRows, Rows
 from ._engine import AsyncEngine, Options
 from ._freshness import UNREACHABLE, Token
 from ._queries import query
-from ._redis import AsyncClient
+from ._redis_async import AsyncClient
 from ._stats import Stats
 from ._steps import Params
 from ._tables import TableReads, list_spec

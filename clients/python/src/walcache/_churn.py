@@ -13,7 +13,7 @@ PAUSE_SECONDS = 5.0
 @dataclass(slots=True)
 class _Streak:
     count: int = 0
-    last_entry: int | None = None
+    last_stamps: object = None
     paused_until: float = 0.0
 
 
@@ -27,13 +27,13 @@ class Churn:
             with self._lock:
                 self._streaks.pop(shape, None)
 
-    def miss(self, shape: Hashable, outdated_entry: bytes | None, now: float) -> bool:
-        """Gives whether to store a new entry."""
+    def miss(self, shape: Hashable, outdated_by: object, now: float) -> bool:
+        """Gives whether to store a new entry. `outdated_by` is the current stamps, if an outdated one was found."""
         with self._lock:
             streak = self._streaks.setdefault(shape, _Streak())
-            # An entry counts once, however often it is read before its successor arrives.
-            if outdated_entry and hash(outdated_entry) != streak.last_entry and now >= streak.paused_until:
-                streak.count, streak.last_entry = streak.count + 1, hash(outdated_entry)
+            # One change counts once, however many entries it has outdated.
+            if outdated_by and outdated_by != streak.last_stamps and now >= streak.paused_until:
+                streak.count, streak.last_stamps = streak.count + 1, outdated_by
                 if streak.count == LIMIT:
                     streak.count, streak.paused_until = 0, now + PAUSE_SECONDS
             return now >= streak.paused_until

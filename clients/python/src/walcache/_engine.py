@@ -13,7 +13,8 @@ from ._errors import ConfigError
 from ._postgres import AsyncPostgres, Postgres
 from ._postgres_url import parse_postgres_url
 from ._reader import Reader, check_options
-from ._redis import AsyncLink, Link
+from ._redis import Link
+from ._redis_async import AsyncLink
 from ._redis_url import parse_redis_url
 from ._stats import Counters
 from ._steps import Borrow, Steps, T, run, run_async

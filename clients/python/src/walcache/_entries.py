@@ -101,7 +101,8 @@ def peek_entry(peek: Peek, listings: Sequence[Listing], sql: str, identity: str)
         if local:
             local.keep(identity, entry, len(stored) + len(entry.rows) * (64 + 42 * len(entry.types)), reply.proof)
         return (yield from _load(peek.snapshot.session, entry))
-    return Vacancy(key + tag, stamps, listings) if churn.miss(hash(sql), stored, time.monotonic()) else Route.MISS
+    stores = churn.miss(hash(sql), entry and stamps, time.monotonic())
+    return Vacancy(key + tag, stamps, listings) if stores else Route.MISS
 
 
 def _load(session: Session, entry: _Entry) -> Steps[Result | Route]:

@@ -182,14 +182,14 @@ class Peek:
         if replies is None:
             return Route.REDIS_DOWN
         refusal, proof, (stored, *group_stamp) = replies[0]
-        stamps = proof[0][1]
-        if stamps is None:
+        table_stamps = proof[0][1]
+        if table_stamps is None:
             return refusal or Route.NOT_FRESH
-        if group_stamp:
-            stamps = group_stamp[0] and stamps.rpartition(b" ")[0] + b" " + group_stamp[0]
+        stem = table_stamps.rpartition(b" ")[0] + b" "
+        stamps = (group_stamp[0] and stem + group_stamp[0]) if group_stamp else table_stamps
 
         shape = (listing.name, tuple(spec.where), tuple(spec.order_by))
-        entry, outdated = parse(_LIST_ENTRY, stored), stored
+        entry = parse(_LIST_ENTRY, stored)
         if entry and entry.stamps.encode() == stamps and len(entry.members) <= MAX_MEMBERS:
             fetched = yield from self._fetch(listing, [key for key, _ in entry.members], guards=False)
             rows = []
@@ -208,5 +208,7 @@ class Peek:
                     size = sum(len(row) + 50 for row in rows) + sum(len(text or "") for text in spec.where.values())
                     self.local.keep(local_key, rows, size, proof)
                 return rows
-        self.wants_list = self.snapshot.churn.miss(shape, outdated, time.monotonic())
+        # A new version or epoch outdates every group at once, which says nothing of how busy one is.
+        is_churn = entry and (not group_key or entry.stamps.encode().startswith(stem))
+        self.wants_list = self.snapshot.churn.miss(shape, is_churn and table_stamps, time.monotonic())
         return Route.MISS

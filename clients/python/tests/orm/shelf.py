@@ -7,7 +7,7 @@ from django.db import connection, models
 from library.models import Account, Author, Book, Note, Novel, Profile, Tag
 from sandbox import until
 
-from walcache.django import cached, uncached
+from walcache.django import cached, stats, uncached
 
 NAMES = ["Ada", "bo", "Cé", "d'%s"]
 AUTHORS = [uuid.UUID(int=number) for number in range(1, 5)]
@@ -89,5 +89,8 @@ def check_hits(read):
         assert result == expected
         return not queried
 
-    with cached():
-        until(is_hit)
+    try:
+        with cached():
+            until(is_hit)
+    except TimeoutError:
+        raise AssertionError(f"line {read.__code__.co_firstlineno} never hits: {stats()}") from None

@@ -48,10 +48,10 @@ def _get_from_clause(original: Any, compiler: Any) -> Any:
     return clause, params
 
 
-def _raw_as_sql(original: Any, *args: Any, **kwargs: Any) -> Any:
+def _raw_as_sql(original: Any, expression: Any, *args: Any, **kwargs: Any) -> Any:
     if sources := collecting.get():
-        sources.has_raw_sql = True
-    return original(*args, **kwargs)
+        sources.note_raw(getattr(expression, "sql", ""))
+    return original(expression, *args, **kwargs)
 
 
 def _init_connection_state(original: Any, database: Any) -> None:

@@ -96,7 +96,7 @@ def project(snapshot: Snapshot, original: Any, base: Relation) -> Steps[Projecti
         target = yield from relation_of(snapshot, database, join.table_name)
         if not (target and target.listing) or target.refusal:
             raise Uncertain
-        if target.listing.shape.primary_key != [field.target_field.column]:
+        if target.listing.shape.primary_key != [field.target_field.column] or not field.db_constraint:
             raise Uncertain
         loaders[source][field.column] = _loader(relations[source], field)
         joins.append(ForeignRow(source, field.column, target, join.join_type == INNER))

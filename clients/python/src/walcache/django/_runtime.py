@@ -24,6 +24,7 @@ from ._scope import Writes
 from ._settings import read_settings
 from ._watch import watch_of
 
+USABLE = (TransactionStatus.IDLE, TransactionStatus.INTRANS)
 _DEFAULT_BOUND_SECONDS = 30.0
 
 
@@ -66,6 +67,8 @@ class Runtime:
             watch = watch_of(database.connection)
             if not even_if_altered and (watch is None or watch.is_altered()):
                 raise Refused(Route.TRANSACTION)
+            if database.connection.pgconn.transaction_status not in USABLE:
+                raise Refused(Route.TRANSACTION)
             with database.wrap_database_errors:
                 try:
                     return run(step.use(database.connection), partial(_execute_apart, database.connection))
@@ -77,7 +80,7 @@ class Runtime:
 
     def token(self, database: Any, writes: Writes) -> Token | None:
         """A token that covers these writes, as far as their transactions have ended."""
-        if writes.uncovered and (ended := [w for w in tuple(writes.uncovered) if not w.has_open_writes()]):
+        if writes.uncovered and (ended := [each for each in tuple(writes.uncovered) if not each.is_open()]):
             watch = watch_of(database.connection)
             if not (watch and watch.has_open_writes()):
                 self._take_token(database, writes)

@@ -13,27 +13,27 @@ from .._freshness import Token
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Writer(Protocol):
-    def has_open_writes(self) -> bool: ...
+class Transaction(Protocol):
+    def is_open(self) -> bool: ...
 
 
 class Writes:
     """Those of one request, or outside requests those of one thread."""
 
     def __init__(self, token: Token | None = None) -> None:
-        self.uncovered: set[Writer] = set()
-        """The connections that have written since the token was taken."""
+        self.uncovered: set[Transaction] = set()
+        """Those that have written since the token was taken."""
         self.token = token
         self.needed_until: float | None = None
         """Set once a token has been taken here, rather than brought by a cookie."""
         self.lifetime = 0.0
 
-    def note(self, writer: Writer) -> None:
-        if writer not in self.uncovered:
+    def note(self, transaction: Transaction) -> None:
+        if transaction not in self.uncovered:
             # One that is done is enough to call for a token. A worker that only writes would gather them for ever.
-            done = [other for other in tuple(self.uncovered) if not other.has_open_writes()]
+            done = [other for other in tuple(self.uncovered) if not other.is_open()]
             self.uncovered.difference_update(done[1:])
-            self.uncovered.add(writer)
+            self.uncovered.add(transaction)
 
 
 class _Thread(threading.local):

@@ -22,7 +22,7 @@ from .._steps import Steps
 from ._conditions import Uncertain, conditions_of
 from ._projection import Projection, project, relation_of, shape_of
 from ._rows import Missed, read_rows
-from ._runtime import Refused, Runtime
+from ._runtime import USABLE, Refused, Runtime
 from ._scope import current_writes
 from ._sources import Sources, collecting, listings_of
 from ._watch import watch_of
@@ -30,7 +30,6 @@ from ._watch import watch_of
 Rows: TypeAlias = list[tuple[Any, ...]]
 Outcome: TypeAlias = Rows | Route | Missed | Vacancy
 
-_USABLE = (TransactionStatus.IDLE, TransactionStatus.INTRANS)
 _SNAPSHOT_LEVELS = (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE)
 
 
@@ -79,7 +78,7 @@ def _refusal(database: Any, snapshot: Snapshot | None) -> Route | None:
     if connection is None:
         return Route.TRANSACTION if database.in_atomic_block or not database.settings_dict["AUTOCOMMIT"] else None
     watch, status = watch_of(connection), connection.pgconn.transaction_status
-    if watch is None or status not in _USABLE or watch.has_open_writes() or watch.is_altered():
+    if watch is None or status not in USABLE or watch.has_open_writes() or watch.is_altered():
         return Route.TRANSACTION
     if connection.autocommit and status == TransactionStatus.IDLE:
         return None

@@ -13,6 +13,7 @@ from ._effects import effects
 from ._projection import relation_of
 
 _OWN_FROM = re.compile(r"\bextract\s*\(\s*\w+\s+from\b|\bis\s+(?:not\s+)?distinct\s+from\b|\bfrom\s*\(")
+_COLUMN = re.compile(r'"[^"]+"\."[^"]+"')
 _ANY_FROM = re.compile(r"\b(?:from|join|table)\b")
 
 
@@ -27,7 +28,11 @@ class Sources:
             join.table_name for alias, join in query.alias_map.items() if query.alias_refcount.get(alias)
         )
         self.clauses.append(" ".join(["FROM", *clause]))
-        self.has_raw_sql |= bool(query.extra or query.extra_tables or query.extra_order_by)
+        self.has_raw_sql |= bool(query.extra_tables or query.extra_order_by)
+
+    def note_raw(self, sql: str) -> None:
+        # Django's own prefetch of a many-to-many relation selects one column by `extra`.
+        self.has_raw_sql |= not _COLUMN.fullmatch(sql)
 
     def are_all_of(self, sql: str) -> bool:
         """Whether the compiler wrote every `FROM`. An expression's own template can hold one too."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import psycopg
 from psycopg.pq import TransactionStatus
-from psycopg.pq.abc import PGresult
+from psycopg.pq.abc import PGconn, PGresult
 from psycopg.sql import Composable
 
 from ._effects import effects, shapes_results
@@ -16,18 +16,30 @@ from ._scope import current_writes
 _ENDED = (TransactionStatus.IDLE, TransactionStatus.UNKNOWN)
 
 
+class _Transaction:
+    """One that may have written. In autocommit mode, each statement is one."""
+
+    def __init__(self, pgconn: PGconn) -> None:
+        self._pgconn = pgconn
+        self.has_successor = False
+
+    def is_open(self) -> bool:
+        return not self.has_successor and self._pgconn.transaction_status not in _ENDED
+
+
 class Watch:
     """What has been done on one connection. It stays with the connection when that goes back to a pool."""
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._pgconn = connection.pgconn
-        self._wrote = self._is_altered_for_transaction = self._is_altered = False
+        self._writing: _Transaction | None = None
+        self._is_altered_for_transaction = self._is_altered = False
         self.awaited: str | None = None
         self.result: PGresult | None = None
         """Of the last statement that had `awaited` in it."""
 
     def has_open_writes(self) -> bool:
-        return self._wrote and self._pgconn.transaction_status not in _ENDED
+        return self._writing is not None and self._writing.is_open()
 
     def is_altered(self) -> bool:
         """Whether it may answer otherwise than a new connection would."""
@@ -36,14 +48,16 @@ class Watch:
     def note(self, sql: str, params: object) -> None:
         """Called before each statement."""
         if self._pgconn.transaction_status == TransactionStatus.IDLE:
-            self._wrote = self._is_altered_for_transaction = False
+            if self._writing:
+                self._writing.has_successor = True
+            self._writing, self._is_altered_for_transaction = None, False
         may_write, may_set, shadows, ends_with_transaction = effects(sql)
         if shadows or (may_set and shapes_results(sql, params)):
             self._is_altered_for_transaction = True
             self._is_altered |= not ends_with_transaction
         if may_write:
-            self._wrote = True
-            current_writes().note(self)
+            self._writing = self._writing or _Transaction(self._pgconn)
+            current_writes().note(self._writing)
 
 
 def watch_of(connection: psycopg.Connection[Any] | None) -> Watch | None:
