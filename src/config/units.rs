@@ -49,7 +49,7 @@ impl TryFrom<Quantity> for Span {
     }
 }
 
-/// In bytes. One below `LEAST` has most likely lost its unit.
+/// In bytes. A size below `LEAST` is refused, since its unit was most likely forgotten.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Quantity")]
 pub(super) struct Size<const LEAST: u64>(pub u64);

@@ -8,6 +8,9 @@ use std::time::Duration;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
+use tokio::task::AbortHandle;
+
+use super::candidates::first_success;
 
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 
@@ -45,7 +48,7 @@ impl Address {
         match self {
             Self::Tcp { host, port } => {
                 let attempts = lookup_host((host.as_str(), *port)).await?.map(TcpStream::connect).collect();
-                let stream = super::first_success(attempts)
+                let stream = first_success(attempts)
                     .await
                     .map_err(|mut errors| errors.pop().unwrap_or_else(|| io::ErrorKind::NotFound.into()))?;
                 stream.set_nodelay(true)?;
@@ -88,5 +91,20 @@ impl Keepalive {
             probes = probes.with_retries(count);
         }
         socket.set_tcp_keepalive(&probes)
+    }
+}
+
+/// The task that owns a connection's socket. Dropping this closes the socket, whatever is in flight.
+pub(crate) struct Driver(AbortHandle);
+
+impl Driver {
+    pub fn spawn(task: impl Future<Output: Send> + Send + 'static) -> Self {
+        Self(tokio::spawn(async { drop(task.await) }).abort_handle())
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.0.abort();
     }
 }

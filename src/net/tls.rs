@@ -16,7 +16,7 @@ use rustls::{
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::Socket;
+use super::socket::Socket;
 use super::verifier::{Trust, Verifier};
 use crate::fault::{Fault, Kind, Result};
 

@@ -1,7 +1,7 @@
 //! Splits `scheme://user:password@host:port,host:port/path?name=value`.
 //!
 //! General URL parsers reject a list of hosts. They also read a password with a stray `/`, `?` or `@`
-//! as a host or a path, which would then be logged; this one refuses it, and quotes nothing.
+//! as a host or a path, which would then be logged; this one refuses it, and its errors quote no part of the URL.
 
 use percent_encoding::percent_decode_str;
 

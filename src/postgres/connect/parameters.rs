@@ -66,6 +66,7 @@ impl Parameters {
         }
         let text = text.trim();
         let url = dialect::after_scheme(text);
+        // An unescaped `&` or space in a password makes the rest of it look like a parameter's name.
         let mut after_password = false;
         for (name, value) in url.map_or_else(|| Ok(keywords(text)?), from_url).map_err(invalid)? {
             let label = if after_password && VARIABLES.iter().all(|(known, _)| *known != name) {

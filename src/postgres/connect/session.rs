@@ -30,7 +30,7 @@ const DESCRIBE: &str = "SELECT pg_catalog.current_setting('server_version_num'),
 /// Dropping it closes the socket at once, so keep it whole rather than moving `client` out.
 pub(crate) struct Connection {
     pub client: Client,
-    /// The settings took effect, on a session that is ours alone. Otherwise use `SET LOCAL`.
+    /// No pooler is in between, so the settings hold for the whole session. Otherwise use `SET LOCAL`.
     pub direct: bool,
     /// `server_version_num`.
     pub version: i32,

@@ -76,7 +76,7 @@ impl Conninfo {
         }
         if !self.security.direct {
             socket.write_all(&SSL_REQUEST).await.map_err(explain)?;
-            // One byte only: whatever follows it unencrypted must fail the handshake.
+            // Read unbuffered, so that bytes injected after the answer cannot pass for encrypted ones.
             match socket.read_u8().await.map_err(explain)? {
                 b'S' => {}
                 b'N' if self.security.mode < Mode::Require => return Ok(plain(socket)),

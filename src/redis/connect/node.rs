@@ -99,14 +99,15 @@ pub(super) struct Dialer {
 }
 
 impl Dialer {
-    /// Servers often name each other by IP address while their certificates carry the name in the URL.
+    /// For a server that `seed` named. Servers name each other by IP address, so its certificate may be for
+    /// the host in the URL instead.
     pub fn introduced_by(&self, seed: &Address) -> Self {
         let alias = seed.host().map(str::to_owned);
         Self { tls: self.tls.clone().map(|tls| Settings { alias, ..tls }), ..self.clone() }
     }
 
     pub async fn open(&self, address: &Address) -> Result<(Node, Greeting)> {
-        // A port without TLS meets a handshake with silence.
+        // A server without TLS never answers a handshake, so a timeout has to mention TLS.
         let over = if self.tls.is_some() { " over TLS" } else { "" };
         let patience = self.timeout.max(SHORTEST_OPENING);
         let late = |_| Err(Fault::redis(format!("no answer{over} within {patience:?}")));
@@ -120,6 +121,7 @@ impl Dialer {
         let config = AsyncConnectionConfig::new()
             .set_response_timeout(Some(self.timeout))
             .set_pipeline_buffer_size(QUEUED_COMMANDS);
+        // The login is done, so the crate is to send nothing of its own.
         let silent = RedisConnectionInfo::default().set_skip_set_lib_name();
         let (connection, task) =
             MultiplexedConnection::new_with_config(&silent, socket, config).await.map_err(explain)?;
@@ -143,7 +145,8 @@ impl Dialer {
         Ok(Box::new(handshake.await.map_err(|error| TLS.explain(&error))?))
     }
 
-    /// Done on the bare socket, since a multiplexed connection loses the TLS alert that says why it closed.
+    /// Logs in before the `redis` crate takes the socket over. That would report a refused client certificate
+    /// only as a closed connection.
     async fn greet(&self, socket: &mut Box<dyn Socket>) -> Result<Greeting> {
         let Login { user, password, database } = &self.login;
         if !user.is_empty() || !password.is_empty() {
