@@ -34,6 +34,7 @@ pub(crate) struct Connection {
     pub direct: bool,
     /// `server_version_num`.
     pub version: i32,
+    #[cfg(feature = "daemon")]
     pub endpoint: Endpoint,
     _driver: Driver,
 }
@@ -134,6 +135,7 @@ impl Conninfo {
             client,
             direct: false,
             version: 0,
+            #[cfg(feature = "daemon")]
             endpoint: endpoint.clone(),
             _driver: Driver::spawn(task),
         })

@@ -61,7 +61,7 @@ impl Node {
 
     /// Another socket to this server, logged in with what `url` holds now.
     #[cfg(feature = "daemon")]
-    pub(super) async fn open_socket(&self, url: &super::RedisUrl) -> Result<Box<dyn Socket>> {
+    pub(super) async fn open_socket(&self, url: &super::url::RedisUrl) -> Result<Box<dyn Socket>> {
         let (dialer, address) = &self.0.route;
         let dialer = Dialer { login: url.current().login.clone(), ..dialer.clone() };
         let opening = async {

@@ -34,7 +34,7 @@ async fn start(rig: &Rig) -> Daemon {
 }
 
 #[tokio::test]
-async fn the_daemon_and_the_commands_use_tags() {
+async fn the_daemon_the_commands_and_the_reader_use_tags() {
     let (rig, _front) = behind_one_address(&Arc::new(true.into())).await;
     rig.pg.sql("insert into t select i, 'old' from generate_series(1, 20) i").await;
     rig.configure(["t"]);
@@ -47,6 +47,7 @@ async fn the_daemon_and_the_commands_use_tags() {
     until_eq(rig.pg.oracle("t", "id = 1").await, || rig.redis.get(&key)).await;
     rig.cli(&["warm", "t"]).await.success();
     assert_eq!(rig.redis.keys("walcache:t:*}").await.len(), 20);
+    rig.reader(&["t"]).until_hit(json!({"id": 1, "v": "new"})).await;
     rig.cli(&["verify", "t"]).await.success();
     assert_mentions(&rig.cli(&["status"]).await.success(), &["serving"]);
 
@@ -70,6 +71,8 @@ async fn a_change_of_sharding_empties_the_cache() {
     rig.redis.run(&["SET", "someone:walcache:t:1", "kept"]).await;
     let daemon = start(&rig).await;
     change_is_served(&rig, 1).await;
+    let mut reader = rig.reader(&["t"]);
+    assert_eq!(reader.get(1).await.1["id"], 1);
 
     sharded.store(true, SeqCst);
     until("the manifest says so", || rig.pg.holds(IS_RECORDED)).await;
@@ -77,13 +80,14 @@ async fn a_change_of_sharding_empties_the_cache() {
     rig.pg.sql("insert into t values (2, 'tagged')").await;
     let key = Cluster::tagged("walcache:t:2");
     until("the row has a tag", || rig.redis.exists(&key)).await;
+    reader.until_hit(json!({"id": 2, "v": "tagged"})).await;
 
     daemon.terminate().await;
     sharded.store(false, SeqCst);
     let _daemon = start(&rig).await;
     assert!(!rig.pg.holds(IS_RECORDED).await);
     assert_eq!(rig.redis.keys("*}").await, [""; 0]);
-    change_is_served(&rig, 2).await;
+    reader.until_hit(json!({"id": 2, "v": "tagged"})).await;
     assert!(rig.redis.exists("someone:walcache:t:1").await);
 }
 
