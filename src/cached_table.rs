@@ -40,10 +40,10 @@ impl CachedTable {
         self.settings.later.required().is_none() && self.entry.definition.later.required().is_none()
     }
 
-    pub fn row_key(&self, parts: &[String], cluster: bool) -> Placed {
+    pub fn row_key(&self, parts: &[String], has_tags: bool) -> Placed {
         let mut key = Vec::with_capacity(64);
         self.entry.definition.shape.pattern.write(parts, &mut key);
-        Placed::new(key, cluster)
+        Placed::new(key, has_tags)
     }
 
     /// The row's key as hints and list entries name it.

@@ -51,8 +51,8 @@ pub(crate) fn failover_slots(session: &Session, config: &Config) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn no_template_on_cluster(config: &Config, redis: &Redis) -> Result<()> {
-    match config.tables.iter().find(|table| table.template().is_some() && redis.is_cluster()) {
+pub(crate) fn no_template_with_tags(config: &Config, redis: &Redis) -> Result<()> {
+    match config.tables.iter().find(|table| table.template().is_some() && redis.has_tags()) {
         Some(table) => Err(Fault::usage(format!(
             "{} has a `key` template, which Redis Cluster or any sharded Redis rules out: there every key must end in its bucket's \
              hash tag, so it could not match your application's keys. Remove the template",

@@ -21,7 +21,7 @@ pub(crate) async fn primary_keys(
 ) -> Result<Vec<Parts>> {
     let shape = &cached_table.entry.definition.shape;
     let ours = keys.iter().filter_map(|key| {
-        let (untagged, bucket) = Placed::untag(key, redis.is_cluster())?;
+        let (untagged, bucket) = Placed::untag(key, redis.has_tags())?;
         Some((Placed { key: key.clone(), bucket }, shape.pattern.parse(untagged)?))
     });
     let (mut placed, parts): (Vec<_>, Vec<_>) = ours.take(most).unzip();

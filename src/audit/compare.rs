@@ -68,7 +68,7 @@ impl<'a> Comparer<'a> {
     ) -> Result<Self> {
         let plan = source.plan().await?;
         let cached_table = plan.cached_table.clone().ok_or_else(|| not_served(&plan.table))?;
-        keys.sort_by_cached_key(|key| cached_table.row_key(key, redis.is_cluster()).bucket);
+        keys.sort_by_cached_key(|key| cached_table.row_key(key, redis.has_tags()).bucket);
         Ok(Self { source, redis, marks, cached_table, unseen: keys, suspects: Vec::new() })
     }
 
@@ -183,7 +183,7 @@ impl<'a> Comparer<'a> {
     }
 
     fn row_key(&self, key: &Parts) -> Placed {
-        self.cached_table.row_key(key, self.redis.is_cluster())
+        self.cached_table.row_key(key, self.redis.has_tags())
     }
 
     fn guard(&self, row: &Placed) -> Placed {

@@ -66,5 +66,5 @@ async fn revoke(installation: &Installation<'_>, labels: &[String], deadline: In
         }
         sleep(POLL).await;
     }
-    redis.delete(&bookkeeping.fresh_everywhere(labels.iter(), redis.is_cluster())).await
+    redis.delete(&bookkeeping.fresh_everywhere(labels.iter(), redis.has_tags())).await
 }

@@ -252,15 +252,15 @@ impl TableStatus {
 
 /// The age of the table's oldest fresh key, if it has them all.
 async fn staleness(redis: &Redis, cached_table: &CachedTable) -> Result<Option<Duration>> {
-    let lives = try_join_all(
-        Placed::everywhere(&cached_table.fresh_key, redis.is_cluster()).into_iter().map(|fresh| async move {
+    let lives = try_join_all(Placed::everywhere(&cached_table.fresh_key, redis.has_tags()).into_iter().map(
+        |fresh| async move {
             let mut read = redis::pipe();
             read.cmd("GET").arg(fresh.key.as_slice()).cmd("PTTL").arg(fresh.key.as_slice());
             let (value, millis): (Option<Vec<u8>>, i64) = redis.node(fresh.bucket).pipeline(&read).await?;
             let vouches =
                 value.is_some_and(|value| FreshValue::parse(&value, &cached_table.fresh_head).is_some());
             Result::<_>::Ok(u64::try_from(millis).ok().filter(|_| vouches).map(Duration::from_millis))
-        }),
-    );
+        },
+    ));
     Ok(lives.await?.into_iter().min().flatten().map(|left| cached_table.max_staleness().saturating_sub(left)))
 }

@@ -132,10 +132,10 @@ async fn delete_keys(config: &Config, manifest: &Manifest) -> Result<usize> {
     let current = manifest.tables.values().map(|entry| &entry.definition.shape.pattern);
     let patterns: Vec<_> = current.chain(&manifest.retired).collect();
     // Without these no reader can add a key behind the scan.
-    redis.delete(&bookkeeping.fresh_everywhere(manifest.tables.keys(), redis.is_cluster())).await?;
+    redis.delete(&bookkeeping.fresh_everywhere(manifest.tables.keys(), redis.has_tags())).await?;
 
     let ours = |key: Vec<u8>| {
-        let (untagged, bucket) = Placed::untag(&key, redis.is_cluster())?;
+        let (untagged, bucket) = Placed::untag(&key, redis.has_tags())?;
         let is_ours =
             untagged.starts_with(bookkeeping.head()) || patterns.iter().any(|pattern| pattern.fits(untagged));
         is_ours.then_some(Placed { key, bucket })

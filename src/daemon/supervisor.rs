@@ -131,7 +131,7 @@ impl Supervisor {
     async fn redis(&self) -> Result<Redis> {
         let redis = Redis::connect(&self.context.config.redis, REDIS_TIMEOUT).await?;
         let redis = redis.detect_sharding(&self.context.config.settings.prefix).await?;
-        prerequisites::no_template_on_cluster(&self.context.config, &redis)?;
+        prerequisites::no_template_with_tags(&self.context.config, &redis)?;
         Ok(redis)
     }
 

@@ -71,7 +71,7 @@ impl Takeover {
             Prober::new(context.clone(), session, redis.clone(), signals.clone(), marker.clone(), manifest);
         let first_probe = prober.probe().await?;
 
-        let ledgers = Bucket::all(redis.is_cluster()).into_iter().zip(&states).map(|(bucket, state)| {
+        let ledgers = Bucket::all(redis.has_tags()).into_iter().zip(&states).map(|(bucket, state)| {
             let checkpoint = state.checkpoint.as_ref().filter(|_| !is_reset);
             Ledger {
                 bucket,

@@ -70,9 +70,9 @@ fn digest(row: &[u8], columns: &[String]) -> Option<String> {
 }
 
 /// Where the hint for a lookup's values is.
-pub(crate) fn key(cached_table: &CachedTable, lookup: &str, values: &[String], cluster: bool) -> Placed {
+pub(crate) fn key(cached_table: &CachedTable, lookup: &str, values: &[String], has_tags: bool) -> Placed {
     let CachedTable { bookkeeping, label, entry, .. } = cached_table;
-    Placed::new(bookkeeping.hint(label, entry.version, lookup, values), cluster)
+    Placed::new(bookkeeping.hint(label, entry.version, lookup, values), has_tags)
 }
 
 /// Stores a hint for each of `values` that found a row in `selection`, and caches those rows. The index
@@ -96,7 +96,7 @@ pub(crate) async fn store(
         let row_key = cached_table.untagged_row_key(&row.key);
         let hint = row.json.as_ref().and_then(|json| Hint::new(row_key, json, &select.depends_on));
         if let Some(hint) = hint.filter(|_| !(select.compares_times && names_the_clock(value))) {
-            let key = key(cached_table, lookup, value, redis.is_cluster());
+            let key = key(cached_table, lookup, value, redis.has_tags());
             writes.push(async move { store_entry(redis, cached_table, &key, &hint).await });
             rows.push(&row.key);
         }

@@ -75,7 +75,7 @@ impl<'a> Leases<'a> {
             cached_table,
             token: uuid::Uuid::new_v4().simple().to_string(),
             keys,
-            placed: keys.iter().map(|parts| cached_table.row_key(parts, redis.is_cluster())).collect(),
+            placed: keys.iter().map(|parts| cached_table.row_key(parts, redis.has_tags())).collect(),
             claims: vec![Claim::Unserved; keys.len()],
         };
         let groups = by_bucket(&leases.placed);

@@ -30,17 +30,17 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    pub fn new(cached_table: &CachedTable, list: &List, cluster: bool) -> Self {
+    pub fn new(cached_table: &CachedTable, list: &List, has_tags: bool) -> Self {
         let CachedTable { bookkeeping, label, .. } = cached_table;
         let group = list.grouping(&cached_table.entry.definition.options.lists).map(|columns| {
             let value = |column| list.conditions.get(column)?.as_ref().map(String::as_bytes);
             let values = columns.iter().map(|column| (column.as_str(), value(column)));
-            Placed::new(bookkeeping.group(label, values), cluster)
+            Placed::new(bookkeeping.group(label, values), has_tags)
         });
         let untagged = bookkeeping.list(label, &list.digest());
         let entry = match &group {
             Some(Placed { bucket, .. }) => Placed { key: bucket.tagged(untagged), bucket: *bucket },
-            None => Placed::new(untagged, cluster),
+            None => Placed::new(untagged, has_tags),
         };
         Self { fresh: cached_table.fresh_key_beside(&entry), entry, group }
     }
@@ -136,7 +136,7 @@ impl Before {
             return Ok(Err(Outcome::TooLarge));
         }
         let Some(cached_table) = source.cached_table.load_full() else { return Ok(Err(Outcome::Skipped)) };
-        let keys = Keys::new(&cached_table, list, redis.is_cluster());
+        let keys = Keys::new(&cached_table, list, redis.has_tags());
         let asked: Vec<_> = [&keys.fresh].into_iter().chain(&keys.group).cloned().collect();
         let mut values = redis.get_many(&asked).await?.into_iter();
         let (fresh, mut group) = (values.next().flatten().unwrap_or_default(), values.next().flatten());

@@ -34,12 +34,12 @@ pub(crate) fn check_size<'a>(parts: impl IntoIterator<Item = &'a String>) -> Res
 pub(crate) struct Bucket(Option<u8>);
 
 impl Bucket {
-    pub fn all(cluster: bool) -> Vec<Self> {
-        if cluster { (0..BUCKETS).map(|number| Self(Some(number))).collect() } else { vec![Self(None)] }
+    pub fn all(has_tags: bool) -> Vec<Self> {
+        if has_tags { (0..BUCKETS).map(|number| Self(Some(number))).collect() } else { vec![Self(None)] }
     }
 
-    pub fn of(untagged_key: &[u8], cluster: bool) -> Self {
-        Self(cluster.then(|| (crc32fast::hash(untagged_key) % u32::from(BUCKETS)) as u8))
+    pub fn of(untagged_key: &[u8], has_tags: bool) -> Self {
+        Self(has_tags.then(|| (crc32fast::hash(untagged_key) % u32::from(BUCKETS)) as u8))
     }
 
     /// Its place in [`Bucket::all`].
@@ -77,21 +77,24 @@ pub(crate) struct Placed {
 }
 
 impl Placed {
-    pub fn new(untagged: impl Into<Vec<u8>>, cluster: bool) -> Self {
+    pub fn new(untagged: impl Into<Vec<u8>>, has_tags: bool) -> Self {
         let untagged = untagged.into();
-        let bucket = Bucket::of(&untagged, cluster);
+        let bucket = Bucket::of(&untagged, has_tags);
         Self { key: bucket.tagged(untagged), bucket }
     }
 
     /// A key that each bucket has its own of.
-    pub fn everywhere(untagged: &str, cluster: bool) -> Vec<Self> {
-        Bucket::all(cluster).into_iter().map(|bucket| Self { key: bucket.tagged(untagged), bucket }).collect()
+    pub fn everywhere(untagged: &str, has_tags: bool) -> Vec<Self> {
+        Bucket::all(has_tags)
+            .into_iter()
+            .map(|bucket| Self { key: bucket.tagged(untagged), bucket })
+            .collect()
     }
 
     /// Takes a key that Redis listed apart into its untagged text and its bucket.
-    pub fn untag(key: &[u8], cluster: bool) -> Option<(&str, Bucket)> {
+    pub fn untag(key: &[u8], has_tags: bool) -> Option<(&str, Bucket)> {
         let text = str::from_utf8(key).ok()?;
-        if !cluster {
+        if !has_tags {
             return Some((text, Bucket(None)));
         }
         let (untagged, digits) = text.strip_suffix('}')?.rsplit_once('{')?;
@@ -138,9 +141,9 @@ impl Bookkeeping {
     pub fn fresh_everywhere<'a>(
         &self,
         tables: impl Iterator<Item = &'a String>,
-        cluster: bool,
+        has_tags: bool,
     ) -> Vec<Placed> {
-        tables.flat_map(|table| Placed::everywhere(&self.fresh(table), cluster)).collect()
+        tables.flat_map(|table| Placed::everywhere(&self.fresh(table), has_tags)).collect()
     }
 
     pub fn hint(&self, table: &str, version: i64, lookup: &str, values: &[String]) -> String {

@@ -59,7 +59,7 @@ pub(crate) struct TableRecord {
 impl State {
     /// One for each of [`Bucket::all`].
     pub async fn read(redis: &Redis, bookkeeping: &Bookkeeping) -> Result<Vec<Self>> {
-        try_join_all(Bucket::all(redis.is_cluster()).into_iter().map(|bucket| async move {
+        try_join_all(Bucket::all(redis.has_tags()).into_iter().map(|bucket| async move {
             let key = bucket.tagged(bookkeeping.state());
             match redis.node(bucket).query(redis::cmd("HGETALL").arg(key)).await {
                 Err(fault) if fault.has_code("WRONGTYPE") => Ok(Self::default()),

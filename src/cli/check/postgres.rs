@@ -3,8 +3,9 @@
 use bytesize::ByteSize;
 use tokio_postgres::types::Type;
 
-use super::Verdict::{Failed, Passed, Warned};
-use super::{HOSTED, Report, tables};
+use super::report::Verdict::{Failed, Passed, Warned};
+use super::report::{HOSTED, Report};
+use super::tables;
 use crate::admin::preflight::Preflight;
 use crate::admin::publication;
 use crate::admin::slot::{Slot, someone_elses};

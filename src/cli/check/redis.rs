@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Verdict::{Failed, Passed, Warned};
-use super::{HOSTED, Report};
+use super::report::Verdict::{Failed, Passed, Warned};
+use super::report::{HOSTED, Report};
 use crate::admin::prerequisites;
 use crate::cli::wants::Wants;
 use crate::config::Config;
@@ -47,8 +47,8 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
         "a primary".to_owned()
     };
     report.add(Passed, "Redis", format!("{} is {kind}, version 7 or later", config.redis));
-    if redis.is_cluster() {
-        report.require("key templates", prerequisites::no_template_on_cluster(config, &redis), "none");
+    if redis.has_tags() {
+        report.require("key templates", prerequisites::no_template_with_tags(config, &redis), "none");
     }
     match refused_commands(config, &redis).await {
         Ok(None) => report.add(Warned, "Redis ACL", "unknown, since scripts here cannot ask about it"),
@@ -103,7 +103,7 @@ async fn refused_commands(config: &Config, redis: &Redis) -> Result<Option<BTree
         }
         call
     };
-    let buckets = Bucket::all(redis.is_cluster()).into_iter();
+    let buckets = Bucket::all(redis.has_tags()).into_iter();
     let one_for_each_node: BTreeMap<_, _> =
         buckets.map(|bucket| (redis.node_index(bucket.slot()), bucket)).collect();
     let mut refused = BTreeSet::new();

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use tokio_postgres::types::{ToSql, Type};
 
-use super::Report;
-use super::Verdict::{Failed, Passed, Warned};
+use super::report::Report;
+use super::report::Verdict::{Failed, Passed, Warned};
 use crate::admin::grants;
 use crate::admin::preflight::Preflight;
 use crate::admin::setup::NOT_ALLOWED;

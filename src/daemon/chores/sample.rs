@@ -52,7 +52,7 @@ async fn sample(context: &Context, redis: &Redis, manifest: &Manifest) -> Result
     let mut page = scan.anywhere(redis).await?;
     fastrand::shuffle(&mut page);
     let owner = page.iter().find_map(|key| {
-        let (untagged, _) = Placed::untag(key, redis.is_cluster())?;
+        let (untagged, _) = Placed::untag(key, redis.has_tags())?;
         let (label, _) = patterns().find(|(_, pattern)| pattern.fits(untagged))?;
         CachedTable::of(manifest, label).filter(|cached_table| context.reloads.is_served(&cached_table.label))
     });

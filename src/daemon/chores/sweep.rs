@@ -25,7 +25,7 @@ pub(crate) async fn run(
         while let Some(page) = scan.next(redis).await? {
             let found: Vec<_> = page
                 .iter()
-                .filter_map(|key| row_key(key, &bookkeeping, patterns, redis.is_cluster()))
+                .filter_map(|key| row_key(key, &bookkeeping, patterns, redis.has_tags()))
                 .collect();
             if !found.is_empty() && reports.send(Report::Found(found)).await.is_err() {
                 return Ok(());
@@ -39,9 +39,9 @@ pub(crate) async fn run(
 }
 
 /// The row key that `key` is or guards, if it fits a pattern.
-fn row_key(key: &[u8], bookkeeping: &Bookkeeping, patterns: &[Pattern], cluster: bool) -> Option<Placed> {
+fn row_key(key: &[u8], bookkeeping: &Bookkeeping, patterns: &[Pattern], has_tags: bool) -> Option<Placed> {
     let key = key.strip_prefix(bookkeeping.guard_head().as_bytes()).unwrap_or(key);
-    let (untagged, bucket) = Placed::untag(key, cluster)?;
+    let (untagged, bucket) = Placed::untag(key, has_tags)?;
     patterns.iter().any(|pattern| pattern.fits(untagged)).then(|| Placed { key: key.to_vec(), bucket })
 }
 

@@ -18,8 +18,8 @@ pub(super) enum Found {
 
 pub(super) async fn find(rows: &CachedRows<'_>, list: &List) -> Result<Found, Route> {
     let CachedRows { table, connected, token, .. } = rows;
-    let cluster = connected.redis.is_cluster();
-    let keys = Keys::new(table, list, cluster);
+    let has_tags = connected.redis.has_tags();
+    let keys = Keys::new(table, list, has_tags);
     let asked: Vec<_> =
         [&keys.entry].into_iter().chain(&keys.group).map(|placed| placed.key.as_slice()).collect();
     let first =
@@ -35,7 +35,8 @@ pub(super) async fn find(rows: &CachedRows<'_>, list: &List) -> Result<Found, Ro
 
     // No stamp changes when a row is deleted or leaves its group, since the stream does not say which group
     // it was in. Only its digest shows that, which is why the rows that the offset skips are read too.
-    let member_keys: Vec<_> = entry.members.iter().map(|member| Placed::new(member.key(), cluster)).collect();
+    let member_keys: Vec<_> =
+        entry.members.iter().map(|member| Placed::new(member.key(), has_tags)).collect();
     let (mut members, mut vouchers) = (Vec::with_capacity(member_keys.len()), first.vouchers.clone());
     for ((member, key), found) in entry.members.iter().zip(&member_keys).zip(rows.at(&member_keys).await) {
         match found {

@@ -33,7 +33,7 @@ pub(super) async fn find(
     parameters: &Parameters,
     token: Option<&Token>,
 ) -> Result<Found, Route> {
-    let key = cacheable.key(parameters, connected.redis.is_cluster());
+    let key = cacheable.key(parameters, connected.redis.has_tags());
     let mut vouched = safe_read::mget(connected, &cacheable.tables, key.bucket, &[&key.key], token).await?;
     let (mut header, mut marker) = (Vec::with_capacity(128 * cacheable.tables.len()), "");
     for (table, fresh) in cacheable.tables.iter().zip(&vouched.fresh) {

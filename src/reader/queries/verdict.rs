@@ -67,10 +67,10 @@ impl Cacheable {
         run.relations.iter().all(is_watched) && self.digest == identify(sql, run)
     }
 
-    pub fn key(&self, parameters: &Parameters, cluster: bool) -> Placed {
+    pub fn key(&self, parameters: &Parameters, has_tags: bool) -> Placed {
         let head = self.tables.first().map_or("", |table| table.bookkeeping.head());
         let digest = short_digest([&self.digest, parameters.json()].map(Some));
-        Placed::new([head, "query:", &digest].concat(), cluster)
+        Placed::new([head, "query:", &digest].concat(), has_tags)
     }
 
     pub fn is_sharded(&self) -> bool {

@@ -35,8 +35,8 @@ impl<'a> CachedRows<'a> {
             // Either the key is wrong or the primary key has changed, and only Postgres can tell which.
             return vec![Err(Route::NotFresh); keys.len()];
         }
-        let cluster = self.connected.redis.is_cluster();
-        self.at(&keys.iter().map(|key| self.table.row_key(key, cluster)).collect::<Vec<_>>()).await
+        let has_tags = self.connected.redis.has_tags();
+        self.at(&keys.iter().map(|key| self.table.row_key(key, has_tags)).collect::<Vec<_>>()).await
     }
 
     /// A hint says which row a value led to, and what the columns that the index depends on held then.
@@ -46,8 +46,8 @@ impl<'a> CachedRows<'a> {
             Ok(hints) => hints,
             Err(route) => return vec![Err(route); values.len()],
         };
-        let cluster = self.connected.redis.is_cluster();
-        let keys: Vec<_> = hints.iter().map(|(_, hint)| Placed::new(hint.row.as_str(), cluster)).collect();
+        let has_tags = self.connected.redis.has_tags();
+        let keys: Vec<_> = hints.iter().map(|(_, hint)| Placed::new(hint.row.as_str(), has_tags)).collect();
         let mut all = vec![Err(Route::Miss); values.len()];
         for ((position, hint), found) in hints.into_iter().zip(self.at(&keys).await) {
             if !matches!(&found, Ok(hit) if !hint.holds_for(&hit.json)) {
@@ -64,7 +64,7 @@ impl<'a> CachedRows<'a> {
         }
         let Connected { redis, .. } = &self.connected;
         let mut keys: Vec<_> =
-            values.iter().map(|value| hint::key(&self.table, lookup, value, redis.is_cluster())).collect();
+            values.iter().map(|value| hint::key(&self.table, lookup, value, redis.has_tags())).collect();
         // A hint needs no fresh key to be right. It is read so that nothing is stored for a table that is not served.
         keys.extend(keys.first().map(|first| self.table.fresh_key_beside(first)));
         let mut stored = self.connected.survive(redis.get_many(&keys).await).ok_or(Route::RedisDown)?;

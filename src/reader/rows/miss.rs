@@ -72,7 +72,7 @@ impl<'a> Loads<'a> {
                 let cached = match claim {
                     Claim::Taken => continue,
                     Claim::Cached(_, row) if !is_row(row) => {
-                        damaged.push(table.row_key(wanted[number], connected.redis.is_cluster()));
+                        damaged.push(table.row_key(wanted[number], connected.redis.has_tags()));
                         continue;
                     }
                     Claim::Cached(fresh, row) => Some((fresh, Some(row))),

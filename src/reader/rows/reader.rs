@@ -150,7 +150,7 @@ impl RowReader {
         };
         match (request.lookup, keys) {
             (Some(lookup), _) => Box::pin(rows.by_lookup(lookup, keys)).await,
-            (None, [key]) if request.token.is_none() && !rows.connected.redis.is_cluster() => {
+            (None, [key]) if request.token.is_none() && !rows.connected.redis.has_tags() => {
                 self.batcher.find(&rows, key).await
             }
             (None, _) => rows.by_primary_key(keys).await,

@@ -73,7 +73,7 @@ impl Redis {
     }
 
     /// Whether keys carry bucket tags.
-    pub fn is_cluster(&self) -> bool {
+    pub fn has_tags(&self) -> bool {
         self.sharded || self.speaks_cluster()
     }
 

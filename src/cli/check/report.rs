@@ -1,0 +1,54 @@
+//! The findings of `walcache check`.
+
+use std::fmt::{self, Display};
+
+use crate::fault::Result;
+
+/// Follows any fix that only the server's own administrator can apply.
+pub(super) const HOSTED: &str =
+    "(A hosted service refuses that, and has a setting for it: see docs/hosting.md.)";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Passed,
+    Warned,
+    Failed,
+}
+
+#[derive(Default)]
+pub(super) struct Report(Vec<(Verdict, String)>);
+
+impl Report {
+    pub fn add(&mut self, verdict: Verdict, subject: &str, detail: impl Display) {
+        self.0.push((verdict, format!("{subject}: {detail}")));
+    }
+
+    /// Passes with `fine`, or fails with the fault.
+    pub fn require<T>(&mut self, subject: &str, outcome: Result<T>, fine: impl Display) -> Option<T> {
+        match &outcome {
+            Ok(_) => self.add(Verdict::Passed, subject, fine),
+            Err(fault) => self.add(Verdict::Failed, subject, fault),
+        }
+        outcome.ok()
+    }
+
+    pub fn count(&self, verdict: Verdict) -> usize {
+        self.0.iter().filter(|(found, _)| *found == verdict).count()
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (verdict, text) in &self.0 {
+            let word = match verdict {
+                Verdict::Passed => "passed",
+                Verdict::Warned => "WARNED",
+                Verdict::Failed => "FAILED",
+            };
+            writeln!(f, "{word}  {}", text.trim_end().replace('\n', "\n        "))?;
+        }
+        let [passed, warned, failed] =
+            [Verdict::Passed, Verdict::Warned, Verdict::Failed].map(|verdict| self.count(verdict));
+        write!(f, "\n{} checks: {passed} passed, {warned} warned, {failed} failed", self.0.len())
+    }
+}
