@@ -43,8 +43,6 @@ pub async fn measure(plan: &Plan, report: &mut Report) -> Result {
             [&walcache, &debezium].map(|runs| runs.iter().filter_map(|run| run.quantile(share)).collect());
         let title = "Lag from commit to Redis, ms";
         report.row(title, &[("Percentile", &name), ("walcache", &walcache), ("Debezium", &debezium)]);
-        report.chart.bar(title, name, Tool::Walcache, &walcache);
-        report.chart.bar(title, name, Tool::Debezium, &debezium);
         report.target(format!("Lag, {name} ÷ Debezium's"), &walcache.over(&debezium), Bound::AtMost(most));
     }
     Ok(())

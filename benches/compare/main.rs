@@ -20,9 +20,9 @@ mod usage;
 mod warm;
 
 use std::error::Error;
+use std::iter;
 use std::process::ExitCode;
 use std::time::Instant;
-use std::{fs, iter};
 
 use clap::Parser;
 
@@ -69,7 +69,7 @@ async fn run(plan: &Plan) -> Result {
     if failures > 0 {
         return Err(format!("{failures} of the measures failed").into());
     }
-    plan.chart.as_ref().map_or(Ok(()), |path| Ok(fs::write(path, report.chart.to_string())?))
+    Ok(())
 }
 
 async fn take(measure: Measure, plan: &Plan, report: &mut Report) -> Result {

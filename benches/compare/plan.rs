@@ -24,9 +24,6 @@ pub struct Plan {
     /// An earlier walcache to compare with, such as `scripts/build-baseline --release` builds
     #[arg(long, value_name = "BINARY")]
     pub baseline: Option<PathBuf>,
-    /// Draw the chart into this SVG file
-    #[arg(long, value_name = "FILE")]
-    pub chart: Option<PathBuf>,
     /// Given by `cargo bench`, but not by `cargo test --all-targets`.
     #[arg(long, hide = true)]
     pub bench: bool,

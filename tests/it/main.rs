@@ -1,5 +1,6 @@
 //! Every integration test, in one binary. Each test starts servers of its own: see `support`.
 
+mod beside_release;
 mod chaos;
 mod commands;
 mod connections;
@@ -16,4 +17,3 @@ mod reader;
 mod sandbox;
 mod stream;
 mod support;
-mod upgrade;

@@ -135,7 +135,6 @@ fn tabulate(backlog: &Backlog, tool: Tool, turns: &[Turn], report: &mut Report) 
             ],
         );
     }
-    report.chart.bar("Draining a backlog, rows a second", title, tool, &speed);
 }
 
 fn judge(

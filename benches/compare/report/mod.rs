@@ -1,20 +1,17 @@
 //! Gathers the figures, and prints them as Markdown.
 
-mod chart;
 mod series;
 
 use std::fmt::{self, Display};
 
 use comfy_table::{Table, presets};
 
-use self::chart::Chart;
 pub use self::series::{Series, figure};
 
 const TARGETS: &str = "Targets";
 
 #[derive(Default)]
 pub struct Report {
-    pub chart: Chart,
     notes: Vec<String>,
     tables: Vec<(&'static str, Table)>,
 }

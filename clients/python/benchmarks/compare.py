@@ -12,8 +12,10 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+import chart
 import contender
 import psycopg
 from sandbox import Daemon, Postgres, Redis
@@ -35,17 +37,20 @@ def timings(ask: Ask, rounds: int, reads: Mapping[str, tuple[str, str]]) -> dict
 
 def compare(
     ask: Ask, rounds: int, title: str, reads: Mapping[str, tuple[str, str]], *ratios: tuple[str, str, str]
-) -> None:
+) -> dict[str, float]:
     results = timings(ask, rounds, reads)
+    medians = {label: statistics.median(micros) for label, micros in results.items()}
     print(f"\n{title}")
-    for label, micros in results.items():
-        print(f"  {label:<44}{statistics.median(micros):9.1f} µs")
+    for label, micros in medians.items():
+        print(f"  {label:<44}{micros:9.1f} µs")
     for above, below, target in ratios:
         ratio = statistics.median(a / b for a, b in zip(results[above], results[below], strict=True))
         print(f"  {f'{above} / {below}':<44}{ratio:9.2f}    {target}")
+    return medians
 
 
-def latency(ask: Ask, rounds: int) -> None:
+def latency(ask: Ask, rounds: int, chart_file: Path | None) -> None:
+    panels = {}
     for title, read, target in [
         ("Product.objects.get(pk=...)", "get", "target: at most 0.7"),
         ("A related list of 20", "list", "target: at most 1"),
@@ -53,7 +58,9 @@ def latency(ask: Ask, rounds: int) -> None:
         ("The five pages, each once", "pages", ""),
     ]:
         ratios = ("walcache", "cacheops", target), ("walcache", "walcache, local", "")
-        compare(ask, rounds, title, {name: (name, read) for name in CONTENDERS}, *ratios)
+        panels[title] = compare(ask, rounds, title, {name: (name, read) for name in CONTENDERS}, *ratios)
+    if chart_file:
+        chart_file.write_text(chart.draw(panels))
     reads = {"no cache": ("no cache", "get"), "outside cached()": ("walcache", "get outside")}
     compare(ask, rounds, "A read outside cached()", reads, ("outside cached()", "no cache", "target: at most 1.05"))
     for title, read in (
@@ -96,6 +103,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=25, help="turns that each contender takes at each read")
     parser.add_argument("--ttl", type=int, default=4, help="seconds, for the hit rate")
     parser.add_argument("--only", choices=["latency", "pages", "hit-rate"])
+    parser.add_argument("--chart", type=Path, help="draw the first four measures into this SVG file")
     options = parser.parse_args()
     print(", ".join(f"{name} {version(name)}" for name in ("django", "django-cacheops", "psycopg", "redis")))
     with ExitStack() as stack:
@@ -109,7 +117,7 @@ def main() -> None:
 
         stack.enter_context(Daemon(postgres.url(), redis.url, ask("walcache", contender.set_up)))
         if options.only in (None, "latency"):
-            latency(ask, options.rounds)
+            latency(ask, options.rounds, options.chart)
         if options.only in (None, "pages"):
             pages(ask, postgres.url())
         if options.only in (None, "hit-rate"):
