@@ -45,8 +45,9 @@ WITH RECURSIVE wanted AS (
             SELECT json_build_object(
                 'table', json_build_object('schema', w.nspname, 'name', w.relname),
                 'oid', w.oid::bigint, 'kind', w.relkind, 'row_security', w.relrowsecurity,
+                -- Column -6 is tableoid. By name it would be an error for a view, which has none.
                 'readable', coalesce(has_schema_privilege(w.relnamespace, 'usage')
-                    AND has_column_privilege(w.oid, 'tableoid', 'select'), false),
+                    AND has_column_privilege(w.oid, -6::smallint, 'select'), false),
                 'denied', ARRAY(
                     SELECT a.attnum FROM pg_attribute a
                     WHERE NOT has_table_privilege(w.oid, 'select') AND a.attrelid = w.oid AND a.attnum > 0

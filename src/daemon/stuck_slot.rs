@@ -1,6 +1,7 @@
 //! Decides when a slot holds something that Postgres will never get past.
 //!
-//! No list of errors would do, since any type's output function can raise any of them.
+//! It counts failures at one position. It cannot go by the kind of error, because decoding calls each type's
+//! output function, and that can raise any.
 
 use super::observe::reason::{PUBLICATION, UNDECODABLE};
 use crate::fault::Fault;

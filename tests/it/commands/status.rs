@@ -34,7 +34,7 @@ async fn the_json_has_exactly_the_promised_fields() {
     let expected = json!({
         "running": true, "slot": "walcache", "slot_exists": true, "lag_bytes": null, "retained_wal_bytes": null,
         "max_retained_wal_bytes": 10_000_000_000_u64, "max_staleness_seconds": 2.0, "tables": [t],
-        "wants": "on",
+        "wants": "on", "warnings": [],
     });
     assert_eq!(status, expected);
 }
