@@ -46,7 +46,7 @@ export class Counters {
   noHit(why: NoHit, subject: string): void {
     if (why === "miss") this.#misses++;
     else this.#fallbacks[why]++;
-    debug("%s: %s", why, subject);
+    if (debug.enabled) debug("%s: %s", why, subject);
   }
 
   snapshot(): Stats {

@@ -150,6 +150,14 @@ test("a connection whose settings have changed reads Postgres, held or back in t
   }
 });
 
+test("a transaction that is begun on the pool itself keeps its reads", async (t) => {
+  const cache = rig.cache(t, { postgres: recordingPool(t, rig.postgres.url, { max: 1 }) });
+  await untilHit(cache, () => cache.pool.query(NAME));
+  for (const text of ["begin", "update customers set name = 'Draft'"]) await cache.pool.query(text);
+  assert.deepEqual((await cache.pool.query(NAME)).rows, [{ name: "Draft" }]);
+  await cache.pool.query("rollback");
+});
+
 test("a migration through the pool is seen at once", async (t) => {
   const cache = rig.cache(t);
   const reads = [

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Redis } from "ioredis";
 import pg from "pg";
+import Cursor from "pg-cursor";
 import { Cache } from "walcache";
 import { freePort, until } from "./support/process.mjs";
 import { forEachKind, openCache, READS, SHOP, SHOP_TABLES, traced, untilHit } from "./support/rig.mjs";
@@ -88,7 +89,9 @@ test("lost connections, idle or held, do not end the process", async (t) => {
   await postgres.sql("select pg_terminate_backend(pid, 5000) from pg_stat_activity where application_name = 'doomed'");
   await until(() => cache.pool.idleCount === 0);
   await assert.rejects(held.query("select 1"));
+  await assert.rejects(held.query(new Cursor("select 1")).read(1));
   held.release();
+  await until(() => cache.pool.totalCount === 0);
   assert.deepEqual(await READS.query(cache), expected.query);
 });
 

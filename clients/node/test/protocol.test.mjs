@@ -75,9 +75,12 @@ test("wants are split at 64 KiB, and none is made where the daemon takes none", 
   assert.deepEqual(rowWants({ ...listing, settings: { wants: false } }, undefined, keys), []);
 });
 
-test("eight outdated entries with no hit between pause storing for five seconds", () => {
+test("eight changes that outdate entries with no hit between pause storing for five seconds", () => {
   const churn = new Churn();
-  const outdated = (times) => Array.from({ length: times }, () => churn.outdated("a", 0));
+  let stamps = 0;
+  const outdated = (changes) => {
+    for (let entry = 0; entry < 3 * changes; entry++) churn.outdated("a", String(entry % 3 ? stamps : ++stamps), 0);
+  };
   outdated(7);
   churn.hit("a");
   outdated(7);

@@ -151,15 +151,15 @@ test("a query whose entries keep dying unread stops storing them", async (t) => 
   const others = await rig.redis.command("keys", "walcache:~query:*");
   await untilHit(cache, read);
   const key = (await rig.redis.command("keys", "walcache:~query:*")).find((each) => !others.includes(each));
-  for (let outdated = 1; outdated <= 8; outdated++) {
-    await rig.redis.command(
-      "set",
-      key,
-      JSON.stringify({ ...JSON.parse(await rig.redis.command("get", key)), stamps: "old" }),
-    );
+  const fresh = "walcache:~fresh:log";
+  rig.daemon.signal("SIGSTOP");
+  t.after(() => rig.daemon.signal("SIGCONT"));
+  const fields = (await rig.redis.command("get", fresh)).split(" ");
+  for (let change = 1; change <= 8; change++) {
+    await rig.redis.command("set", fresh, fields.with(6, `change${change}`).join(" "), "keepttl");
     await untilCounted(cache, "miss", read);
     // The reader's connection answers in order, so this follows any store.
     await untilHit(cache, READS.row);
-    assert.equal(JSON.parse(await rig.redis.command("get", key)).stamps === "old", outdated === 8);
+    assert.ok((await rig.redis.command("get", key)).includes(`change${Math.min(change, 7)}`));
   }
 });

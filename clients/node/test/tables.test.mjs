@@ -27,6 +27,9 @@ const rig = await startRig(
   create unique index open_login on sessions (lower(login)) where not closed;
   insert into sessions values ('t1', 'Ann', false, 's1'), ('t2', 'ann', true, 's2');
   create table keys (secret text primary key, v int);
+  create table notes (id int primary key, owner name); insert into notes values (1, 'app'), (2, 'other');
+  alter table notes enable row level security; create policy own on notes using (owner = current_user);
+  create role app login; grant select on notes to app;
   create table many (id int primary key, n int); insert into many select i, i from generate_series(1, 2500) i;
   create table unlisted (id int primary key, v text); insert into unlisted values (1, 'a');`,
   {
@@ -37,6 +40,7 @@ const rig = await startRig(
       '"Sales"."a.b"': {},
       sessions: { hash_key: true, exclude: ["secret"], lookups: ["open_login"] },
       keys: { hash_key: true, exclude: ["secret"] },
+      notes: {},
       many: {},
     },
   },
@@ -183,6 +187,13 @@ test("an excluded column is never selected or asked about, and a secret key is n
   assert.equal(await untilCounted(cache, "miss", () => cache.table("keys").get("s3")), null);
   await untilHit(cache, READS.row);
   assert.equal(await calls(rig.redis, "publish"), published);
+});
+
+test("a role that row-level security applies to never gets another's row from the cache", async (t) => {
+  const read = (reader) => reader.table("notes").getMany([1, 2]);
+  const [own] = await untilHit(rig.cache(t), read);
+  const cache = rig.cache(t, { postgres: rig.postgres.url.replace("postgres@", "app@") });
+  assert.deepEqual(await traced(cache, read), { value: [own, null], outcome: "restricted" });
 });
 
 test("a list notices rows that enter, change, leave or go, and survives other groups' changes", async (t) => {

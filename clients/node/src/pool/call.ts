@@ -22,14 +22,20 @@ export function isSubmittable(config: unknown): config is { text?: unknown; curs
   return typeof (config as { submit?: unknown } | null | undefined)?.submit === "function";
 }
 
-/** The arguments of `query`, in any of their forms. Gives nothing for what the driver should refuse itself. */
-export function parseCall([config, values, last]: unknown[]): { query: Query; callback?: Callback } | undefined {
-  if (typeof config !== "string" && (typeof config !== "object" || config === null)) return undefined;
-  const given = (typeof config === "string" ? { text: config } : config) as Query & { callback?: Callback };
+function copyOf(config: Query): Query & { callback?: unknown } {
   // Tagged templates give objects whose `text` and `values` are getters of their class.
-  const { callback: own, ...query } = { ...given, text: given.text, values: given.values, name: given.name };
+  const isPlain = Object.getPrototypeOf(config) === Object.prototype;
+  return isPlain ? { ...config } : { ...config, text: config.text, values: config.values, name: config.name };
+}
+
+/** The arguments of `query`, in any of their forms. Gives nothing for what the driver should refuse itself. */
+export function parseCall(call: unknown[]): { query: Query; callback?: Callback } | undefined {
+  const [config, values, last] = call;
+  if (config === null || (typeof config !== "string" && typeof config !== "object")) return undefined;
+  const query: ReturnType<typeof copyOf> = typeof config === "string" ? { text: config, values: undefined } : copyOf(config as Query);
   if (values && typeof values !== "function") query.values = values as unknown[];
-  const callback = last ?? (typeof values === "function" ? values : own);
+  const callback = last ?? (typeof values === "function" ? values : query.callback);
+  if (query.callback) query.callback = undefined;
   return callback && typeof callback !== "function" ? undefined : { query, callback: callback as Callback | undefined };
 }
 

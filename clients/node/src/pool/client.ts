@@ -61,6 +61,7 @@ export class CachedClient {
       };
       client.on("drain", done).on("end", done).on("error", done);
       this.#driver(call);
+      if (this.connection.isLost) done();
     });
   }
 

@@ -39,15 +39,13 @@ export class Router {
     return connection.run(query, statement.effects);
   }
 
-  async #select(connection: Connection, given: Query, statement: Statement, readOnly: boolean): Promise<QueryResult> {
+  async #select(connection: Connection, query: Query, statement: Statement, readOnly: boolean): Promise<QueryResult> {
     const { follower, store } = this.context;
     if (store && connection.needsComparing) {
       const database = follower.database ?? (await follower.recent(connection).catch(() => undefined));
       if (database?.session) await connection.compareWith(database.session);
     }
-    // A client may have parsers of its own.
-    const query = { ...given, types: given.types ?? connection.client };
-    const select = { query, statement, source: connection, after: this.after, readOnly };
-    return connection.isUsual ? this.queries.read(select) : this.queries.passThrough(select, "transaction");
+    const select = { query, statement, source: connection, after: this.after, readOnly, types: connection.client };
+    return connection.isUsual || !store ? this.queries.read(select) : this.queries.passThrough(select, "transaction");
   }
 }

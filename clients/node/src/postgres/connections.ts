@@ -12,11 +12,10 @@ export interface Source {
 
 type OnCommit = (alteredSchema: boolean) => void;
 
-const ignore = (): void => undefined;
-
 /** One of the pool's clients, and what the statements sent through it have done to its session. */
 export class Connection implements Source {
   readonly isHeld = true;
+  isLost = false;
   #settings: "usual" | "unsure" | "changed" = "usual";
   #uncommitted: "nothing" | "rows" | "schema" = "nothing";
 
@@ -50,7 +49,9 @@ export class Connection implements Source {
   async run(query: Query, effects: Effects): Promise<QueryResult> {
     let failed = true;
     try {
-      const result = await this.client.query(query as QueryConfig);
+      // The driver copies a config object slowly.
+      const isPlain = Object.keys(query).length === 2 && query.text && "values" in query;
+      const result = await (isPlain ? this.client.query(query.text, query.values) : this.client.query(query as QueryConfig));
       failed = false;
       return result;
     } finally {
@@ -84,7 +85,7 @@ export class Connection implements Source {
   }
 
   async compareWith(usual: Session): Promise<void> {
-    const session = await this.value(`SELECT ${SESSION_SQL}`).catch(ignore);
+    const session = await this.value(`SELECT ${SESSION_SQL}`).catch(() => null);
     if (session) this.#settings = givesSameResults(parseSession(session), usual) ? "usual" : "changed";
   }
 }
@@ -114,20 +115,21 @@ export class Connections implements Source {
   }
 
   release(connection: Connection, destroy?: Error | boolean): void {
-    if (!destroy && !connection.isUsual) this.#unusual.add(connection);
+    if (!destroy && !connection.isLost && !connection.isUsual) this.#unusual.add(connection);
     connection.client.release(destroy);
   }
 
-  async use<T>(work: (connection: Connection) => Promise<T>): Promise<T> {
+  /** As `pool.query` does, this drops the connection after an error, unless the error `isHarmless`. */
+  async use<T>(work: (connection: Connection) => Promise<T>, isHarmless?: (error: unknown) => boolean): Promise<T> {
     const connection = await this.acquire();
-    // As `pool.query` does, drop a connection whose statement failed.
-    let failed = true;
+    let destroy = false;
     try {
-      const result = await work(connection);
-      failed = false;
-      return result;
+      return await work(connection);
+    } catch (error) {
+      destroy = !isHarmless?.(error);
+      throw error;
     } finally {
-      this.release(connection, failed);
+      this.release(connection, destroy);
     }
   }
 
@@ -135,8 +137,11 @@ export class Connections implements Source {
     const connection = new Connection(client, this.onCommit);
     this.#byClient.set(client, connection);
     // A lost connection also fails its statements. With no listener, the event would end the process.
-    client.on("error", ignore);
-    client.once("end", () => this.#unusual.delete(connection));
+    const onLost = (): void => {
+      connection.isLost = true;
+      this.#unusual.delete(connection);
+    };
+    client.on("error", onLost).on("end", onLost);
     return connection;
   }
 }

@@ -18,6 +18,8 @@ export interface Database {
   readonly needsUpgrade: boolean;
   /** Changes with the manifest and the boot marker. */
   readonly state: string | null;
+  /** The tables whose row-level security applies to the reader's role. */
+  readonly underPolicy: readonly string[];
   readonly columnTypes: Readonly<Record<number, ColumnType>>;
   /** Absent until a connection with the pool's own settings has been seen. */
   readonly session?: Session;
@@ -42,7 +44,8 @@ function manifestSql(schema: string, marker: string): string {
     )
     SELECT json_build_object('settings', settings, 'marker', ${marker},
       'tables', (SELECT json_agg(t) FROM (SELECT name, version::text, xmin::text AS revision, definition FROM ${schema}.tables) t),
-      'types', (SELECT coalesce(json_object_agg(root, t), '{}') FROM (
+      'underPolicy', ARRAY(SELECT name FROM ${schema}.tables WHERE row_security_active((definition #>> '{shape,oid}')::oid)),
+      'columnTypes', (SELECT coalesce(json_object_agg(root, t), '{}') FROM (
         SELECT root, max(oid::bigint) FILTER (WHERE is_base AND typtype <> 'd') AS base,
           array_agg(CASE typtype WHEN 'c' THEN 'record' ELSE typname END) AS parts
         FROM parts JOIN pg_type USING (oid) GROUP BY root) t))
@@ -64,16 +67,17 @@ export async function readDatabase(connection: Connection, name: string, known?:
   const isPools = known?.session ? connection.isUsual : !connection.hasChangedSettings;
   const isNews = isPools && seen.fingerprint !== known?.session?.fingerprint;
   const session = isNews ? seen : known?.session;
-  if (known?.state === state) return isNews ? { ...known, session } : known;
+  if (known?.state === state && !isNews) return known;
 
   const needsUpgrade = state !== null && (JSON.parse(state) as unknown[])[0] !== FORMAT;
   const json = state === null || needsUpgrade ? null : await connection.value(manifestSql(schema, marker));
-  const stored = json === null ? undefined : (JSON.parse(json) as StoredManifest & { types: Database["columnTypes"] });
+  const stored = json === null ? undefined : (JSON.parse(json) as StoredManifest & Pick<Database, "columnTypes" | "underPolicy">);
   return {
     manifest: stored && parseManifest(stored),
     needsUpgrade,
     state,
-    columnTypes: stored?.types ?? {},
+    underPolicy: stored?.underPolicy ?? [],
+    columnTypes: stored?.columnTypes ?? {},
     session,
     // A client's parsers include the pool's `types` and what a `connect` listener has set.
     types: known?.types ?? connection.client,

@@ -152,7 +152,11 @@ export function statementMemo<V extends object>(): LRUCache<string, V> {
 
 const described = statementMemo<Statement>();
 
+const PLAIN_WRITE = describeOne(["insert"]);
+
 export function describe(text: string): Statement {
+  // These can be long, and differ each time.
+  if (/^\s*(?:insert|update|delete)\s/i.test(text) && !/;|set_config/i.test(text)) return PLAIN_WRITE;
   let statement = described.get(text);
   if (!statement) {
     const statements = tokenize(text).map(describeOne);

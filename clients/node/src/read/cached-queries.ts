@@ -2,7 +2,7 @@ import type { QueryResult } from "pg";
 import type { Connection, Source } from "../postgres/connections.js";
 import type { Database } from "../postgres/database.js";
 import { runAndInspect, runUncached } from "../postgres/inspect.js";
-import { parseResult, type Query, type RawResult, raw } from "../postgres/raw.js";
+import { parseResult, type Query, type RawResult, raw, type Types } from "../postgres/raw.js";
 import { givesSameResults, type Session } from "../postgres/session.js";
 import { type Statement, statementMemo } from "../postgres/statement.js";
 import type { Manifest } from "../protocol/manifest.js";
@@ -25,6 +25,8 @@ export interface Select {
   readonly after: Token | undefined;
   /** Whether a write by one of its functions is an error. */
   readonly readOnly: boolean;
+  /** The parsers of the client that the caller holds, which may not be the pool's. */
+  readonly types?: Types;
 }
 
 interface Loaded {
@@ -52,7 +54,7 @@ export class CachedQueries {
     const { text, values, rowMode } = given.query;
     const parameters = prepareParameters(values);
     const select = { ...given, query: { ...given.query, values: parameters } };
-    const parse = (result: RawResult): QueryResult => parseResult(result, given.query.types ?? types, rowMode);
+    const parse = (result: RawResult): QueryResult => parseResult(result, given.query.types ?? given.types ?? types, rowMode);
     if (!finding || namesTheClock(parameters)) {
       const { result, why } = await (finding
         ? this.#load(select, finding, "volatile")
@@ -81,7 +83,7 @@ export class CachedQueries {
     const load = (): Promise<Loaded> => {
       isOwn = true;
       if (stamps === undefined) return this.#load(select, finding, typeof read === "string" ? read : "not_fresh");
-      if (entry) this.#churn.outdated(text, performance.now());
+      if (entry) this.#churn.outdated(text, stamps, performance.now());
       return this.#loadAndStore(select, finding, untagged + tag, stamps);
     };
     const bound = Math.min(...finding.tables.map(({ maxStalenessMs }) => maxStalenessMs));

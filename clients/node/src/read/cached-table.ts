@@ -26,12 +26,15 @@ export class CachedTable {
     this.#listings = [listing];
   }
 
-  row(parts: readonly string[], token?: Token): Row | null | NoHit | Promise<Row | null | NoHit> {
+  /** By the primary key, or by `lookup`. A row in the process comes without a promise. */
+  row(lookup: string | undefined, parts: readonly string[], token?: Token): Row | null | NoHit | Promise<Row | null | NoHit> {
+    if (lookup !== undefined) return this.#lookup(lookup, parts, token);
+    if (parts.length !== this.listing.shape.primary_key.length) return "unmanaged";
     const read = this.#readRow(rowKey(this.listing.shape.pattern, parts), token);
     return read instanceof Promise ? read.then((done) => this.#rowIn(done)) : this.#rowIn(read);
   }
 
-  async lookup(lookup: string, values: readonly string[], token?: Token): Promise<Row | NoHit> {
+  async #lookup(lookup: string, values: readonly string[], token?: Token): Promise<Row | NoHit> {
     const { settings, name, version, options } = this.listing;
     if (!options.lookups.includes(lookup)) return "unmanaged";
     const key = hintKey(settings.prefix, name, version, lookup, values);
@@ -48,8 +51,8 @@ export class CachedTable {
     return this.#keepIfHit(hinted, this.#keepIfHit(read, this.#decoder.decode(columns)));
   }
 
-  /** `outdated` is a miss that found an entry. */
-  async list(list: List, token?: Token): Promise<Row[] | NoHit | "outdated"> {
+  /** A miss that found an entry gives the stamps that it is `outdated` by. */
+  async list(list: List, token?: Token): Promise<Row[] | NoHit | { outdated: string }> {
     const { settings, name, options } = this.listing;
     const key = listKey(settings.prefix, name, list);
     const group = groupKey(settings.prefix, name, options.lists ?? [], list);
@@ -61,7 +64,7 @@ export class CachedTable {
     if (!entry) return "miss";
     const groupStamp = read.values[1];
     const current = group ? groupStamp && withGroupStamp(read.stamps, groupStamp) : read.stamps;
-    if (!current || entry.stamps !== current) return "outdated";
+    if (!current || entry.stamps !== current) return { outdated: read.stamps };
 
     const members = await Promise.all(entry.members.map(async ([key]) => this.#readRow(key, token)));
     const rows: Row[] = [];
@@ -69,7 +72,7 @@ export class CachedTable {
       if (typeof member === "string") return member;
       const text = member.values[0];
       if (text == null) return "miss";
-      if (memberDigest(text) !== entry.members[index]?.[1]) return "outdated";
+      if (memberDigest(text) !== entry.members[index]?.[1]) return { outdated: read.stamps };
       this.store.keep(member);
       if (index < list.offset) continue;
       const row = this.#decoder.decode(this.#decoder.split(text));

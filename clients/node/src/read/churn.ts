@@ -5,17 +5,18 @@ const PAUSE_MS = 5000;
 
 /** Stops storing entries, for a while, of a statement or a shape of list whose entries keep dying unread. */
 export class Churn {
-  readonly #shapes = statementMemo<{ outdated: number; pausedUntil: number }>();
+  readonly #shapes = statementMemo<{ changes: number; stamps: string; pausedUntil: number }>();
 
   hit(shape: string): void {
     this.#shapes.delete(shape);
   }
 
-  outdated(shape: string, now: number): void {
-    if (this.isPaused(shape, now)) return;
-    const outdated = (this.#shapes.get(shape)?.outdated ?? 0) + 1;
-    if (outdated < LIMIT) this.#shapes.set(shape, { outdated, pausedUntil: -Infinity });
-    else this.#shapes.set(shape, { outdated: 0, pausedUntil: now + PAUSE_MS });
+  /** One change outdates many entries, so those found under the same current `stamps` count once. */
+  outdated(shape: string, stamps: string, now: number): void {
+    const last = this.#shapes.get(shape);
+    if (last?.stamps === stamps || this.isPaused(shape, now)) return;
+    const changes = ((last?.changes ?? 0) + 1) % LIMIT;
+    this.#shapes.set(shape, { changes, stamps, pausedUntil: changes === 0 ? now + PAUSE_MS : -Infinity });
   }
 
   isPaused(shape: string, now: number): boolean {

@@ -12,6 +12,10 @@ const MAX_BYTES = 1 << 20;
 /** An undefined column, table or type, and a wrong operator: the table may not be as the plan has it. */
 const OUTDATED_PLAN = /^42(?:703|P01|704|883)$/;
 
+function blamesKey(error: unknown): boolean {
+  return error instanceof TypeError || (sqlState(error)?.startsWith("22") ?? false);
+}
+
 type Parts = readonly string[];
 
 interface Request {
@@ -80,8 +84,7 @@ export class Loader {
       requests.forEach(({ resolve }, at) => resolve({ fields: columns, rows: found.get(at) ?? [] }));
     } catch (error) {
       // A key that does not fit its column must not fail the callers that merely share its query.
-      const blamesKey = error instanceof TypeError || sqlState(error)?.startsWith("22");
-      if (!blamesKey || requests.length === 1) return requests.forEach(({ reject }) => reject(error));
+      if (!blamesKey(error) || requests.length === 1) return requests.forEach(({ reject }) => reject(error));
       await this.#answer(lookup, requests.slice(0, requests.length >> 1));
       await this.#answer(lookup, requests.slice(requests.length >> 1));
     }
@@ -92,7 +95,7 @@ export class Loader {
     const plan = await this.#plan(isRetry);
     try {
       const query = write(plan);
-      const result = await this.context.connections.use((connection) => connection.raw(query));
+      const result = await this.context.connections.use((connection) => connection.raw(query), blamesKey);
       if (plan.describes(result.fields.slice(firstColumn))) return result;
     } catch (error) {
       if (isRetry || !(error instanceof PlanError || OUTDATED_PLAN.test(sqlState(error) ?? ""))) throw error;

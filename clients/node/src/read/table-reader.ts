@@ -18,8 +18,10 @@ interface Listed {
   database: Database;
   name: string;
   listing?: Listing;
-  /** Absent if the cache cannot have the table's rows. */
+  /** Absent if the cache cannot serve the table, for `reason`. */
   cached?: CachedTable;
+  reason: "unmanaged" | "restricted";
+  maxStalenessMs: number;
 }
 
 function spellFor({ database, listing }: Listed, column: string | undefined, value: unknown): string {
@@ -50,19 +52,12 @@ export class TableReader {
     const { follower, connections, counters } = this.context;
     const listed = this.#listedIn(follower.database ?? (await follower.recent(connections)));
     const { database, listing, cached } = listed;
-    const primaryKey = listing?.shape.primary_key;
     const given: unknown[] = Array.isArray(key) ? key : [key];
-    const parts = given.map((part, at) => spellFor(listed, lookup ?? primaryKey?.[at], part));
+    const parts = given.map((part, at) => spellFor(listed, lookup ?? listing?.shape.primary_key[at], part));
     checkKeySize(parts);
     const token = this.context.tokenFor(database, after);
 
-    const fits = lookup !== undefined || parts.length === primaryKey?.length;
-    const read =
-      !cached || !fits
-        ? "unmanaged"
-        : lookup === undefined
-          ? cached.row(parts, token)
-          : cached.lookup(lookup, parts, token);
+    const read = cached?.row(lookup, parts, token) ?? listed.reason;
     const found = read instanceof Promise ? await read : read;
     if (typeof found !== "string") {
       counters.hits++;
@@ -72,7 +67,7 @@ export class TableReader {
     const load = (): Promise<RawResult> => this.#loader.row(lookup, parts, found === "miss");
     const result = await this.#loads.shareRead(
       JSON.stringify([lookup, parts]),
-      cached?.listing.maxStalenessMs ?? 0,
+      listed.maxStalenessMs,
       token,
       load,
     );
@@ -91,26 +86,21 @@ export class TableReader {
     const shape = JSON.stringify([conditions.map(([column]) => column), list.order_by]);
     const token = this.context.tokenFor(database, after);
 
-    const found = cached ? await cached.list(list, token) : "unmanaged";
-    if (typeof found !== "string") {
+    const found = cached ? await cached.list(list, token) : listed.reason;
+    if (Array.isArray(found)) {
       this.#churn.hit(shape);
       counters.hits++;
       return found;
     }
-    const why = found === "outdated" ? "miss" : found;
+    const why = typeof found === "string" ? found : "miss";
     const isTooLarge = ({ rows }: RawResult): boolean => list.offset + rows.length > MAX_MEMBERS;
-    const result = await this.#loads.shareRead(
-      JSON.stringify(list),
-      cached?.listing.maxStalenessMs ?? 0,
-      token,
-      async () => {
-        if (found === "outdated") this.#churn.outdated(shape, performance.now());
-        const result = await this.#loader.list(list);
-        const isWanted = why === "miss" && !isTooLarge(result) && !this.#churn.isPaused(shape, performance.now());
-        if (cached && isWanted) store?.publish(cached.listing, listWants(cached.listing, list));
-        return result;
-      },
-    );
+    const result = await this.#loads.shareRead(JSON.stringify(list), listed.maxStalenessMs, token, async () => {
+      if (typeof found !== "string") this.#churn.outdated(shape, found.outdated, performance.now());
+      const result = await this.#loader.list(list);
+      const isWanted = why === "miss" && !isTooLarge(result) && !this.#churn.isPaused(shape, performance.now());
+      if (cached && isWanted) store?.publish(cached.listing, listWants(cached.listing, list));
+      return result;
+    });
     counters.noHit(why === "miss" && isTooLarge(result) ? "too_large" : why, `a list of ${listed.name}`);
     return parseResult(result, database.types).rows;
   }
@@ -120,7 +110,10 @@ export class TableReader {
     if (this.#listed?.database === database && this.#listed.name === name) return this.#listed;
     const { store } = this.context;
     const listing = database.manifest?.tables.get(name);
-    const cached = store && listing?.understood ? new CachedTable(store, listing, database) : undefined;
-    return (this.#listed = { database, name, listing, cached });
+    // The cache has every row, and this role may see only some.
+    const isRestricted = database.underPolicy.includes(name);
+    const cached = store && listing?.understood && !isRestricted ? new CachedTable(store, listing, database) : undefined;
+    const reason = isRestricted ? "restricted" : "unmanaged";
+    return (this.#listed = { database, name, listing, cached, reason, maxStalenessMs: cached?.listing.maxStalenessMs ?? 0 });
   }
 }

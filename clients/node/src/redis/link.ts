@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { debug, inBackground } from "../stats.js";
 import type { RedisClient } from "./client.js";
+import { Watchdog } from "./watchdog.js";
 
 const ANSWER_TIMEOUT_MS = 500;
 const FIRST_CONNECT_WAIT_MS = 1000;
@@ -9,17 +10,6 @@ const RELOCATE_INTERVAL_MS = 3000;
 
 export type Connect = (signal: AbortSignal) => Promise<RedisClient>;
 
-function inTime<T>(answer: Promise<T>, milliseconds: number): Promise<T> {
-  return new Promise((resolve, reject) => {
-    // After a stall of the event loop, timers run before an answer that has long arrived is read.
-    const timer = setTimeout(() => setImmediate(reject, new Error("no answer in time")), milliseconds);
-    answer.then(
-      (value) => (clearTimeout(timer), resolve(value)),
-      (error: Error) => (clearTimeout(timer), reject(error)),
-    );
-  });
-}
-
 /** The connection to Redis, behind a circuit breaker: after one failure it is down until a probe has been answered. */
 export class Link {
   /** Absent while Redis is down. */
@@ -27,6 +17,7 @@ export class Link {
   readonly #connect: Connect;
   readonly #ownsClients: boolean;
   readonly #closing = new AbortController();
+  readonly #watchdog = new Watchdog();
   #started?: Promise<unknown>;
   #locatedAt = -Infinity;
   #isConnecting = false;
@@ -40,17 +31,17 @@ export class Link {
   start(probeKey: string): Promise<unknown> {
     const attempt = (): Promise<void> =>
       this.#attempt(probeKey).then((connected) => (connected ? undefined : this.#reconnect(probeKey)));
-    return (this.#started ??= inTime(attempt(), FIRST_CONNECT_WAIT_MS).catch(() => undefined));
+    return (this.#started ??= this.#inTime(attempt(), FIRST_CONNECT_WAIT_MS).catch(() => undefined));
   }
 
-  /** The answer to what `client` was asked, or nothing if it fails. `key` is on the node that was asked. */
-  answer<T>(client: RedisClient, key: string, question: Promise<T>): Promise<T | undefined> {
-    return inTime(question, ANSWER_TIMEOUT_MS).catch((error: Error) => {
-      if (client !== this.client) return undefined;
+  /** Hands on the answer to what `client` was asked, or nothing if it fails. `key` is on the node that was asked. */
+  receive<T>(client: RedisClient, key: string, answer: Promise<T>, onAnswer: (answer?: T) => void): void {
+    this.#wait(answer, ANSWER_TIMEOUT_MS, onAnswer, (error) => {
+      onAnswer();
+      if (client !== this.client) return;
       debug("Redis is down: %s", error.message);
       this.#replace(undefined);
       this.#reconnect(key);
-      return undefined;
     });
   }
 
@@ -63,6 +54,19 @@ export class Link {
   close(): void {
     this.#closing.abort();
     this.#replace(undefined);
+  }
+
+  #wait<T>(work: Promise<T>, milliseconds: number, resolve: (value: T) => void, reject: (error: Error) => void): void {
+    const giveUp = (): void => reject(new Error("no answer in time"));
+    this.#watchdog.watch(giveUp, milliseconds);
+    work.then(
+      (value) => this.#watchdog.cancel(giveUp) && resolve(value),
+      (error: Error) => this.#watchdog.cancel(giveUp) && reject(error),
+    );
+  }
+
+  #inTime<T>(work: Promise<T>, milliseconds: number): Promise<T> {
+    return new Promise((resolve, reject) => this.#wait(work, milliseconds, resolve, reject));
   }
 
   #reconnect(probeKey: string): void {
@@ -80,7 +84,7 @@ export class Link {
     this.#isConnecting = true;
     try {
       client = await this.#connect(this.#closing.signal);
-      await inTime(client.mget([probeKey]), ANSWER_TIMEOUT_MS);
+      await this.#inTime(client.mget([probeKey]), ANSWER_TIMEOUT_MS);
       this.#closing.signal.throwIfAborted();
       this.#replace(client);
       return true;

@@ -1,4 +1,5 @@
 import { atEndOfTick } from "../tick.js";
+import type { RedisClient } from "./client.js";
 import type { Link } from "./link.js";
 
 const MAX_KEYS = 2048;
@@ -30,6 +31,14 @@ export class Mget {
   }
 }
 
+async function withTimesToLive(client: RedisClient, { keys, freshKeys }: Mget): Promise<Reply> {
+  const sentAt = performance.now();
+  // A user who may not run PTTL still gets hits from Redis.
+  const asked = [...freshKeys].map(async ([key, at]) => [at, await client.pttl(key).catch(() => 0)] as const);
+  const values = await client.mget(keys);
+  return { values, sentAt, timesToLive: new Map(await Promise.all(asked)) };
+}
+
 export class MgetBatcher {
   readonly #open = new Map<string, Mget>();
 
@@ -42,29 +51,20 @@ export class MgetBatcher {
   next(tag: string): Mget {
     const open = this.#open.get(tag);
     if (open && open.keys.length < MAX_KEYS) return open;
-    const mget: Mget = new Mget(
-      new Promise((resolve) =>
-        atEndOfTick(() => {
-          this.#open.delete(tag);
-          resolve(this.#send(mget));
-        }),
-      ),
-    );
+    const send = (resolve: (reply?: Reply) => void): void => {
+      this.#open.delete(tag);
+      this.#send(mget, resolve);
+    };
+    const mget: Mget = new Mget(new Promise((resolve) => atEndOfTick(() => send(resolve))));
     this.#open.set(tag, mget);
     return mget;
   }
 
-  #send({ keys, freshKeys }: Mget): Promise<Reply | undefined> | undefined {
+  #send(mget: Mget, resolve: (reply?: Reply) => void): void {
     const { client } = this.link;
-    if (!client) return undefined;
-    const ask = async (): Promise<Reply> => {
-      if (!this.asksTimesToLive) return { values: await client.mget(keys), sentAt: 0 };
-      const sentAt = performance.now();
-      // A user who may not run PTTL still gets hits from Redis.
-      const asked = [...freshKeys].map(async ([key, at]) => [at, await client.pttl(key).catch(() => 0)] as const);
-      const values = await client.mget(keys);
-      return { values, sentAt, timesToLive: new Map(await Promise.all(asked)) };
-    };
-    return this.link.answer(client, keys[0] ?? "", ask());
+    const key = mget.keys[0] ?? "";
+    if (!client) resolve();
+    else if (this.asksTimesToLive) this.link.receive(client, key, withTimesToLive(client, mget), resolve);
+    else this.link.receive(client, key, client.mget(mget.keys), (values) => resolve(values && { values, sentAt: 0 }));
   }
 }
