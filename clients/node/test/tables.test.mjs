@@ -31,7 +31,8 @@ const rig = await startRig(
   alter table notes enable row level security; create policy own on notes using (owner = current_user);
   create role app login; grant select on notes to app;
   create table many (id int primary key, n int); insert into many select i, i from generate_series(1, 2500) i;
-  create table unlisted (id int primary key, v text); insert into unlisted values (1, 'a');`,
+  create table unlisted (id int primary key, v text); insert into unlisted values (1, 'a');
+  grant select (id) on unlisted to app;`,
   {
     tables: {
       ...SHOP_TABLES,
@@ -194,6 +195,11 @@ test("a role that row-level security applies to never gets another's row from th
   const [own] = await untilHit(rig.cache(t), read);
   const cache = rig.cache(t, { postgres: rig.postgres.url.replace("postgres@", "app@") });
   assert.deepEqual(await traced(cache, read), { value: [own, null], outcome: "restricted" });
+});
+
+test("of an unlisted table, a role gets the columns that it may select", async (t) => {
+  const cache = rig.cache(t, { postgres: rig.postgres.url.replace("postgres@", "app@") });
+  assert.deepEqual(await cache.table("unlisted").get(1), { id: 1 });
 });
 
 test("a list notices rows that enter, change, leave or go, and survives other groups' changes", async (t) => {

@@ -32,7 +32,8 @@ function copyOf(config: Query): Query & { callback?: unknown } {
 export function parseCall(call: unknown[]): { query: Query; callback?: Callback } | undefined {
   const [config, values, last] = call;
   if (config === null || (typeof config !== "string" && typeof config !== "object")) return undefined;
-  const query: ReturnType<typeof copyOf> = typeof config === "string" ? { text: config, values: undefined } : copyOf(config as Query);
+  const query: ReturnType<typeof copyOf> =
+    typeof config === "string" ? { text: config, values: undefined } : copyOf(config as Query);
   if (values && typeof values !== "function") query.values = values as unknown[];
   const callback = last ?? (typeof values === "function" ? values : query.callback);
   if (query.callback) query.callback = undefined;

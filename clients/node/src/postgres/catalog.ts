@@ -24,7 +24,7 @@ export interface UniqueIndex {
 
 export interface CatalogTable extends TableName {
   oid: number;
-  columns: { name: string; number: number }[];
+  columns: { name: string; number: number; isReadable: boolean }[];
   /** In the order in which a lookup by a column's name chooses among them. */
   indexes: UniqueIndex[];
 }
@@ -47,8 +47,8 @@ const TERMS = `
 const TABLE = `
   SELECT json_build_object('oid', c.oid::bigint, 'schema', n.nspname, 'name', c.relname,
     'columns', ARRAY(
-      SELECT json_build_object('name', attname, 'number', attnum) FROM pg_attribute
-      WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+      SELECT json_build_object('name', attname, 'number', attnum, 'isReadable', has_column_privilege(c.oid, attnum, 'select'))
+      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
     'indexes', ARRAY(
       SELECT json_build_object('name', x.relname, 'primary', i.indisprimary, 'terms', (${TERMS}),
         'predicate', pg_get_expr(i.indpred, i.indrelid),

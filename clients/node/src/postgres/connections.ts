@@ -51,7 +51,9 @@ export class Connection implements Source {
     try {
       // The driver copies a config object slowly.
       const isPlain = Object.keys(query).length === 2 && query.text && "values" in query;
-      const result = await (isPlain ? this.client.query(query.text, query.values) : this.client.query(query as QueryConfig));
+      const result = await (isPlain
+        ? this.client.query(query.text, query.values)
+        : this.client.query(query as QueryConfig));
       failed = false;
       return result;
     } finally {

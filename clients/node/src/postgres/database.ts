@@ -71,7 +71,8 @@ export async function readDatabase(connection: Connection, name: string, known?:
 
   const needsUpgrade = state !== null && (JSON.parse(state) as unknown[])[0] !== FORMAT;
   const json = state === null || needsUpgrade ? null : await connection.value(manifestSql(schema, marker));
-  const stored = json === null ? undefined : (JSON.parse(json) as StoredManifest & Pick<Database, "columnTypes" | "underPolicy">);
+  const stored =
+    json === null ? undefined : (JSON.parse(json) as StoredManifest & Pick<Database, "columnTypes" | "underPolicy">);
   return {
     manifest: stored && parseManifest(stored),
     needsUpgrade,

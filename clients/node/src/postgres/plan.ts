@@ -27,8 +27,11 @@ export class Plan {
     listing: Listing | undefined,
   ) {
     this.#name = spellTable(table);
-    this.#allowed = listing ? allowedColumns(listing, table.oid, table.columns) : table.columns;
-    this.#selectsAll = !listing || cachesEveryColumn(listing);
+    // A role that may read nothing should get Postgres's own error.
+    const readable = table.columns.filter(({ isReadable }) => isReadable);
+    const unlisted = readable.length > 0 ? readable : table.columns;
+    this.#allowed = listing ? allowedColumns(listing, table.oid, table.columns) : unlisted;
+    this.#selectsAll = listing ? cachesEveryColumn(listing) : unlisted.length === table.columns.length;
   }
 
   /** Each row starts with the position of its key, from 1. */

@@ -54,7 +54,8 @@ export class CachedQueries {
     const { text, values, rowMode } = given.query;
     const parameters = prepareParameters(values);
     const select = { ...given, query: { ...given.query, values: parameters } };
-    const parse = (result: RawResult): QueryResult => parseResult(result, given.query.types ?? given.types ?? types, rowMode);
+    const parse = (result: RawResult): QueryResult =>
+      parseResult(result, given.query.types ?? given.types ?? types, rowMode);
     if (!finding || namesTheClock(parameters)) {
       const { result, why } = await (finding
         ? this.#load(select, finding, "volatile")

@@ -27,7 +27,11 @@ export class CachedTable {
   }
 
   /** By the primary key, or by `lookup`. A row in the process comes without a promise. */
-  row(lookup: string | undefined, parts: readonly string[], token?: Token): Row | null | NoHit | Promise<Row | null | NoHit> {
+  row(
+    lookup: string | undefined,
+    parts: readonly string[],
+    token?: Token,
+  ): Row | null | NoHit | Promise<Row | null | NoHit> {
     if (lookup !== undefined) return this.#lookup(lookup, parts, token);
     if (parts.length !== this.listing.shape.primary_key.length) return "unmanaged";
     const read = this.#readRow(rowKey(this.listing.shape.pattern, parts), token);

@@ -30,7 +30,9 @@ export class Context {
 
   /** The token of a read that begins now: its caller's, and one for this process's own writes. */
   tokenFor({ manifest }: Database, callers: Token | undefined): Token | undefined {
-    return manifest && this.store ? combine(callers, this.#ownWrites.token(manifest.settings.max_staleness_ms)) : UNCOVERED;
+    return manifest && this.store
+      ? combine(callers, this.#ownWrites.token(manifest.settings.max_staleness_ms))
+      : UNCOVERED;
   }
 
   async takeToken(): Promise<Token> {

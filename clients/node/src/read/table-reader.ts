@@ -65,12 +65,7 @@ export class TableReader {
     }
     counters.noHit(found, lookup === undefined ? `a row of ${listed.name}` : `a row of ${listed.name} by ${lookup}`);
     const load = (): Promise<RawResult> => this.#loader.row(lookup, parts, found === "miss");
-    const result = await this.#loads.shareRead(
-      JSON.stringify([lookup, parts]),
-      listed.maxStalenessMs,
-      token,
-      load,
-    );
+    const result = await this.#loads.shareRead(JSON.stringify([lookup, parts]), listed.maxStalenessMs, token, load);
     return parseResult(result, database.types).rows[0] ?? null;
   }
 
@@ -112,8 +107,16 @@ export class TableReader {
     const listing = database.manifest?.tables.get(name);
     // The cache has every row, and this role may see only some.
     const isRestricted = database.underPolicy.includes(name);
-    const cached = store && listing?.understood && !isRestricted ? new CachedTable(store, listing, database) : undefined;
+    const cached =
+      store && listing?.understood && !isRestricted ? new CachedTable(store, listing, database) : undefined;
     const reason = isRestricted ? "restricted" : "unmanaged";
-    return (this.#listed = { database, name, listing, cached, reason, maxStalenessMs: cached?.listing.maxStalenessMs ?? 0 });
+    return (this.#listed = {
+      database,
+      name,
+      listing,
+      cached,
+      reason,
+      maxStalenessMs: cached?.listing.maxStalenessMs ?? 0,
+    });
   }
 }
