@@ -11,8 +11,8 @@ use crate::key::{Parts, Placed};
 use crate::manifest::Shape;
 use crate::redis::connect::Redis;
 
-/// The primary keys of up to `most` of the table's rows among `keys`. A hashed key's is taken from its row,
-/// so one whose row leaves it out is passed over.
+/// The primary keys of up to `most` of the table's rows among `keys`. A hashed key cannot be read back, so
+/// the primary key is then taken from the cached row, and a row that leaves it out is skipped.
 pub(crate) async fn primary_keys(
     redis: &Redis,
     cached_table: &CachedTable,

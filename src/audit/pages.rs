@@ -21,7 +21,10 @@ impl Pages {
         let after: Vec<_> = self.after.iter().flatten().map(Text).collect();
         let mut params: Vec<(&(dyn ToSql + Sync), Type)> = vec![(&size, Type::INT8)];
         params.extend(after.iter().map(|part| part as _).zip(plan.pages.after.iter().cloned()));
-        let rows = source.database.pool.query(sql, &params, &plan.pages.path).await.map_err(blame_key)?;
+        let rows = source
+            .patiently(|| source.database.pool.query(sql, &params, &plan.pages.path))
+            .await
+            .map_err(blame_key)?;
         let Some(page) = rows.first() else { return Ok(None) };
         let (mut keys, mut last) = (Vec::new(), Parts::new());
         for column in 0..plan.pages.after.len() {
@@ -35,7 +38,8 @@ impl Pages {
     }
 }
 
-/// Once the key's type has changed, Postgres refuses the last key and quotes it, which no log may do.
+/// If the key's type changes between two pages, Postgres refuses the last key and quotes it. A fault of
+/// [`Kind::Key`] is logged without its message.
 fn blame_key(fault: Fault) -> Fault {
     if fault.is_in_class("22") { Fault { kind: Kind::Key, ..fault } } else { fault }
 }

@@ -15,7 +15,7 @@ const CAPACITY: usize = 16 << 20;
 /// About what a key costs beyond its text.
 const OVERHEAD: usize = 96;
 
-/// The keys that wait. It outlives a term, and turns keys away rather than grow.
+/// The keys that wait. They survive a reconnection of the stream. When it is full, new keys are turned away.
 #[derive(Default)]
 pub(crate) struct ReloadQueue {
     state: Mutex<Waiting>,

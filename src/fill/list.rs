@@ -170,8 +170,8 @@ impl Before {
         if !store_entry(redis, cached_table, &self.entry, &entry).await? {
             return Ok(Outcome::Skipped);
         }
-        load(source, redis, &members.iter().map(|member| &member.key).collect::<Vec<_>>()).await?;
-        Ok(Outcome::Stored)
+        let rows = load(source, redis, &members.iter().map(|member| &member.key).collect::<Vec<_>>()).await?;
+        Ok(if rows.unserved { Outcome::Skipped } else { Outcome::Stored })
     }
 }
 

@@ -14,7 +14,7 @@ local stored, refused, ended = 0, 0, {}
 for i = 1, n do
   local guard, value = KEYS[1 + n + i], ARGV[2 + i]
   if guards[i] == token then
-    -- An absence keeps the lease's expiry, which counts from before the query.
+    -- An absence keeps the lease's expiry. That counts from before the query, so it ends within the bound.
     if not (current and value == '-' and try('SET', guard, '-', 'KEEPTTL').ok) then
       ended[#ended + 1] = guard
     end
@@ -27,7 +27,7 @@ for i = 1, n do
     end
   end
 end
--- Last, because a script that has deleted something is let past maxmemory.
+-- Last, because Redis stops enforcing maxmemory on a script once it has deleted something.
 if #ended > 0 then
   redis.call('DEL', unpack(ended))
 end

@@ -34,6 +34,7 @@ pub(crate) fn check_size<'a>(parts: impl IntoIterator<Item = &'a String>) -> Res
 pub(crate) struct Bucket(Option<u8>);
 
 impl Bucket {
+    #[cfg(feature = "daemon")]
     pub fn all(has_tags: bool) -> Vec<Self> {
         if has_tags { (0..BUCKETS).map(|number| Self(Some(number))).collect() } else { vec![Self(None)] }
     }
@@ -42,7 +43,8 @@ impl Bucket {
         Self(has_tags.then(|| (crc32fast::hash(untagged_key) % u32::from(BUCKETS)) as u8))
     }
 
-    /// Its place in [`Bucket::all`].
+    /// Its position among all the buckets.
+    #[cfg(feature = "daemon")]
     pub fn index(self) -> usize {
         self.0.map_or(0, usize::from)
     }
@@ -69,7 +71,7 @@ impl Bucket {
     }
 }
 
-/// A whole key, and where it lives.
+/// A key with its hash tag, and the bucket that the tag names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Placed {
     pub key: Vec<u8>,
@@ -83,7 +85,8 @@ impl Placed {
         Self { key: bucket.tagged(untagged), bucket }
     }
 
-    /// A key that each bucket has its own of.
+    /// The same name in every bucket, as fresh keys and state keys have.
+    #[cfg(feature = "daemon")]
     pub fn everywhere(untagged: &str, has_tags: bool) -> Vec<Self> {
         Bucket::all(has_tags)
             .into_iter()
@@ -91,7 +94,8 @@ impl Placed {
             .collect()
     }
 
-    /// Takes a key that Redis listed apart into its untagged text and its bucket.
+    /// Splits a key that Redis has listed into its untagged text and its bucket. `None` if its tag is not ours.
+    #[cfg(feature = "daemon")]
     pub fn untag(key: &[u8], has_tags: bool) -> Option<(&str, Bucket)> {
         let text = str::from_utf8(key).ok()?;
         if !has_tags {
@@ -125,10 +129,12 @@ impl Bookkeeping {
         &self.guard_head
     }
 
+    #[cfg(feature = "daemon")]
     pub fn guard(&self, row_key: &[u8]) -> Vec<u8> {
         [self.guard_head.as_bytes(), row_key].concat()
     }
 
+    #[cfg(feature = "daemon")]
     pub fn state(&self) -> String {
         format!("{}state", self.head)
     }
@@ -138,6 +144,7 @@ impl Bookkeeping {
     }
 
     /// The fresh keys of these tables, in every bucket.
+    #[cfg(feature = "daemon")]
     pub fn fresh_everywhere<'a>(
         &self,
         tables: impl Iterator<Item = &'a String>,
@@ -172,7 +179,7 @@ impl Bookkeeping {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "daemon"))]
 mod tests {
     use super::*;
 

@@ -3,11 +3,9 @@
 //! A pattern is a list of segments that colons join, each with at most one part of the primary key.
 //! A part never holds a colon once encoded, so a key splits in only one way and two rows never share one.
 
-use percent_encoding::{percent_decode_str, percent_encode_byte};
+use percent_encoding::percent_encode_byte;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-
-use super::Parts;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Pattern {
@@ -25,11 +23,12 @@ pub(super) struct Segment {
 }
 
 impl Pattern {
+    #[cfg(feature = "daemon")]
     pub fn arity(&self) -> usize {
         self.segments.iter().filter(|segment| segment.part.is_some()).count()
     }
 
-    /// Appends the untagged key for `parts`, of which there must be [`Pattern::arity`].
+    /// Appends the untagged key for `parts`, which has one for each column of the primary key.
     pub fn write(&self, parts: &[impl AsRef<[u8]>], key: &mut Vec<u8>) {
         for (number, segment) in self.segments.iter().enumerate() {
             if number > 0 {
@@ -50,11 +49,12 @@ impl Pattern {
     }
 
     /// The parts of a key that fits. Those of a hashed pattern are the digests.
-    pub fn parse(&self, untagged_key: &str) -> Option<Parts> {
+    #[cfg(feature = "daemon")]
+    pub fn parse(&self, untagged_key: &str) -> Option<super::Parts> {
         let mut parts = vec![String::new(); self.arity()];
         self.split(untagged_key, |position, encoded| {
             if let Some(part) = parts.get_mut(position) {
-                *part = percent_decode_str(encoded).decode_utf8_lossy().into();
+                *part = percent_encoding::percent_decode_str(encoded).decode_utf8_lossy().into();
             }
         })?;
         Some(parts)
@@ -74,6 +74,7 @@ impl Pattern {
     }
 
     /// The text that all its keys start with.
+    #[cfg(feature = "daemon")]
     pub fn head(&self) -> String {
         let fixed = self.segments.iter().take_while(|segment| segment.part.is_none()).count();
         let heads = self.segments.iter().take(fixed + 1).map(|segment| segment.before.as_str());

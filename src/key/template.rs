@@ -41,6 +41,7 @@ impl Template {
         Ok(template)
     }
 
+    /// Turns the column names into positions in the primary key.
     pub fn bind(mut self, primary_key: &[String], hashed: bool) -> Result<Pattern, String> {
         let all_once = self.columns.len() == primary_key.len()
             && primary_key.iter().all(|column| self.columns.contains(column));
@@ -69,6 +70,7 @@ impl Pattern {
         Self { segments: fixed.chain(parts).collect(), hashed }
     }
 
+    /// Whether some key could fit both, so that one table's sweep would delete the other's rows.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.segments.len() == other.segments.len()
             && self.segments.iter().zip(&other.segments).all(|(ours, theirs)| ours.overlaps(theirs))
@@ -80,6 +82,7 @@ impl Pattern {
             .split(':')
             .map(|text| Segment { before: text.into(), ..Segment::default() })
             .collect();
+        // Anything may follow the `~`, as if it were a part of a primary key.
         if let Some(last) = theirs.last_mut() {
             last.part = Some(0);
         }

@@ -17,7 +17,7 @@ use super::session::{Params, Query, Session};
 use crate::fault::{Fault, Kind, Result};
 use crate::name::{literal, quote};
 
-/// How long after `statement_timeout` should have struck a silent server is given up on.
+/// A server that has not answered this long after `statement_timeout` is taken to be gone.
 const GRACE: Duration = Duration::from_secs(1);
 /// How long one statement waits for a lock. It is below the default `queue_timeout`, so that the reads of other
 /// tables get a connection in time.
@@ -51,7 +51,7 @@ pub(crate) struct Pool {
     queue_timeout: Duration,
     /// For how long a read of a locked table is tried again.
     pub lock_patience: Duration,
-    /// Gives a transaction behind a pooler the settings that a session of our own starts with.
+    /// Begins a transaction and repeats our settings in it, since a pooler may give each one another session.
     begin: String,
 }
 

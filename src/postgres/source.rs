@@ -103,7 +103,8 @@ impl Source {
         self.patiently(|| self.plan_since(Instant::now().checked_sub(YOUNG))).await
     }
 
-    async fn patiently<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
+    /// Waits out a lock on the table, without holding a connection for each caller.
+    pub async fn patiently<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
         self.gate.pass(&self.typed, self.database.pool.lock_patience, attempt).await
     }
 

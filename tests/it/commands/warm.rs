@@ -50,7 +50,7 @@ async fn it_keeps_to_its_rate_with_no_long_transaction() {
     insert_rows(&rig, 300).await;
     let _daemon = rig.start(["t"]).await;
     let (began, mut warm) = (Instant::now(), pin!(rig.cli(&["warm", "t", "--rate", "100"])));
-    let mut migrated = false;
+    let mut let_go = false;
     let output = loop {
         tokio::select! {
             output = &mut warm => break output,
@@ -62,16 +62,13 @@ async fn it_keeps_to_its_rate_with_no_long_transaction() {
             "{loaded} after {:?}",
             began.elapsed()
         );
-        if loaded > 0 && !migrated {
-            // A transaction that spanned the pages would keep its lock on the table until the last was read.
-            let migration = rig.pg.connect().await;
-            migration.sql("begin; lock table t").await;
-            migrated = count_keys(&rig, "t").await < 250;
-            migration.sql("rollback").await;
-        }
+        // A transaction that spanned the pages would keep its lock on the table until the last was read.
+        let is_unlocked =
+            rig.pg.holds("select count(*) = 0 from pg_locks where relation = 't'::regclass").await;
+        let_go |= is_unlocked && loaded > 0 && count_keys(&rig, "t").await < 250;
     };
     output.success();
-    assert!(migrated, "the table could not be locked while it was warmed");
+    assert!(let_go, "it held a lock on the table all the while");
     assert_all_cached(&rig, "t", "id").await;
 }
 

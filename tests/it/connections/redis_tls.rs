@@ -79,3 +79,21 @@ async fn sentinels_can_have_tls_and_a_login_of_their_own() {
     Route::redis(&rig, &format!("{url}&sentinel_user=asker&sentinel_password={SECRET}")).works().await;
     Route::redis(&rig, &url).is_refused(1, &["sentinel_password"]).await;
 }
+
+#[tokio::test]
+async fn wants_arrive_over_tls_and_behind_a_password() {
+    let (rig, Authority { root, .. }, port) = &rig_with_tls(&[]).await;
+    rig.pg.sql("insert into t values (7, 'wanted')").await;
+    rig.redis.run(&["ACL", "SETUSER", "daemon", "on", ">pw", "+@all", "~*", "&*"]).await;
+    let url = format!("rediss://daemon:pw@localhost:{}?cacert={root}", port.number);
+    let _daemon = Route::redis(rig, &url).start().await;
+    until("the wanted row is cached", || async {
+        rig.redis.run(&["PUBLISH", "walcache:~want", r#"{"table": "t", "keys": [["7"]]}"#]).await;
+        rig.raw("t:7").await.is_some()
+    })
+    .await;
+    assert_mentions(
+        &rig.redis.query::<String>(&["CLIENT", "LIST", "TYPE", "pubsub"]).await,
+        &["user=daemon"],
+    );
+}

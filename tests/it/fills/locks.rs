@@ -65,7 +65,7 @@ async fn reads_of_a_locked_table_leave_connections_to_the_others_and_outlast_the
 #[tokio::test]
 async fn reads_of_a_missing_table_share_their_look_at_the_catalog() {
     let rig = Rig::new().await;
-    let cache = Cache::direct(&rig.postgres_url).await.unwrap();
+    let cache = Cache::connect(&rig.postgres_url, &rig.redis_url).await.unwrap();
     let later = cache.table::<Value>("later").unwrap();
     rig.pg.set("log_statement", "all").await;
     let began = std::time::Instant::now();
