@@ -4,23 +4,21 @@ use super::*;
 
 const HAS_PUBLICATION: &str = "select exists (select from pg_publication)";
 
-/// Holds the restore up for a few seconds while it loads rows, when walcache's objects are only half there.
-const SLOW_TO_LOAD: &str =
-    "create function slowly() returns bool language sql as 'select pg_sleep(3) is null or true';
-    create table slow (id int check (public.slowly())); insert into slow values (1)";
+/// Holds the restore up while it builds indexes, when the tables have their keys and the publication is not back.
+const SLOW_TO_INDEX: &str = "create function slowly(int) returns int immutable language plpgsql
+        as 'begin perform pg_sleep(5); return $1; end';
+    create table slow (id int); create index on slow (public.slowly(id)); insert into slow values (1)";
 
 async fn heals_after(restore: impl AsyncFnOnce(&Rig)) {
     let rig = Rig::new().await;
-    rig.pg.sql(&format!("insert into t values (1, 'dumped'); {SLOW_TO_LOAD}")).await;
+    rig.pg.sql(&format!("insert into t values (1, 'dumped'); {SLOW_TO_INDEX}")).await;
     let _daemon = rig.start(["t"]).await;
     restore(&rig).await;
     rig.pg.sql("update t set v = 'after'").await;
     until_eq((Source::Cache, json!({"id": 1, "v": "after"})), || rig.get(&["t", "1"])).await;
 }
 
-/// Schemas are restored in the order of their names, so `slow` is loaded after the manifest.
 async fn dump(rig: &Rig, arguments: &[&str]) -> String {
-    rig.pg.sql("create schema zz; alter table slow set schema zz; create index on zz.slow (id)").await;
     let mut command = rig.pg.command("pg_dump");
     command.args(arguments).arg(&rig.pg.url);
     run(command, "").await.success()
