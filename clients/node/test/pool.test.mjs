@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import pg from "pg";
 import Cursor from "pg-cursor";
+import { until } from "./support/process.mjs";
 import { recordingPool, SHOP, SHOP_TABLES, startRig, traced, untilHit } from "./support/rig.mjs";
 
 const rig = await startRig(
@@ -172,13 +173,15 @@ test("a migration through the pool is seen at once", async (t) => {
 
 test("holders of every connection never wait for a read that waits for the pool", async (t) => {
   const cache = rig.cache(t, {
-    postgres: recordingPool(t, rig.postgres.url, { max: 1, connectionTimeoutMillis: 10_000 }),
+    postgres: recordingPool(t, rig.postgres.url, { max: 1 }),
   });
   const text = "select * from orders where id = $1";
   for (const id of [1, 2]) {
     const client = await cache.pool.connect();
     const waiting = cache.pool.query(text, [id]);
-    const held = await client.query(text, [id]).finally(() => client.release());
+    let held;
+    client.query(text, [id]).then((result) => (held = result));
+    await until(() => held).finally(() => client.release(!held));
     assert.deepEqual((await waiting).rows, held.rows);
   }
 });

@@ -20,6 +20,7 @@ import { certificate, startDaemon, startPostgres, startRedis } from "./support/s
 
 const postgres = await startPostgres();
 await postgres.sql(SHOP);
+const CONFINED_USER = "app on >p@ss %R~* %W~*:~query:* &*:~want +mget +pttl +set +publish".split(" ");
 let daemons = 0;
 
 /** Starts a daemon, and gives a function that opens caches on it. */
@@ -61,21 +62,7 @@ test("TLS with a confined user, and a certificate that is not trusted", async (t
     `tls-key-file ${key}`,
     `tls-ca-cert-file ${cert}`,
   ]);
-  await redis.command(
-    "acl",
-    "setuser",
-    "app",
-    "on",
-    ">p@ss",
-    "%R~*",
-    "%W~*:~query:*",
-    "&*:~want",
-    "+mget",
-    "+set",
-    "+publish",
-    "+pttl",
-    "+select",
-  );
+  await redis.command("acl", "setuser", ...CONFINED_USER, "+select");
   const open = await daemonOn(t, `${redis.url}/3`);
   const url = (host, more) => `rediss://app:p%40ss@${host}:${port}/3?cert=${cert}&key=${key}${more}`;
   await assertServes(t, open({ redis: url("localhost", `&cacert=${cert}`), local: 1 << 20 }));
@@ -93,10 +80,13 @@ test("Sentinel, and a failover after which the old primary lives on", async (t) 
   const sentinel = await startRedis([`sentinel monitor main 127.0.0.1 ${primary.port} 1`], { sentinel: true });
   const cache = (await daemonOn(t, `redis+sentinel://127.0.0.1:${await freePort()},127.0.0.1:${sentinel.port}/main`))();
   await assertServes(t, cache);
+  // The sentinel can then neither demote the old primary nor close its connections.
+  await primary.command("acl", "setuser", "default", "-slaveof", "-replicaof", "-client|kill");
   await until(() => sentinel.command("sentinel", "failover", "main").catch(() => false));
   await until(
     async () => (await sentinel.command("sentinel", "get-master-addr-by-name", "main"))[1] === String(replica.port),
   );
+  await until(async () => (await primary.command("pubsub", "channels", "*:~want")).length === 0);
   // Only a want that reaches the new primary can make this row a hit.
   assert.equal(await untilHit(cache, () => cache.table("orders").get(999)), null);
 });
@@ -106,7 +96,8 @@ test("Cluster, by its URL and by a client of the user's, and the loss of a node"
   const open = await daemonOn(t, nodes[0].url);
   const client = new Cluster([{ host: "127.0.0.1", port: nodes[1].port }]).on("error", () => {});
   t.after(() => client.disconnect());
-  const cache = open({ local: 1 << 20 });
+  for (const node of nodes) await node.command("acl", "setuser", ...CONFINED_USER, "+cluster|slots");
+  const cache = open({ redis: nodes[0].url.replace("//", "//app:p%40ss@"), local: 1 << 20 });
   await assertServes(t, cache);
   await assertServes(t, open({ redis: client }));
   const ids = Array.from({ length: 50 }, (_, n) => n + 1);
