@@ -1,5 +1,8 @@
 //! Stops storing the entries of one statement, or one shape of list, while they keep being outdated before
 //! they are read. On a busy table, storing would only add to the cost of each query.
+//!
+//! It counts changes of the stamps, not entries. One change to a quiet table can outdate thousands of entries
+//! that were well worth storing, and they must be replaced.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -9,33 +12,41 @@ use tokio::time::Instant;
 
 use crate::lock;
 
-const MOST_OUTDATED: u32 = 8;
+const MOST_CHANGES: u32 = 8;
 const PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Backoff {
     /// Since the last hit or pause.
-    outdated: AtomicU32,
-    paused_until: Mutex<Option<Instant>>,
+    changes: AtomicU32,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    last_counted: String,
+    paused_until: Option<Instant>,
 }
 
 impl Backoff {
     pub fn hit(&self) {
-        self.outdated.store(0, Relaxed);
+        self.changes.store(0, Relaxed);
     }
 
-    /// Called once for each query that a miss makes. `was_outdated` is false if there was no entry at all.
-    pub fn may_store(&self, was_outdated: bool, now: Instant) -> bool {
-        let mut paused_until = lock(&self.paused_until);
-        if paused_until.is_some_and(|until| now < until) {
+    /// Called for each query that a miss makes. `outdated_by` is the current stamps, if there was an entry.
+    pub fn may_store(&self, outdated_by: Option<&str>, now: Instant) -> bool {
+        let mut state = lock(&self.state);
+        if state.paused_until.is_some_and(|until| now < until) {
             return false;
         }
-        if was_outdated && self.outdated.fetch_add(1, Relaxed) + 1 >= MOST_OUTDATED {
-            self.outdated.store(0, Relaxed);
-            *paused_until = Some(now + PAUSE);
-            return false;
+        let Some(stamps) = outdated_by.filter(|&stamps| stamps != state.last_counted) else { return true };
+        stamps.clone_into(&mut state.last_counted);
+        let is_too_busy = self.changes.fetch_add(1, Relaxed) + 1 >= MOST_CHANGES;
+        if is_too_busy {
+            self.changes.store(0, Relaxed);
+            state.paused_until = Some(now + PAUSE);
         }
-        true
+        !is_too_busy
     }
 }
 
@@ -44,14 +55,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_eight_outdated_entries_with_no_hit_between_pause_storing() {
+    fn only_eight_changes_with_no_hit_between_pause_storing() {
         let (backoff, now) = (Backoff::default(), Instant::now());
-        assert!((0..100).all(|_| backoff.may_store(false, now)));
-        assert!((0..7).all(|_| backoff.may_store(true, now)));
+        let after_change = |number: u32, at| backoff.may_store(Some(&number.to_string()), at);
+        assert!((0..100).all(|_| backoff.may_store(None, now) && after_change(0, now)));
+        assert!((1..7).all(|number| after_change(number, now)));
         backoff.hit();
-        assert!((0..7).all(|_| backoff.may_store(true, now)));
-        assert!(!backoff.may_store(true, now));
-        assert!((0..100).all(|_| !backoff.may_store(true, now + PAUSE / 2)));
-        assert!((0..7).all(|_| backoff.may_store(true, now + PAUSE)));
+        assert!((10..17).all(|number| after_change(number, now)));
+        assert!(!after_change(17, now));
+        assert!((20..100).all(|number| !after_change(number, now + PAUSE / 2)));
+        assert!((100..107).all(|number| after_change(number, now + PAUSE)));
     }
 }

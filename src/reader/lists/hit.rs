@@ -10,9 +10,9 @@ use crate::reader::safe_read::{self, Hit};
 
 pub(super) enum Found {
     Hit(Hit),
-    /// `was_outdated` is false if there was no entry at all.
+    /// `outdated_by` is the table's stamps, if a change to its rows has outdated an entry.
     Miss {
-        was_outdated: bool,
+        outdated_by: Option<String>,
     },
 }
 
@@ -28,10 +28,17 @@ pub(super) async fn find(rows: &CachedRows<'_>, list: &List) -> Result<Found, Ro
     let fresh = fresh.filter(|fresh| fresh.stamps.is_some() && !first.is_revised).ok_or(Route::NotFresh)?;
 
     let value = |position: usize| first.values.get(position)?.as_deref();
-    let miss = Ok(Found::Miss { was_outdated: value(0).is_some() });
-    let stamps = keys.stamps(table, &fresh, value(1));
     let entry = value(0).and_then(|stored| Entry::decode(stored, table));
-    let Some(entry) = entry.filter(|entry| Some(&*entry.stamps) == stamps.as_deref()) else { return miss };
+    let Some(entry) = entry else { return Ok(Found::Miss { outdated_by: None }) };
+    let miss = || {
+        // All but the last of the stamps stay the same when only rows change.
+        let is_same_epoch =
+            table.stamps(&fresh, Some("")).is_some_and(|head| entry.stamps.starts_with(&head));
+        Ok(Found::Miss { outdated_by: table.stamps(&fresh, None).filter(|_| is_same_epoch) })
+    };
+    if keys.stamps(table, &fresh, value(1)).as_deref() != Some(&entry.stamps) {
+        return miss();
+    }
 
     // No stamp changes when a row is deleted or leaves its group, since the stream does not say which group
     // it was in. Only its digest shows that, which is why the rows that the offset skips are read too.
@@ -50,9 +57,9 @@ pub(super) async fn find(rows: &CachedRows<'_>, list: &List) -> Result<Found, Ro
             Ok(hit) if !is_row(&hit.json) => {
                 // The fill would take the junk for a cached row, and leave it there.
                 connected.survive(connected.redis.delete(std::slice::from_ref(key)).await);
-                return miss;
+                return miss();
             }
-            Ok(_) | Err(Route::Miss) => return miss,
+            Ok(_) | Err(Route::Miss) => return miss(),
             Err(route) => return Err(route),
         }
     }

@@ -62,7 +62,7 @@ impl ListReader {
             }
             self.table.find().await?;
             let found = async { hit::find(&CachedRows::of(&self.table, token)?, list).await };
-            let (reason, was_outdated) = match found.await {
+            let (reason, outdated_by) = match found.await {
                 Ok(Found::Hit(hit)) => match decode(&hit.json) {
                     Ok(rows) => {
                         self.backoff(list).hit();
@@ -71,15 +71,15 @@ impl ListReader {
                         }
                         return Ok(Answer { value: Ok(rows), route: Route::Hit });
                     }
-                    Err(_) => (Route::Undecodable, false),
+                    Err(_) => (Route::Undecodable, None),
                 },
-                Ok(Found::Miss { was_outdated }) => (Route::Miss, was_outdated),
-                Err(route) => (route, false),
+                Ok(Found::Miss { outdated_by }) => (Route::Miss, outdated_by),
+                Err(route) => (route, None),
             };
             let need = Need { began, has_token: token.is_some(), max_staleness: self.table.max_staleness() };
             let load = || {
-                let may_store =
-                    reason == Route::Miss && self.backoff(list).may_store(was_outdated, Instant::now());
+                let may_store = reason == Route::Miss
+                    && self.backoff(list).may_store(outdated_by.as_deref(), Instant::now());
                 load(self.table.clone(), list.clone(), may_store)
             };
             // Boxed, so that a hit does not carry the state of a miss around.

@@ -22,9 +22,9 @@ pub(super) struct Vacancy {
     /// Of the database that the stamps are for.
     pub marker: String,
     /// There was an entry, under other stamps.
-    pub was_outdated: bool,
+    was_outdated: bool,
     key: Placed,
-    header: Vec<u8>,
+    header: String,
 }
 
 pub(super) async fn find(
@@ -35,18 +35,16 @@ pub(super) async fn find(
 ) -> Result<Found, Route> {
     let key = cacheable.key(parameters, connected.redis.has_tags());
     let mut vouched = safe_read::mget(connected, &cacheable.tables, key.bucket, &[&key.key], token).await?;
-    let (mut header, mut marker) = (Vec::with_capacity(128 * cacheable.tables.len()), "");
+    let (mut header, mut marker) = (String::with_capacity(128 * cacheable.tables.len()), "");
     for (table, fresh) in cacheable.tables.iter().zip(&vouched.fresh) {
         let fresh = table.vouching(fresh).ok_or(Route::NotFresh)?;
         let stamps = table.stamps(&fresh, None).ok_or(Route::NotFresh)?;
-        for text in [&table.label, " ", &stamps, "\n"] {
-            header.extend_from_slice(text.as_bytes());
-        }
+        header.extend([&table.label, " ", &stamps, "\n"]);
         marker = fresh.marker;
     }
-    header.push(b'\n');
+    header.push('\n');
     Ok(match vouched.values.pop().flatten() {
-        Some(mut json) if json.starts_with(&header) => {
+        Some(mut json) if json.starts_with(header.as_bytes()) => {
             json.drain(..header.len());
             Found::Hit(Hit { json, vouchers: vouched.vouchers })
         }
@@ -58,10 +56,17 @@ pub(super) async fn find(
 }
 
 impl Vacancy {
+    pub fn outdated_by(&self) -> Option<&str> {
+        self.was_outdated.then_some(&self.header)
+    }
+
     /// It needs no lease: if it replaces a newer entry, the next read finds it outdated.
     pub async fn store(&self, connected: &Connected<'_>, json: &[u8]) {
         let mut set = redis::cmd("SET");
-        set.arg(&self.key.key[..]).arg([&self.header, json].concat()).arg("PX").arg(self.cacheable.ttl_ms());
+        set.arg(&self.key.key[..])
+            .arg([self.header.as_bytes(), json].concat())
+            .arg("PX")
+            .arg(self.cacheable.ttl_ms());
         connected.survive(connected.redis.node(self.key.bucket).query::<()>(&set).await);
     }
 }

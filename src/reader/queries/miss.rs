@@ -48,7 +48,7 @@ impl Loader {
     ) -> Result<Loaded> {
         let now = Instant::now();
         let is_fallback = vacancy.is_none();
-        let vacancy = vacancy.filter(|vacancy| statement.backoff.may_store(vacancy.was_outdated, now));
+        let vacancy = vacancy.filter(|vacancy| statement.backoff.may_store(vacancy.outdated_by(), now));
         // The locks are read for each result that is stored, since a function or a partitioned table
         // can lead to other relations than it did last time.
         let purpose = match statement.obstacle {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::history::{Commit, History, Moment, Read, Violation};
+use super::history::{Commit, History, Moment, Read, Subject, Violation};
 use super::shop::{self, Group};
 use crate::support::PATIENCE;
 
@@ -22,7 +22,8 @@ pub struct Ledger {
 pub struct Books {
     history: History,
     unjudged: Vec<Read>,
-    pub reads: u64,
+    pub rows_read: u64,
+    pub lists_and_queries_read: u64,
     pub commits: u64,
     pub failed_reads: u64,
     /// Reads may fail only if they began before this.
@@ -34,7 +35,8 @@ impl Ledger {
         let books = Books {
             history: History::new(BOUND),
             unjudged: Vec::new(),
-            reads: 0,
+            rows_read: 0,
+            lists_and_queries_read: 0,
             commits: 0,
             failed_reads: 0,
             postgres_back_at: Moment::ZERO,
@@ -70,7 +72,10 @@ impl Ledger {
 
     pub fn read(&self, read: Read) {
         let mut books = self.books();
-        books.reads += 1;
+        match read.subject {
+            Subject::Id(..) | Subject::Email(..) => books.rows_read += 1,
+            _ => books.lists_and_queries_read += 1,
+        }
         books.unjudged.push(read);
     }
 

@@ -88,6 +88,13 @@ pub struct Hits {
     pub local: u64,
 }
 
+impl Hits {
+    /// By enough that the next fault has cached answers of every kind to spoil.
+    pub fn has_grown_since(&self, before: &Self) -> bool {
+        self.lists > before.lists + 100 && self.queries > before.queries + 20 && self.local > before.local + 5
+    }
+}
+
 impl Reader {
     async fn run(mut self) {
         loop {
@@ -100,7 +107,7 @@ impl Reader {
         }
     }
 
-    /// Asks some things twice, since only a quick second read finds the fresh key young.
+    /// Asks some things again at once, since only a quick read finds the fresh key young.
     async fn read(&mut self) -> Result<(), Error> {
         let calm = self.rng.i32(0..HOT_GROUPS);
         let calm = [Subject::Team(CALM, calm), Subject::Summary(CALM, calm)][self.rng.usize(..2)].clone();
@@ -117,7 +124,7 @@ impl Reader {
             }
             _ => vec![Subject::Id(group.table, self.rng.i32(group.ids()))],
         };
-        for _ in 0..1 + usize::from(self.rng.u8(..4) == 0) {
+        for _ in 0..if self.rng.u8(..4) == 0 { 3 } else { 1 } {
             let (token, token_asked) = token.clone().unzip();
             let began = self.ledger.now();
             let answers = self.ask(&subjects, token).await?;

@@ -13,7 +13,7 @@ use walcache::{Cache, Token};
 
 use super::fault::Fault;
 use super::ledger::{BOUND, Ledger};
-use super::readers::{Hits, Readers, patient};
+use super::readers::{Readers, patient};
 use super::redis_faults::Topology;
 use super::shop::{self, IDS, TABLES};
 use super::writers::Writers;
@@ -85,8 +85,10 @@ impl<T: Topology> Run<T> {
         sleep(BOUND).await;
         self.audit().await;
         self.ledger.postgres_is_back();
-        within(Duration::from_secs(120), "most reads have been hits", || async {
-            self.hit_share() > HIT_SHARE || self.daemons.iter().any(|daemon| !daemon.is_running())
+        let before = self.readers.hits();
+        within(Duration::from_secs(120), "most reads have been hits, and every kind hits again", || async {
+            self.hit_share() > HIT_SHARE && self.readers.hits().has_grown_since(&before)
+                || self.daemons.iter().any(|daemon| !daemon.is_running())
         })
         .await;
         for daemon in &self.daemons {
@@ -143,16 +145,10 @@ impl<T: Topology> Run<T> {
     }
 
     fn hit_share(&self) -> f64 {
-        let Hits { rows, lists, queries, .. } = self.readers.hits();
-        (rows + lists + queries) as f64 / self.ledger.books().reads as f64
+        self.readers.hits().rows as f64 / self.ledger.books().rows_read as f64
     }
 
     pub async fn finish(self) {
-        within(Duration::from_secs(120), "every kind of read has had its hits", || async {
-            let Hits { lists, queries, local, .. } = self.readers.hits();
-            [lists, queries, local].iter().all(|&hits| hits > 100)
-        })
-        .await;
         self.audit().await;
         self.report(0);
         assert!(self.hit_share() > 0.5, "most reads must be cache hits");
@@ -164,8 +160,10 @@ impl<T: Topology> Run<T> {
         println!("seed          {}", self.seed);
         println!("length        {:.0?}", self.ledger.now());
         println!("commits       {}", books.commits);
-        println!("reads         {}", books.reads);
-        println!("cache hits    {hits:.1}%: {:?}", self.readers.hits());
+        println!("rows read     {}", books.rows_read);
+        println!("cache hits    {hits:.1}%");
+        println!("other reads   {} lists and queries", books.lists_and_queries_read);
+        println!("by kind       {:?}", self.readers.hits());
         println!("failed reads  {} (allowed only while Postgres is away)", books.failed_reads);
         println!("violations    {violations}");
         println!("faults        {}", self.struck.values().sum::<u32>());

@@ -156,6 +156,24 @@ async fn entries_that_keep_dying_unread_are_no_longer_stored() {
 }
 
 #[tokio::test]
+async fn one_change_that_outdates_many_entries_does_not_stop_them_being_stored() {
+    let (rig, _daemon, cache) = shop("").await;
+    for change in ["select", "delete from orders"] {
+        rig.pg.sql(change).await;
+        rig.settle().await;
+        for source in [Source::Postgres, Source::Cache] {
+            for customer in 0..12 {
+                let count = cache.query("select count(*) from orders where customer = $1", (customer,));
+                assert_eq!(
+                    (read(&cache, top(&cache, customer)).await.0, read(&cache, count).await.0),
+                    (source, source)
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn both_work_with_no_redis_and_with_no_daemon() {
     let (rig, _daemon, cache) = shop(GROUPED).await;
     rig.redis.kill();
