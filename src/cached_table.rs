@@ -36,7 +36,7 @@ impl CachedTable {
     }
 
     /// False if a later version has added something that this one would have to understand.
-    fn is_understood(&self) -> bool {
+    pub fn is_understood(&self) -> bool {
         self.settings.later.required().is_none() && self.entry.definition.later.required().is_none()
     }
 
@@ -59,7 +59,7 @@ impl CachedTable {
     /// does not know of a table's own bound either, so its fresh key may outlive that.
     pub fn vouching<'v>(&self, value: &'v [u8]) -> Option<FreshValue<'v>> {
         let has_own_bound = self.entry.definition.options.max_staleness_ms.is_some();
-        let fresh = FreshValue::parse(value, &self.fresh_head).filter(|_| self.is_understood());
+        let fresh = FreshValue::parse(value, &self.fresh_head);
         fresh.filter(|fresh| fresh.stamps.is_some() || !has_own_bound)
     }
 

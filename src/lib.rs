@@ -34,9 +34,6 @@
 //! - `daemon` (default) builds the `walcache` binary. An application turns it off.
 //! - `prometheus` adds `Cache::collector`.
 
-// The reader shares its modules with the daemon, which uses more of them.
-#![cfg_attr(not(feature = "daemon"), allow(dead_code))]
-
 #[cfg(feature = "daemon")]
 mod admin;
 #[cfg(feature = "daemon")]

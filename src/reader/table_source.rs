@@ -63,7 +63,7 @@ impl TableSource {
     }
 
     fn managed(&self) -> Option<Arc<CachedTable>> {
-        self.source.cached_table.load_full()
+        self.source.cached_table.load_full().filter(|table| table.is_understood())
     }
 
     /// Reads the table's entry in the manifest again. It does so in the background, since a migration's

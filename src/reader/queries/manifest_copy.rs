@@ -49,7 +49,9 @@ impl State {
             manifest::read_if_changed(&database.pool, schema, None, &mut self.revision).await?
         {
             let tables = manifest.tables.keys().filter_map(|label| CachedTable::of(&manifest, label));
-            self.tables = Arc::new(tables.map(|table| (table.entry.definition.shape.oid, table)).collect());
+            let understood = tables.filter(|table| table.is_understood());
+            self.tables =
+                Arc::new(understood.map(|table| (table.entry.definition.shape.oid, table)).collect());
         }
         Ok(())
     }

@@ -77,8 +77,8 @@ async fn every_kind_of_read_is_kept_until_any_read_sees_a_change() {
     rig.pg.sql("update customers set note = 'new'").await;
     rig.settle().await;
     for kind in KINDS {
-        // There is no such row, so this goes to Redis, and makes the fresh key young.
-        cache.table::<Value>("customers").unwrap().get(0).await.unwrap();
+        // A hit on another row makes the fresh key young.
+        cache.table::<Value>("customers").unwrap().get(2).await.unwrap();
         assert_eq!(note(&cache, kind, None).await.1, "new", "{kind:?}");
     }
 }
@@ -104,10 +104,11 @@ async fn none_is_served_once_its_fresh_key_has_expired() {
     let (key, mut redis) = ("walcache:~fresh:customers", rig.redis.connection().await.unwrap());
     let fresh = rig.redis.get(key).await.unwrap();
     for kind in KINDS.into_iter().cycle().take(25) {
-        // It ends sooner than a fresh key stops being young.
-        redis::cmd("SET").arg(&[key, &fresh, "PX", "4"]).exec_async(&mut redis).await.unwrap();
-        note(&cache, kind, None).await;
-        while redis::cmd("EXISTS").arg(key).query_async(&mut redis).await.unwrap() {}
+        redis::cmd("SET").arg(&[key, &fresh, "PX", "25"]).exec_async(&mut redis).await.unwrap();
+        // Reading to the end means that the fresh key has been seen within its last 10 ms.
+        while redis::cmd("EXISTS").arg(key).query_async(&mut redis).await.unwrap() {
+            note(&cache, kind, None).await;
+        }
         assert_eq!(note(&cache, kind, None).await.0, Place::Postgres, "{kind:?}");
     }
 }

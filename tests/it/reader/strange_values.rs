@@ -68,3 +68,25 @@ async fn a_fresh_key_for_another_database_vouches_for_nothing() {
     rig.pg.sql("update walcache.boot set value = 'ff'; update t set v = 'of the copy'").await;
     assert_eq!(rig.get(&["t", "1"]).await, (Source::Postgres, row(1, "of the copy")));
 }
+
+#[tokio::test]
+async fn an_unknown_requirement_turns_the_cache_off_and_keeps_columns_excluded() {
+    for (table, column) in [("tables", "definition"), ("manifest", "settings")] {
+        let rig = Rig::new().await;
+        let daemon = rig.start(steady(Config::new().table("t", "exclude = ['v']"))).await;
+        rig.pg.sql("insert into t values (1, 'a')").await;
+        rig.settle().await;
+        daemon.kill();
+        assert_eq!(rig.get(&["t", "1"]).await.0, Source::Cache);
+        let require = r#"'{"requires": ["a later feature"]}'"#;
+        rig.pg.sql(&format!("update walcache.{table} set {column} = {column} || {require}")).await;
+        let t = Rows::of(&connect(&rig).await, "t");
+        assert_eq!(t.read(1).await, (Source::Postgres, json!({ "id": 1 })));
+        assert_eq!(t.table.list().await, Ok(vec![json!({ "id": 1 })]));
+        t.cache.query::<Value>("select id from t", ()).await.unwrap();
+        let stats = t.cache.stats();
+        let counted =
+            [&stats.tables["t"], &stats.lists["t"], &stats.queries].map(|one| one.fallbacks.unmanaged);
+        assert_eq!(counted, [1; 3]);
+    }
+}
