@@ -29,6 +29,7 @@ pub(crate) struct Manifest {
     /// By the table's spelling in keys.
     pub tables: BTreeMap<String, Entry>,
     /// The patterns of removed tables and replaced templates, until their keys are swept.
+    #[cfg(feature = "daemon")]
     pub retired: Vec<Pattern>,
 }
 

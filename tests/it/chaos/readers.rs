@@ -89,9 +89,9 @@ pub struct Hits {
 }
 
 impl Hits {
-    /// By enough that the next fault has cached answers of every kind to spoil.
+    /// By enough that the next fault has cached lists and queries to spoil.
     pub fn has_grown_since(&self, before: &Self) -> bool {
-        self.lists > before.lists + 100 && self.queries > before.queries + 20 && self.local > before.local + 5
+        self.lists > before.lists + 100 && self.queries > before.queries + 20
     }
 }
 

@@ -86,10 +86,14 @@ impl<T: Topology> Run<T> {
         self.audit().await;
         self.ledger.postgres_is_back();
         let before = self.readers.hits();
-        within(Duration::from_secs(120), "most reads have been hits, and every kind hits again", || async {
-            self.hit_share() > HIT_SHARE && self.readers.hits().has_grown_since(&before)
-                || self.daemons.iter().any(|daemon| !daemon.is_running())
-        })
+        within(
+            Duration::from_secs(120),
+            "most reads have been hits, and lists and queries hit again",
+            || async {
+                self.hit_share() > HIT_SHARE && self.readers.hits().has_grown_since(&before)
+                    || self.daemons.iter().any(|daemon| !daemon.is_running())
+            },
+        )
         .await;
         for daemon in &self.daemons {
             assert!(daemon.is_running(), "a daemon has exited:\n{}", daemon.log());
@@ -149,6 +153,11 @@ impl<T: Topology> Run<T> {
     }
 
     pub async fn finish(self) {
+        // A busy machine has few, since they need a round trip of under 10 ms.
+        within(Duration::from_secs(120), "reads have hit in the process", || async {
+            self.readers.hits().local > 10
+        })
+        .await;
         self.audit().await;
         self.report(0);
         assert!(self.hit_share() > 0.5, "most reads must be cache hits");
