@@ -1,9 +1,13 @@
 //! The value of a fresh key: `FORMAT VERSION MARKER POSITION REVISION EPOCH STAMP`.
 
+use std::time::Duration;
+
 use crate::lsn::Lsn;
 
 /// The format of every key in Redis. A reader takes another one for a miss.
 pub(crate) const FORMAT: u32 = 1;
+/// The longest that a reader serves answers from its own memory after it has last seen the fresh key.
+pub(crate) const YOUNG: Duration = Duration::from_millis(10);
 
 /// Says that the table's keys reflect every commit up to `position`, in the life of Postgres that has `marker`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,6 +8,7 @@ use super::installation::Installation;
 use super::say;
 use crate::config::Config;
 use crate::fault::Result;
+use crate::fresh_value::YOUNG;
 use crate::key::Bookkeeping;
 use crate::redis::state::State;
 
@@ -52,6 +53,7 @@ pub(super) async fn pause(config: &Config, arguments: Arguments) -> Result<()> {
         tracing::warn!("waiting out max_staleness, because the fresh keys cannot be deleted: {fault}");
         tokio::time::sleep_until(expired).await;
     }
+    sleep(YOUNG).await;
     say(format_args!("{}: paused", labels.join(", ")))
 }
 

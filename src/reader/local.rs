@@ -17,13 +17,12 @@ use tokio::time::Instant;
 
 use super::token::Token;
 use crate::cached_table::CachedTable;
-use crate::fresh_value::FreshValue;
+use crate::fresh_value::{FreshValue, YOUNG};
 use crate::key::Bucket;
 use crate::list::List;
 use crate::lock;
 use crate::lsn::Lsn;
 
-const YOUNG: Duration = Duration::from_millis(10);
 /// About what the allocator and the cache's own tables take for an answer, and for each text in it.
 const OVERHEAD_PER_ANSWER: usize = 320;
 const OVERHEAD_PER_TEXT: usize = 48;

@@ -19,7 +19,7 @@ pub enum Subject {
     Id(&'static str, i32),
     /// Whichever row has this address.
     Email(&'static str, String),
-    /// A list under a grouping.
+    /// A list with an order and a limit, for which the busy tables declare a grouping.
     Shelf(&'static str, i32),
     /// A list of all the rows of a group, for which no grouping is declared.
     Team(&'static str, i32),

@@ -25,6 +25,7 @@ use self::postgres_faults::PostgresFault::LaggingStandbyPromoted;
 use self::redis_faults::RedisFault::{PrimaryKilled, Resharded, RestartedFromADump};
 use self::redis_faults::Topology;
 use self::run::Run;
+use self::schema_faults::SchemaChange::KeyRenamedAndBack;
 use crate::support::{Cluster, Redis, Sentinel};
 
 fn seed_or(default: u64) -> u64 {
@@ -53,6 +54,7 @@ async fn on_one_redis() {
         Fault::Daemon(BothPaused),
         Fault::Redis(RestartedFromADump),
         Fault::Postgres(LaggingStandbyPromoted),
+        Fault::Schema(KeyRenamedAndBack),
         Fault::Transaction(StreamedBeforeVisible),
     ];
     short_run(Redis::new().await, 1, &hardest).await;

@@ -3,7 +3,7 @@
 use self::SchemaChange::*;
 use super::redis_faults::Topology;
 use super::run::Run;
-use super::shop::{TABLES, fill};
+use super::shop::{CALM, TABLES, fill};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SchemaChange {
@@ -11,6 +11,7 @@ pub enum SchemaChange {
     ColumnReplaced,
     ColumnRenamed,
     ColumnRenamedAndBack,
+    KeyRenamedAndBack,
     Rewritten,
     EnumLabelRenamed,
     TableSwapped,
@@ -20,11 +21,12 @@ pub enum SchemaChange {
     UnpublishedAndBack,
 }
 
-pub const ALL: [SchemaChange; 11] = [
+pub const ALL: [SchemaChange; 12] = [
     Truncated,
     ColumnReplaced,
     ColumnRenamed,
     ColumnRenamedAndBack,
+    KeyRenamedAndBack,
     Rewritten,
     EnumLabelRenamed,
     TableSwapped,
@@ -35,6 +37,7 @@ pub const ALL: [SchemaChange; 11] = [
 ];
 
 pub async fn strike<T: Topology>(run: &mut Run<T>, change: SchemaChange) {
+    let quiet_spells = (change == KeyRenamedAndBack).then(|| [(); 3].map(|()| run.outlast()));
     let (table, stamp, pg) = (run.rng.choice(TABLES).unwrap(), run.ledger.stamp(), &run.rig.pg);
     // A restore brings old names back, so only Postgres knows the current ones.
     let tier = pg.one("select enumlabel from pg_enum").await;
@@ -53,6 +56,11 @@ pub async fn strike<T: Topology>(run: &mut Run<T>, change: SchemaChange) {
             "alter table {table} rename {label} to passing; {}; alter table {table} rename passing to {label}",
             restamp(table)
         ),
+        // The stream cannot name the rows, and the catalog ends as it began. Only a new epoch outdates the entries.
+        KeyRenamedAndBack => format!(
+            "alter table {CALM} rename id to passing; {}; alter table {CALM} rename passing to id",
+            restamp(CALM)
+        ),
         Rewritten => format!("alter table {table} alter stamp type bigint using {stamp}"),
         EnumLabelRenamed => format!("alter type tier rename value '{tier}' to 'tier{stamp}'"),
         TableSwapped => format!(
@@ -69,5 +77,11 @@ pub async fn strike<T: Topology>(run: &mut Run<T>, change: SchemaChange) {
         Unpublished => unpublish,
         UnpublishedAndBack => format!("{unpublish}; alter publication walcache add table only {table}"),
     };
-    run.writers.halt().await.migrate(&sql).await;
+    let halted = run.writers.halt().await;
+    let Some([before, until_swept, after]) = quiet_spells else { return halted.migrate(&sql).await };
+    // Any other write to the table would outdate its entries too.
+    before.await;
+    halted.migrate(&sql).await;
+    until_swept.await;
+    after.await;
 }

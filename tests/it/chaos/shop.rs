@@ -49,7 +49,7 @@ pub fn config() -> Config {
         .table("accounts", "lists = ['shelf']\nlookups = ['email']")
         .table("orders", "lists = ['shelf']\nmode = 'update-if-cached'")
         .table("carts", "lists = ['shelf']\nmode = 'invalidate'")
-        .table(CALM, "lists = ['shelf']")
+        .table(CALM, "")
         .table("ballast", "ttl = '10s'")
 }
 
