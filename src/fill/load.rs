@@ -23,7 +23,6 @@ pub(crate) struct Load {
     /// Rows that a later try may load: another process has their guard, or their partition is not watched yet.
     pub postponed: Vec<Parts>,
     /// It stopped early, because the table may not be served now.
-    #[cfg(feature = "daemon")]
     pub unserved: bool,
 }
 
@@ -36,11 +35,7 @@ pub(crate) async fn load(source: &Source, redis: &Redis, mut keys: &[&Parts]) ->
         let Some(done) = load_some(source, redis, round, &mut load).await? else {
             // It may be this process's copy of the manifest that is behind.
             source.refresh().await?;
-            return Ok(Load {
-                #[cfg(feature = "daemon")]
-                unserved: true,
-                ..load
-            });
+            return Ok(Load { unserved: true, ..load });
         };
         let lease = source.cached_table.load().as_ref().map(|cached_table| cached_table.guard_ttl());
         match lease.filter(|&lease| began.elapsed() >= lease) {

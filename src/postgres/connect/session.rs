@@ -34,7 +34,6 @@ pub(crate) struct Connection {
     pub direct: bool,
     /// `server_version_num`.
     pub version: i32,
-    #[cfg(feature = "daemon")]
     pub endpoint: Endpoint,
     _driver: Driver,
 }
@@ -135,7 +134,6 @@ impl Conninfo {
             client,
             direct: false,
             version: 0,
-            #[cfg(feature = "daemon")]
             endpoint: endpoint.clone(),
             _driver: Driver::spawn(task),
         })
