@@ -24,8 +24,9 @@ for i = 2, n + 1 do
       return guard
     end
   elseif room > 0 then
-    local row = call('MGET', KEYS[i])[1]
-    claim, room = row or 4, room - #(row or '')
+    -- A key of another type gives an empty value, which the caller knows for no row and deletes.
+    claim = call('MGET', KEYS[i])[1] or ''
+    room = room - #claim
   end
   answer[i] = claim
 end

@@ -36,8 +36,12 @@ async fn a_row_key_that_holds_no_row_is_a_miss_and_is_filled_again() {
         damage().await;
         assert_eq!(rig.get(&["t", "1"]).await, (Source::Postgres, row(1, "a")), "{command:?}");
         damage().await;
-        assert_comes_to_hit(&t.cache, &json!([row(1, "a")]), || t.table.list()).await;
+        if command[0] == "SET" {
+            assert_comes_to_hit(&t.cache, &json!([row(1, "a")]), || t.table.list()).await;
+        }
     }
+    // To a list, a key of another type looks like one that has expired. Only a read of the row itself replaces it.
+    assert_eq!(read(&t.cache, t.table.list()).await, (Source::Postgres, json!([row(1, "a")])));
 }
 
 #[tokio::test]
