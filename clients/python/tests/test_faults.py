@@ -79,7 +79,7 @@ def test_a_copy_of_the_database_gets_its_own_rows(postgres, redis_server, stack)
     assert routes(copy, lambda: answers(copy))[1] == {"not_fresh"}
 
 
-def test_reads_go_on_without_redis_and_hit_when_it_is_back(postgres, stack, caplog):
+def test_reads_go_on_without_redis_and_hit_when_it_is_back(postgres, stack):
     site = Site(postgres, stack.enter_context(Redis()), stack).with_orders()
     cache = site.cache(redis_timeout=0.5)
     site.check_every_read_hits(cache)

@@ -99,8 +99,9 @@ def test_an_excluded_column_is_never_selected(site):
     site.sql(f"""
         create table t (id int primary key, secret text unique); insert into t values (1, 'x');
         create role {site.name} login; grant select (id) on t to {site.name}""")
-    site.start('[tables.t]\nexclude = ["secret"]')
     url = site.url.replace("postgres@", f"{site.name}@")
+    assert site.cache(url).table("t").get(1) == {"id": 1}
+    site.start('[tables.t]\nexclude = ["secret"]')
     cache = site.cache(url)
     table = cache.table("t")
     assert table.get(1) == until_hit(cache, lambda: table.get(1)) == table.list()[0] == {"id": 1}
@@ -133,12 +134,11 @@ def test_a_secret_key_is_never_wanted(site):
 
 def test_a_policy_is_not_bypassed(site):
     site.sql(f"create role {site.name} login")
-    cache = site.with_orders().cache()
+    site.with_orders().sql(f"grant select on orders to {site.name}")
+    cache = site.cache(site.url.replace("postgres@", f"{site.name}@"))
     until_hit(cache, lambda: cache.table("orders").get(1))
-    site.daemon.stop()
-    site.sql(f"alter table orders enable row level security; grant select on orders to {site.name}")
-    confined = site.cache(site.url.replace("postgres@", f"{site.name}@"))
-    assert routes(confined, lambda: confined.table("orders").get(1)) == (None, {"restricted"})
+    site.sql("alter table orders enable row level security")
+    until(lambda: routes(cache, lambda: cache.table("orders").get(1)) == (None, {"restricted"}))
 
 
 def test_a_migration_reaches_a_running_reader(site):

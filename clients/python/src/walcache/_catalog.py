@@ -30,7 +30,7 @@ SELECT json_build_object(
     'oid', oid::bigint, 'schema', nspname, 'name', relname, 'row_security', row_security_active(oid),
     'columns', ARRAY(
         SELECT json_build_object('name', attname, 'number', attnum, 'type_oid', atttypid::bigint,
-            'not_null', attnotnull,
+            'not_null', attnotnull, 'readable', has_column_privilege(attrelid, attnum, 'SELECT'),
             'deterministic', coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), true))
         FROM attribute ORDER BY attnum),
     'types', (
@@ -70,6 +70,7 @@ class Attribute(Struct):
     number: int
     type_oid: int
     not_null: bool
+    readable: bool
     deterministic: bool
 
 

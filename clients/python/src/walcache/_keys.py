@@ -13,14 +13,8 @@ _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%:{}"}
 
 
 def digest(texts: Iterable[str | None]) -> str:
-    state = sha256()
-    for text in texts:
-        if text is None:
-            state.update(b"\xff" * 8)
-        else:
-            data = text.encode()
-            state.update(len(data).to_bytes(8, "big") + data)
-    return state.hexdigest()
+    pieces = [b"\xff" * 8 if text is None else len(data := text.encode()).to_bytes(8, "big") + data for text in texts]
+    return sha256(b"".join(pieces)).hexdigest()
 
 
 def short(texts: Iterable[str | None]) -> str:

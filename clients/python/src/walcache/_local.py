@@ -5,9 +5,8 @@ import time
 from collections.abc import Hashable
 from typing import Any, NamedTuple, TypeAlias
 
-from cachetools import LRUCache
-
 from ._freshness import Token, Verdict
+from ._memo import Memo
 
 YOUNG_SECONDS = 0.010
 _OVERHEAD = 500
@@ -36,7 +35,7 @@ class Local:
 
     def __init__(self, max_bytes: int) -> None:
         self._lock = threading.Lock()
-        self._kept: LRUCache[Hashable, Kept] = LRUCache(max_bytes, getsizeof=lambda kept: kept.size)
+        self._kept = Memo(max_bytes, lambda kept: kept.size)
         self._sightings: dict[str, _Sighting] = {}
 
     def see(self, fresh_key: str, verdict: Verdict, sent: float, ttl_ms: int) -> None:
@@ -49,17 +48,13 @@ class Local:
                 self._sightings[fresh_key] = _Sighting(sent, young_until, verdict.stamps, verdict.reached)
 
     def keep(self, key: Hashable, value: Any, size: int, proof: Proof) -> None:
-        size += _OVERHEAD + 150 * len(proof)
-        if size <= self._kept.maxsize and all(stamps for _, stamps in proof):
-            with self._lock:
-                self._kept[key] = Kept(value, proof, size)
+        if all(stamps for _, stamps in proof):
+            self._kept.put(key, Kept(value, proof, size + _OVERHEAD + 150 * len(proof)))
 
     def get(self, key: Hashable, token: Token | None) -> Kept | None:
-        with self._lock:
-            try:
-                kept = self._kept[key]
-            except KeyError:
-                return None
+        kept: Kept | None = self._kept.get(key)
+        if kept is None:
+            return None
         now = time.monotonic()
         for fresh_key, stamps in kept.proof:
             seen = self._sightings[fresh_key]

@@ -1,4 +1,4 @@
-"""Reads rows, lookups and lists from Redis, and believes them only as far as their fresh keys vouch."""
+"""Reads rows and lookups from Redis, and believes them only as far as their fresh keys vouch."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from ._freshness import Token
-from ._keys import MAX_MEMBERS, ListSpec, Parts, bucket_tag, hint_key, member_digest, short
+from ._keys import Parts, bucket_tag, hint_key, short
 from ._local import Proof
 from ._manifest import Listing
 from ._reader import Reader, Snapshot
@@ -46,11 +46,6 @@ class Hint(Struct):
             return False
 
 
-class _ListEntry(Struct):
-    stamps: str
-    members: list[tuple[str, str]]
-
-
 def parse(decoder: "msgspec.json.Decoder[T] | msgspec.msgpack.Decoder[T]", stored: bytes | None) -> T | None:
     try:
         return decoder.decode(stored) if stored else None
@@ -58,17 +53,16 @@ def parse(decoder: "msgspec.json.Decoder[T] | msgspec.msgpack.Decoder[T]", store
         return None
 
 
-_HINT, _LIST_ENTRY = msgspec.json.Decoder(Hint), msgspec.json.Decoder(_ListEntry)
+_HINT = msgspec.json.Decoder(Hint)
 
 
 class Peek:
     """One read's view of Redis."""
 
-    __slots__ = ("local", "reader", "snapshot", "token", "wants_list")
+    __slots__ = ("local", "reader", "snapshot", "token")
 
     def __init__(self, reader: Reader, snapshot: Snapshot, token: Token | None) -> None:
         self.reader, self.snapshot, self.token, self.local = reader, snapshot, token, snapshot.local
-        self.wants_list = False
 
     def has_buckets(self, listing: Listing) -> Steps[bool | Route]:
         reader = self.reader
@@ -105,7 +99,7 @@ class Peek:
             replies.append(Reply(refusal, tuple(proof), values[len(listings) :]))
         return replies
 
-    def _fetch(self, listing: Listing, keys: Sequence[str], *, guards: bool) -> Steps[dict[str, tuple[Found, Proof]]]:
+    def fetch(self, listing: Listing, keys: Sequence[str], *, guards: bool) -> Steps[dict[str, tuple[Found, Proof]]]:
         """Reads untagged keys of one table. With `guards` they are rows, which can be known not to exist."""
         tagged = yield from self.has_buckets(listing)
         if isinstance(tagged, Route):
@@ -139,7 +133,7 @@ class Peek:
         found = self._recall(listing, None, keys)
         asked = {listing.shape.pattern.key(key): key for key in keys if key not in found}
         if asked:
-            for row_key, (row, proof) in (yield from self._fetch(listing, list(asked), guards=True)).items():
+            for row_key, (row, proof) in (yield from self.fetch(listing, list(asked), guards=True)).items():
                 found[asked[row_key]] = row
                 self._keep(listing, None, asked[row_key], row, proof)
         return found
@@ -151,64 +145,15 @@ class Peek:
         prefix = listing.settings.prefix
         asked = {hint_key(prefix, listing.name, listing.version, lookup, key): key for key in keys if key not in found}
         hints: dict[Parts, Hint] = {}
-        for key, (stored, _) in (yield from self._fetch(listing, list(asked), guards=False)).items():
+        for key, (stored, _) in (yield from self.fetch(listing, list(asked), guards=False)).items():
             hint = None if isinstance(stored, Route) else parse(_HINT, stored)
             found[asked[key]] = stored if isinstance(stored, Route) else Route.MISS
             if hint and hint.format == 2 and hint.columns:
                 hints[asked[key]] = hint
-        rows = yield from self._fetch(listing, [hint.row for hint in hints.values()], guards=False)
+        rows = yield from self.fetch(listing, [hint.row for hint in hints.values()], guards=False)
         for parts, hint in hints.items():
             row, proof = rows[hint.row]
             if isinstance(row, Route) or (row and hint.holds_for(row)):
                 found[parts] = row
                 self._keep(listing, lookup, parts, row, proof)
         return found
-
-    def members(self, listing: Listing, spec: ListSpec) -> Steps[Sequence[bytes] | Route]:
-        """A list's rows. After a miss, `wants_list` tells whether to send a want."""
-        if spec.offset > MAX_MEMBERS:
-            return Route.TOO_LARGE
-        local_key = (listing.name, tuple(spec.where.items()), tuple(spec.order_by), spec.limit, spec.offset)
-        if self.local and (kept := self.local.get(local_key, self.token)):
-            recalled: Sequence[bytes] = kept.value
-            return recalled
-        tagged = yield from self.has_buckets(listing)
-        if isinstance(tagged, Route):
-            return tagged
-        entry_key = spec.entry_key(listing.settings.prefix, listing.name)
-        group_key = spec.group_key(listing.settings.prefix, listing.name, listing.options.lists or ())
-        tag = bucket_tag(group_key or entry_key) if tagged else ""
-        replies = yield from self.mget([listing], {tag: [key + tag for key in (entry_key, group_key) if key]})
-        if replies is None:
-            return Route.REDIS_DOWN
-        refusal, proof, (stored, *group_stamp) = replies[0]
-        table_stamps = proof[0][1]
-        if table_stamps is None:
-            return refusal or Route.NOT_FRESH
-        stem = table_stamps.rpartition(b" ")[0] + b" "
-        stamps = (group_stamp[0] and stem + group_stamp[0]) if group_stamp else table_stamps
-
-        shape = (listing.name, tuple(spec.where), tuple(spec.order_by))
-        entry = parse(_LIST_ENTRY, stored)
-        if entry and entry.stamps.encode() == stamps and len(entry.members) <= MAX_MEMBERS:
-            fetched = yield from self._fetch(listing, [key for key, _ in entry.members], guards=False)
-            rows = []
-            for key, digest in entry.members:
-                row = fetched[key][0]
-                if isinstance(row, Route) and row is not Route.MISS:
-                    return row
-                if not isinstance(row, bytes) or member_digest(row) != digest:
-                    break
-                rows.append(row)
-            else:
-                self.snapshot.churn.hit(shape)
-                rows = rows[spec.offset :]
-                if self.local:
-                    proof = tuple({*proof, *(pair for _, vouched in fetched.values() for pair in vouched)})
-                    size = sum(len(row) + 50 for row in rows) + sum(len(text or "") for text in spec.where.values())
-                    self.local.keep(local_key, rows, size, proof)
-                return rows
-        # A new version or epoch outdates every group at once, which says nothing of how busy one is.
-        is_churn = entry and (not group_key or entry.stamps.encode().startswith(stem))
-        self.wants_list = self.snapshot.churn.miss(shape, is_churn and table_stamps, time.monotonic())
-        return Route.MISS

@@ -53,9 +53,9 @@ def query(reader: Reader, token: Token | None, sql: str, params: Params) -> Step
     if not isinstance(sql, str):
         raise TypeError("the statement must be a string: call as_string() on a composed one")
     statement = examine(sql)
-    snapshot = reader.snapshot or (yield from reader.current())
+    snapshot = reader.known() or (yield from reader.current())
     plan_key = short([sql])
-    tables: Tables | None = snapshot.recall(plan_key)
+    tables: Tables | None = snapshot.plans.get(plan_key)
     outcome: Result | Vacancy | Route
     if statement.locks or statement.is_volatile:
         outcome = Route.LOCKING if statement.locks else Route.VOLATILE
@@ -78,7 +78,7 @@ def query(reader: Reader, token: Token | None, sql: str, params: Params) -> Step
     looks = (tables is None and outcome is Route.MISS) or bool(stores and tables and tables.is_partitioned)
     answer = yield from borrow(lambda connection: _ask(snapshot, statement, sql, params, looks, stores, connection))
     if answer.tables:
-        snapshot.remember(plan_key, answer.tables)
+        snapshot.plans.put(plan_key, answer.tables)
     if answer.tables and answer.tables != tables:
         outcome = answer.tables.refusal or Route.MISS
     elif isinstance(outcome, Vacancy):

@@ -1,12 +1,7 @@
 """What a reader knows of its database, and when it asks again."""
 
-import threading
 import time
-from collections.abc import Hashable
 from functools import partial
-from typing import Any
-
-from cachetools import LRUCache
 
 from ._catalog import read_layout
 from ._churn import Churn
@@ -14,14 +9,16 @@ from ._errors import ConfigError
 from ._freshness import Token
 from ._local import Local
 from ._manifest import Manifest, is_installed, read_manifest
+from ._memo import Memo
 from ._names import quote
 from ._relation import Relation
 from ._session import SETTINGS, Session
-from ._stats import Counters
+from ._stats import Counters, Route
 from ._steps import Connection, Steps, borrow, scalar
 
 NEWS_SECONDS = 0.25
 """The least time between two readings of the manifest that fresh keys have prompted."""
+_STUCK_SECONDS = 30
 
 
 class Snapshot:
@@ -32,16 +29,16 @@ class Snapshot:
         self.local = Local(local_bytes) if local_bytes else None
         self.churn = Churn()
         self.relations: dict[tuple[str, ...], Relation | None] = {}
-        self._lock = threading.Lock()
-        self._plans: LRUCache[Hashable, Any] = LRUCache(2000)
+        self.refused: dict[type, Route] = {}
+        """The models whose own table rules the cache out."""
+        self.plans = Memo(2000)
+        """How to serve each statement, and each shape of queryset."""
+        self.last_members = Memo(4 << 20, lambda keys: 300 + sum(len(key) + 60 for key in keys))
 
-    def recall(self, key: Hashable) -> Any:
-        with self._lock:
-            return self._plans.get(key)
-
-    def remember(self, key: Hashable, plan: Any) -> None:
-        with self._lock:
-            self._plans[key] = plan
+    def is_stuck(self) -> bool:
+        """A migration that was undone before the daemon saw it leaves a layout that no manifest will come to match."""
+        unmatched = [r.read_at for r in tuple(self.relations.values()) if r and r.refusal is Route.NOT_FRESH]
+        return bool(unmatched) and time.monotonic() - min(unmatched) > _STUCK_SECONDS
 
     def relation(self, candidates: tuple[str, ...]) -> Steps[Relation | None]:
         if candidates not in self.relations:
@@ -49,12 +46,18 @@ class Snapshot:
         return self.relations[candidates]
 
     def reread(self, candidates: tuple[str, ...]) -> Steps[Relation | None]:
-        def read(connection: Connection) -> Steps[Relation | None]:
-            layout = yield from read_layout(candidates, connection)
-            return Relation(layout, self.manifest, self.session, connection) if layout else None
+        outdated = self.relations.get(candidates)
 
-        self.relations[candidates] = relation = yield from borrow(read)
-        return relation
+        def read(connection: Connection) -> Steps[Relation | None]:
+            # Of many reads that queue for a connection, only the first need ask.
+            if (newer := self.relations.get(candidates)) is not outdated:
+                return newer
+            layout = yield from read_layout(candidates, connection)
+            relation = Relation(layout, self.manifest, self.session, connection) if layout else None
+            self.relations[candidates] = relation
+            return relation
+
+        return (yield from borrow(read))
 
 
 class Reader:
@@ -67,6 +70,10 @@ class Reader:
         self._read_at = 0.0
         self._is_installed = False
 
+    def known(self) -> Snapshot | None:
+        """What to read Redis by, unless the manifest must be read first."""
+        return None if self.has_news and self.is_due() else self.snapshot
+
     def is_due(self) -> bool:
         if self.snapshot is None:
             return True
@@ -77,13 +84,15 @@ class Reader:
         """For reads on their way to Postgres. A hit needs no such check, as its fresh key names the manifest."""
         if self.snapshot and not force and not self.is_due():
             return self.snapshot
-        return (yield from borrow(self._read))
+        return (yield from borrow(partial(self._read, force)))
 
-    def _read(self, connection: Connection) -> Steps[Snapshot]:
+    def _read(self, force: bool, connection: Connection) -> Steps[Snapshot]:
+        if self.snapshot and not force and not self.is_due():
+            return self.snapshot
         began, known = time.monotonic(), self.snapshot
         settings = (yield from scalar(connection, SETTINGS)) or ""
         manifest = yield from read_manifest(self.schema, known.manifest if known else Manifest(), connection)
-        if not known or manifest is not known.manifest or settings != known.session.settings:
+        if not known or manifest is not known.manifest or settings != known.session.settings or known.is_stuck():
             known = Snapshot(manifest, Session(settings, connection), self._local_bytes)
         self.snapshot, self._read_at, self.has_news = known, began, False
         return known

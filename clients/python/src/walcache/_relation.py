@@ -102,7 +102,8 @@ class Relation:
 
 def allowed_columns(layout: Layout, listing: Listing | None) -> list[Attribute]:
     if listing is None:
-        return layout.columns
+        # With no column to read, Postgres is left to say so.
+        return [column for column in layout.columns if column.readable] or layout.columns
     options, shape = listing.options, listing.shape
     if options.columns is not None:
         return [column for column in layout.columns if column.name in options.columns]

@@ -11,6 +11,7 @@ from . import _select
 from ._errors import ConfigError, TableError
 from ._freshness import Token
 from ._keys import MAX_MEMBERS, ListSpec, Parts
+from ._lists import ListMiss, peek_list
 from ._manifest import FORMAT
 from ._names import candidates
 from ._peek import Found, Peek
@@ -83,16 +84,15 @@ class TableReads:
 
     def members(self, reader: Reader, spec: ListSpec) -> Steps[list[Row]]:
         snapshot, relation = yield from self._known(reader)
-        peek = Peek(reader, snapshot, self._token)
-        found: Sequence[bytes] | Route = relation.refusal or Route.UNMANAGED
+        found: Sequence[bytes] | ListMiss = ListMiss(relation.refusal or Route.UNMANAGED)
         if relation.listing and not relation.refusal and _can_cache(relation, spec):
-            found = yield from peek.members(relation.listing, spec)
-        if not isinstance(found, Route):
+            found = yield from peek_list(Peek(reader, snapshot, self._token), relation.listing, spec)
+        if not isinstance(found, ListMiss):
             rows = [row for member in found if (row := _decode(relation, member)) is not None]
             if len(rows) == len(found):
                 reader.counters.hit()
                 return rows
-            found = Route.UNDECODABLE
+            found = ListMiss(Route.UNDECODABLE)
 
         def select(relation: Relation, connection: Connection) -> Steps[list[Row]]:
             for column, _ in spec.order_by:
@@ -100,15 +100,15 @@ class TableReads:
             return _select.by_list(relation, spec, connection)
 
         rows = yield from self._ask_postgres(reader, select)
-        if found is Route.MISS and spec.offset + len(rows) > MAX_MEMBERS:
-            found = Route.TOO_LARGE
-        elif relation.listing and peek.wants_list:
+        if found.route is Route.MISS and spec.offset + len(rows) > MAX_MEMBERS:
+            found = ListMiss(Route.TOO_LARGE)
+        elif relation.listing and found.is_wanted:
             yield from want_list(relation.listing, spec)
-        reader.counters.record(found, f"a list of {relation.name}")
+        reader.counters.record(found.route, f"a list of {relation.name}")
         return rows
 
     def _known(self, reader: Reader) -> Steps[tuple[Snapshot, Relation]]:
-        snapshot = reader.snapshot
+        snapshot = reader.known()
         relation = snapshot and snapshot.relations.get(self._candidates)
         return (snapshot, relation) if snapshot and relation else (yield from self._current(reader))
 

@@ -19,6 +19,7 @@ from ._serve import serve
 from ._sources import collecting
 from ._watch import start_watching
 
+_WRITES = (DeleteQuery, InsertQuery, UpdateQuery)
 # These read in order to write, or are asked for the database's present state.
 _NEVER_CACHED = {
     Collector: ["collect"],
@@ -27,18 +28,24 @@ _NEVER_CACHED = {
 }
 
 
-def _execute_sql(original: Any, compiler: Any, result_type: str = MULTI, *args: Any, **kwargs: Any) -> Any:
-    if modes.get()[-1] and result_type in (MULTI, SINGLE) and not _is_iterator(*args, **kwargs):
+def _execute_sql(
+    original: Any,
+    compiler: Any,
+    result_type: str = MULTI,
+    chunked_fetch: bool = False,
+    chunk_size: int = GET_ITERATOR_CHUNK_SIZE,
+) -> Any:
+    # With server-side cursors turned off, only its size of chunk tells `iterator()` from other reads.
+    if (
+        modes.get()[-1]
+        and result_type in (MULTI, SINGLE)
+        and not chunked_fetch
+        and chunk_size == GET_ITERATOR_CHUNK_SIZE
+    ):
         query, current = compiler.query, runtime()
-        is_read = not isinstance(query, DeleteQuery | InsertQuery | UpdateQuery) and not query.explain_info
-        if is_read and current.serves(compiler.connection):
-            return serve(current, compiler, result_type, partial(original, compiler, result_type, *args, **kwargs))
-    return original(compiler, result_type, *args, **kwargs)
-
-
-def _is_iterator(chunked_fetch: bool = False, chunk_size: int = GET_ITERATOR_CHUNK_SIZE) -> bool:
-    # With server-side cursors turned off, only its size of chunk tells.
-    return chunked_fetch or chunk_size != GET_ITERATOR_CHUNK_SIZE
+        if not (isinstance(query, _WRITES) or query.explain_info) and current.serves(compiler.connection):
+            return serve(current, compiler, result_type, partial(original, compiler, result_type))
+    return original(compiler, result_type, chunked_fetch, chunk_size)
 
 
 def _get_from_clause(original: Any, compiler: Any) -> Any:

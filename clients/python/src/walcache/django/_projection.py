@@ -1,6 +1,7 @@
 """What a queryset selects, joins and sorts by. It is compiled once for each shape, which spares a hit the compiler."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from django.db.models import ForeignKey, JSONField, OneToOneField
@@ -12,7 +13,7 @@ from django.db.models.sql.datastructures import Join
 from .._reader import Snapshot
 from .._relation import Relation
 from .._steps import Steps
-from .._values import Decode, LoadField, row_decoder
+from .._values import Decode, LoadField, Row, row_decoder
 from ._conditions import Uncertain
 
 # What `as_sql` leaves on a compiler for those who read its results.
@@ -36,6 +37,8 @@ class Projection(NamedTuple):
     """For each table."""
     columns: list[tuple[int, str]]
     """Each with the position of its table."""
+    pick: Callable[[Row], tuple[Any, ...]]
+    """Gives the columns of a row, where there is no join."""
     order_by: tuple[tuple[str, str], ...]
 
 
@@ -109,11 +112,14 @@ def project(snapshot: Snapshot, original: Any, base: Relation) -> Steps[Projecti
         position = aliases.index(col.alias)
         loaders[position][col.target.column] = _loader(relations[position], col.target)
         columns.append((position, col.target.column))
+    names = [name for _, name in columns]
+    converters = compiler.get_converters([col for col, _, _ in compiler.select])
     return Projection(
-        state={name: getattr(compiler, name) for name in _COMPILER_STATE},
+        state={name: getattr(compiler, name) for name in _COMPILER_STATE} | {"get_converters": lambda _: converters},
         joins=joins,
         decoders=[row_decoder(relation.plain, needed) for relation, needed in zip(relations, loaders, strict=True)],
         columns=columns,
+        pick=itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],),
         order_by=tuple(_sort_key(expression, aliases[0], base) for expression, _ in ordering),
     )
 

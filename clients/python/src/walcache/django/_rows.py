@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from .._keys import MAX_MEMBERS, ListSpec, Parts
+from .._lists import ListMiss, peek_list
 from .._manifest import Listing
 from .._peek import Found, Peek
 from .._relation import Relation
@@ -47,9 +48,9 @@ def read_rows(
     lookup, keys = _unique_keys(relation, listing, conditions)
     if keys is None:
         spec = _list_spec(conditions, projection, low, high)
-        members = yield from peek.members(listing, spec)
-        if isinstance(members, Route):
-            return Missed(members, listing, spec=spec if peek.wants_list else None)
+        members = yield from peek_list(peek, listing, spec)
+        if isinstance(members, ListMiss):
+            return Missed(members.route, listing, spec=spec if members.is_wanted else None)
     else:
         if len(keys) > 1 and projection.order_by:
             keys = _in_order(relation, listing, lookup, keys, projection.order_by)
@@ -63,7 +64,7 @@ def read_rows(
         members = members[low:high]
     rows = list(map(projection.decoders[0], members))
     if not projection.joins:
-        return [tuple([row[name] for _, name in projection.columns]) for row in rows]
+        return list(map(projection.pick, rows))
     return (yield from _join(peek, projection, rows))
 
 

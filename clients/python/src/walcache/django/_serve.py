@@ -37,6 +37,9 @@ def serve(runtime: Runtime, compiler: Any, result_type: str, execute: Callable[[
     """Gives what `execute`, which is the compiler's own `execute_sql`, would give."""
     database, query = compiler.connection, compiler.query
     reader = runtime.reader(database)
+    if reader.snapshot and (refusal := reader.snapshot.refused.get(query.model)) and not reader.is_due():
+        reader.counters.record(refusal, query.model._meta.object_name)
+        return execute()
     read = _Read(reader, compiler)
     outcome: Outcome | None = Route.LOCKING if query.select_for_update else _refusal(database, reader.snapshot)
     if outcome is None:
@@ -66,7 +69,7 @@ def serve(runtime: Runtime, compiler: Any, result_type: str, execute: Callable[[
         vars(compiler).pop("as_sql", None)
     if isinstance(outcome, Missed):
         outcome = runtime.run(database, outcome.want(sum(map(len, result)) if result_type == MULTI else 1))
-    reader.counters.record(outcome, query.model._meta.label if query.model else "a query")
+    reader.counters.record(outcome, query.model._meta.object_name if query.model else "a query")
     return result
 
 
@@ -117,7 +120,7 @@ class _Read:
 
     def from_cache(self, token: Token | None) -> Steps[Outcome]:
         reader = self._reader
-        snapshot = reader.snapshot
+        snapshot = reader.known()
         if snapshot is None:
             snapshot = yield from reader.current()
             if refusal := _refusal(self._database, snapshot):
@@ -129,11 +132,12 @@ class _Read:
 
     def _peek(self, peek: Peek) -> Steps[Outcome]:
         model = self._compiler.query.model
-        if not peek.snapshot.manifest.tables:
-            return Route.UNMANAGED
-        relation = model and (yield from relation_of(peek.snapshot, self._database, model._meta.db_table))
+        if model is None:
+            return Route.NO_TABLE
+        snapshot, table = peek.snapshot, model._meta.db_table
+        relation = (yield from relation_of(snapshot, self._database, table)) if snapshot.manifest.tables else None
         if not relation or relation.refusal:
-            return (relation and relation.refusal) or Route.UNMANAGED
+            return snapshot.refused.setdefault(model, (relation and relation.refusal) or Route.UNMANAGED)
         try:
             return (yield from self._as_rows(peek, relation))
         except (DatabaseError, Refused):
@@ -142,23 +146,23 @@ class _Read:
             pass
         except Exception as error:
             # A loader can raise anything. A fault of the queryset itself recurs when it is compiled.
-            log.debug("%s cannot be rebuilt from rows: %s", model._meta.label, type(error).__name__)
+            log.debug("%s cannot be rebuilt from rows: %s", model._meta.object_name, type(error).__name__)
         return (yield from self._as_query(peek))
 
     def _as_rows(self, peek: Peek, relation: Relation) -> Steps[Rows | Missed]:
         compiler, query, snapshot = self._compiler, self._compiler.query, peek.snapshot
-        shape = shape_of(query)
-        projection: Projection | bool | None = snapshot.recall(shape)
-        if projection is False or query.is_empty():
-            raise Uncertain
         conditions = conditions_of(query.where, query.model._meta.db_table, relation, self._database)
+        shape = shape_of(query)
+        projection: Projection | bool | None = snapshot.plans.get(shape)
+        if projection is False:
+            raise Uncertain
         if not isinstance(projection, Projection):
             try:
                 projection = yield from project(snapshot, compiler, relation)
             except Uncertain:
-                snapshot.remember(shape, False)
+                snapshot.plans.put(shape, False)
                 raise
-            snapshot.remember(shape, projection)
+            snapshot.plans.put(shape, projection)
         rows = yield from read_rows(peek, relation, projection, conditions, query.low_mark, query.high_mark)
         if isinstance(rows, list):
             vars(compiler).update(projection.state)
@@ -175,10 +179,10 @@ class _Read:
             return Route.UNMANAGED
         if len(sql) > MAX_REMEMBERED:
             return Route.TOO_LARGE
-        listings = peek.snapshot.recall(sql)
+        listings = peek.snapshot.plans.get(sql)
         if listings is None:
             listings = yield from listings_of(peek.snapshot, self._database, sql, sources)
-            peek.snapshot.remember(sql, listings)
+            peek.snapshot.plans.put(sql, listings)
         if isinstance(listings, Route):
             return listings
         # Such a time is most likely `timezone.now()`, whose entry would never be read again. 999,999 ends a year.
