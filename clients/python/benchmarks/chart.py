@@ -27,5 +27,9 @@ def draw(panels: Mapping[str, Mapping[str, float]]) -> str:
     ]
     for index, (title, micros) in enumerate(panels.items()):
         row, column = divmod(index, 2)
-        lines += [f'<g transform="translate({column * PANEL_WIDTH} {row * PANEL_HEIGHT})">', *panel(title, micros), "</g>"]
+        lines += [
+            f'<g transform="translate({column * PANEL_WIDTH} {row * PANEL_HEIGHT})">',
+            *panel(title, micros),
+            "</g>",
+        ]
     return "\n".join([*lines, "</svg>\n"])
