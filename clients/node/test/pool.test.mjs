@@ -185,3 +185,38 @@ test("holders of every connection never wait for a read that waits for the pool"
     assert.deepEqual((await waiting).rows, held.rows);
   }
 });
+
+test("a connection that a procedure may have changed never sets the pool's usual settings", async (t) => {
+  const cache = rig.cache(t);
+  const text = "select to_char(timestamptz '2026-01-01 00:00Z', 'HH24') as hour from customers where id = 1";
+  const tenant = await cache.pool.connect();
+  try {
+    await tenant.query("do $$ begin set timezone = 'Asia/Tokyo'; end $$");
+    for (let round = 0; round < 3; round++) {
+      const { value, outcome } = await traced(cache, () => tenant.query(text));
+      assert.deepEqual([value.rows, outcome], [[{ hour: "09" }], "transaction"]);
+    }
+    assert.deepEqual(await untilHit(cache, () => cache.query(text)), [{ hour: "00" }]);
+  } finally {
+    tenant.release();
+  }
+});
+
+test("a table read on a connection that may have changed does not set them either", async (t) => {
+  const cache = rig.cache(t, { postgres: recordingPool(t, rig.postgres.url, { max: 1 }) });
+  await cache.pool.query("do $$ begin set timezone = 'Asia/Tokyo'; end $$");
+  await cache.table("customers").get(1);
+  assert.equal((await traced(cache, () => cache.pool.query(NAME))).outcome, "transaction");
+});
+
+test("a statement that cannot be inspected runs once and is committed, and a failed commit is an error", async (t) => {
+  await rig.sql(`create role app login; create sequence runs;
+    create table claims (id int unique deferrable initially deferred); grant all on claims, runs to app;
+    create function claim(int) returns int language sql as 'insert into claims values ($1) returning id';
+    revoke execute on function pg_lock_status from public`);
+  t.after(() => rig.sql("grant execute on function pg_lock_status to public"));
+  const asApp = rig.cache(t, { postgres: recordingPool(t, rig.postgres.url, { options: "-c role=app" }) });
+  const { rows } = await asApp.pool.query("select claim(nextval('runs')::int)");
+  assert.deepEqual([rows, await rig.sql("table claims")], [[{ claim: 1 }], [{ id: 1 }]]);
+  for (const { pool } of [asApp, rig.cache(t)]) await assert.rejects(pool.query("select claim(1)"), { code: "23505" });
+});

@@ -79,6 +79,7 @@ test("of several hosts the primary is used, and a standby alone gives no hit", a
   const lagging = open(t, standby.url);
   for (let round = 0; round < 3; round++) assert.deepEqual(await forEachKind((read) => read(lagging)), expected);
   assert.equal(lagging.stats().hits, 0);
+  assert.equal(lagging.stats().fallbacks.unmanaged, 0);
   await standby.stop();
 });
 

@@ -41,10 +41,8 @@ export class Router {
 
   async #select(connection: Connection, query: Query, statement: Statement, readOnly: boolean): Promise<QueryResult> {
     const { follower, store } = this.context;
-    if (store && connection.needsComparing) {
-      const database = follower.database ?? (await follower.recent(connection).catch(() => undefined));
-      if (database?.session) await connection.compareWith(database.session);
-    }
+    const usual = follower.database?.session;
+    if (store && usual && connection.needsComparing) await connection.compareWith(usual);
     const select = { query, statement, source: connection, after: this.after, readOnly, types: connection.client };
     return connection.isUsual || !store ? this.queries.read(select) : this.queries.passThrough(select, "transaction");
   }

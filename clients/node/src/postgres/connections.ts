@@ -28,10 +28,6 @@ export class Connection implements Source {
     return this.client.getTransactionStatus() === "I";
   }
 
-  get hasChangedSettings(): boolean {
-    return this.#settings === "changed";
-  }
-
   /** Only Postgres can tell whether this connection is still like the others. */
   get needsComparing(): boolean {
     return this.#settings === "unsure" && this.isIdle;

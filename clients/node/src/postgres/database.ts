@@ -64,8 +64,7 @@ export async function readDatabase(connection: Connection, name: string, known?:
   const state = installed === "t" ? await connection.value(stateSql(schema, marker)) : null;
 
   const seen = parseSession(reported);
-  const isPools = known?.session ? connection.isUsual : !connection.hasChangedSettings;
-  const isNews = isPools && seen.fingerprint !== known?.session?.fingerprint;
+  const isNews = connection.isUsual && seen.fingerprint !== known?.session?.fingerprint;
   const session = isNews ? seen : known?.session;
   if (known?.state === state && !isNews) return known;
 

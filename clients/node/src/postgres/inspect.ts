@@ -31,6 +31,8 @@ export interface Inspecting {
   readOnly: boolean;
 }
 
+const NO_TRANSACTION = "25P01";
+
 /** It names no catalog, whose lock would pass for one of the statement's. */
 const LOCKS = `(
   SELECT coalesce(json_agg(json_build_object(
@@ -78,18 +80,18 @@ async function runReadOnly(connection: Connection, query: Query, { settings }: E
   return result;
 }
 
-/** Gives nothing if Postgres would not say. The statement has then been rolled back. */
+/** Gives no inspection if Postgres would not say. The statement runs once and is committed either way. */
 export async function runAndInspect(
   connection: Connection,
   query: Query,
   statement: Statement,
   { schema, withLocks, readOnly }: Inspecting,
-): Promise<{ result: RawResult; inspection: Inspection } | undefined> {
+): Promise<{ result: RawResult; inspection?: Inspection }> {
   await connection.run({ text: readOnly ? "BEGIN READ ONLY" : "BEGIN" }, {});
   const result = await orRollBack(connection, connection.raw(query));
-  const text = `SELECT ${withLocks ? LOCKS : "NULL"}; SELECT ${factsSql(schema, withLocks ? statement.calls : [])}, ${SESSION_SQL}; COMMIT`;
+  const text = `SAVEPOINT walcache; SELECT ${withLocks ? LOCKS : "NULL"}; SELECT ${factsSql(schema, withLocks ? statement.calls : [])}, ${SESSION_SQL}; COMMIT`;
   try {
-    const answers = (await orRollBack(connection, connection.run(raw({ text }), {}))) as unknown as QueryResult<
+    const answers = (await connection.run(raw({ text }), {})) as unknown as QueryResult<
       string[]
     >[];
     const [locks, facts = "", session = ""] = answers.flatMap(({ rows }) => rows.flat());
@@ -100,9 +102,16 @@ export async function runAndInspect(
     };
     return { result, inspection };
   } catch (error) {
-    if (sqlState(error) !== undefined) return undefined;
-    // The commit may have gone through.
-    connection.record(statement.effects, true);
-    throw error;
+    try {
+      if (sqlState(error) === undefined) throw error;
+      await connection.run({ text: "ROLLBACK TO walcache; COMMIT" }, {});
+      return { result };
+    } catch (last) {
+      await connection.run({ text: "ROLLBACK" }, {}).catch(() => undefined);
+      // The commit may have gone through.
+      connection.record(statement.effects, true);
+      // With no transaction left, it was the first commit that failed.
+      throw sqlState(last) === NO_TRANSACTION ? error : last;
+    }
   }
 }

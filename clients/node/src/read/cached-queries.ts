@@ -1,5 +1,5 @@
 import type { QueryResult } from "pg";
-import type { Connection, Source } from "../postgres/connections.js";
+import type { Source } from "../postgres/connections.js";
 import type { Database } from "../postgres/database.js";
 import { runAndInspect, runUncached } from "../postgres/inspect.js";
 import { parseResult, type Query, type RawResult, raw, type Types } from "../postgres/raw.js";
@@ -126,24 +126,22 @@ export class CachedQueries {
   #inspect(select: Select, expected: Finding | undefined): Promise<Loaded> {
     const { query, statement, readOnly } = select;
     const { manifest, session } = this.database;
-    const plainly = async (connection: Connection, why: NoHit): Promise<Loaded> => ({
-      result: await runUncached(connection, raw(query), statement.effects, readOnly),
-      why,
-      isShareable: false,
-    });
     return select.source.use(async (connection) => {
-      if (!connection.isUsual) return plainly(connection, "transaction");
+      if (!connection.isUsual) {
+        const result = await runUncached(connection, raw(query), statement.effects, readOnly);
+        return { result, why: "transaction", isShareable: false };
+      }
       const withLocks = expected?.isPartitioned ?? true;
-      const ran = await runAndInspect(connection, query, statement, {
+      const { result, inspection } = await runAndInspect(connection, query, statement, {
         schema: this.context.schema,
         withLocks,
         readOnly,
       });
-      if (!ran) {
+      if (!inspection) {
+        connection.record(statement.effects, false);
         this.findings.set(query.text, uncacheable("unmanaged", statement.effects), { ttl: RETRY_INSPECTION_MS });
-        return plainly(connection, "unmanaged");
+        return { result, why: "unmanaged", isShareable: false };
       }
-      const { result, inspection } = ran;
       const finding = expected && !withLocks && !inspection.wrote ? expected : judge(manifest, statement, inspection);
       connection.record(finding.effects, false);
       if (!givesSameResults(inspection.session, session)) return { result, why: "transaction", isShareable: false };

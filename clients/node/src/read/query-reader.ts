@@ -27,6 +27,7 @@ export class QueryReader {
     if (select.statement.reason === "locking") return this.passThrough({ ...select, readOnly: false }, "locking");
     if (database?.session?.keepsSnapshot) return this.passThrough(select, "transaction");
     if (!queries || finding?.reason) return this.passThrough(select, finding?.reason ?? "unmanaged");
+    if (!database.manifest?.marker) return this.passThrough(select, "not_fresh");
     if (!finding && !store?.isUp) return this.passThrough(select, "redis_down");
 
     const { result, why } = await queries.read(select, finding);
