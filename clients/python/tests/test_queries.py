@@ -1,3 +1,4 @@
+import asyncio
 from datetime import date
 from decimal import Decimal
 
@@ -6,6 +7,7 @@ import pytest
 from psycopg_pool import ConnectionPool
 from support import ORDERS, routes, until_hit
 
+from walcache import AsyncCache
 from walcache._churn import LIMIT, PAUSE_SECONDS, Churn
 
 
@@ -122,3 +124,27 @@ def test_entries_that_keep_dying_unread_are_not_stored_for_a_while():
     assert not churn.miss("shape", None, PAUSE_SECONDS - 0.1)
     assert churn.miss("another", None, 0)
     assert churn.miss("shape", None, PAUSE_SECONDS)
+
+
+def test_a_statement_that_locks_is_not_run_again_when_its_connection_breaks(site):
+    site.sql(f"{ORDERS}; create sequence runs")
+    sql = "select nextval('runs'), pg_terminate_backend(pg_backend_pid()) from orders where id = 1 for update"
+
+    async def query_async():
+        async with AsyncCache(site.url) as cache:
+            await cache.query(sql)
+
+    for runs, query in enumerate([lambda: site.cache().query(sql), lambda: asyncio.run(query_async())], 1):
+        with pytest.raises(psycopg.OperationalError):
+            query()
+        assert site.sql("select last_value from runs") == [{"last_value": runs}]
+
+
+def test_nothing_is_stored_from_a_connection_with_a_temporary_table(site, stack):
+    pool = stack.enter_context(ConnectionPool(site.with_orders().url, min_size=1))
+    cache, other, sql = site.cache(pool), site.cache(), "select count(*) from orders where id > %s"
+    until_hit(cache, lambda: cache.query(sql, [1]))
+    with pool.connection() as connection:
+        connection.execute("create temp table orders (id int)")
+    assert cache.query(sql, [0]) == [{"count": 0}]
+    assert until_hit(other, lambda: other.query(sql, [0])) == [{"count": 6}]

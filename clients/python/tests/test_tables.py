@@ -195,7 +195,6 @@ def test_bad_input_names_its_cause(site):
         (walcache.TableError, "no unique index", lambda: orders.get_by("rank", 1)),
         (walcache.TableError, "1 part", lambda: orders.get((1, 2))),
         (walcache.TableError, "no column", lambda: orders.list({"id; drop table orders": 1})),
-        (walcache.TokenError, "not a token", lambda: cache.after("1-x")),
         (TypeError, "NoneType", lambda: orders.get(None)),
         (TypeError, "one string", lambda: orders.get_many("12")),
         (ValueError, "bytes at most", lambda: orders.get_by("number", "x" * 40_000)),
@@ -204,3 +203,15 @@ def test_bad_input_names_its_cause(site):
     ]:
         with pytest.raises(error, match=words):
             read()
+
+
+def test_an_empty_token_is_none_and_a_damaged_one_reads_postgres(site):
+    cache = site.with_orders().cache()
+    row = until_hit(cache, lambda: cache.after("").table("orders").get(1))
+    assert routes(cache, lambda: cache.after("1-x").after("").table("orders").get(1)) == (row, {"token"})
+
+
+def test_an_unlisted_table_gives_the_columns_that_the_role_may_select(site):
+    site.sql(f"{ORDERS}; create role {site.name} login; grant select (id, rank) on orders to {site.name}")
+    orders = site.cache(f"{site.url}?options=-crole%3D{site.name}").table("orders")
+    assert [orders.get(1)] == orders.list(limit=1) == [{"id": 1, "rank": -1}]

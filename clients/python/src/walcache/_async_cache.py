@@ -81,7 +81,8 @@ class AsyncCache:
     def after(self, token: str | None) -> "AsyncCache":
         """As `Cache.after`."""
         view = copy.copy(self)
-        view._token = self._token if token is None else Token.parse(token).combine(self._token)
+        if given := Token.given(token):
+            view._token = given.combine(self._token)
         return view
 
     def stats(self) -> Stats:

@@ -94,9 +94,10 @@ class Cache:
         return str(taken[0] if taken else UNREACHABLE)
 
     def after(self, token: str | None) -> "Cache":
-        """This cache, with reads that reflect every commit before `token`. Raises TokenError for other text."""
+        """This cache, with reads that reflect every commit before `token`. With a damaged one they read Postgres."""
         view = copy.copy(self)
-        view._token = self._token if token is None else Token.parse(token).combine(self._token)
+        if given := Token.given(token):
+            view._token = given.combine(self._token)
         return view
 
     def stats(self) -> Stats:

@@ -18,8 +18,15 @@ class Token(NamedTuple):
     def parse(cls, text: str) -> "Token":
         match = _TOKEN.fullmatch(text)
         if not match:
-            raise TokenError("that is not a token: pass the text that token() gave, or None")
+            raise TokenError("that is not a token")
         return cls(match[1].encode(), int(match[2], 16))
+
+    @classmethod
+    def given(cls, text: str | None) -> "Token | None":
+        """A caller's token, which may come from a cookie. A damaged one can only send reads to Postgres."""
+        if not text:
+            return None
+        return cls.parse(text) if _TOKEN.fullmatch(text) else UNREACHABLE
 
     def __str__(self) -> str:
         return f"1-{self.marker.decode()}-{self.position:x}"

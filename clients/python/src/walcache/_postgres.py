@@ -43,7 +43,7 @@ class Postgres:
             connection.autocommit = True
             return run(step.use(connection), partial(execute, connection))
         except psycopg.OperationalError:
-            if not (connection.broken and may_retry):
+            if not (connection.broken and may_retry and step.may_repeat):
                 raise
         finally:
             try:
@@ -86,7 +86,7 @@ class AsyncPostgres:
             await connection.set_autocommit(True)
             return await run_async(step.use(connection), partial(_execute_async, connection))
         except psycopg.OperationalError:
-            if not (connection.broken and may_retry):
+            if not (connection.broken and may_retry and step.may_repeat):
                 raise
         finally:
             try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -15,7 +16,7 @@ from ._manifest import Listing, Manifest
 from ._peek import Peek
 from ._reader import Reader, Snapshot
 from ._select import load_rows
-from ._session import SETTINGS
+from ._session import SHARED_SETTINGS
 from ._statement import Statement, examine
 from ._stats import Route
 from ._steps import Connection, Params, Sql, Steps, borrow, scalar
@@ -76,7 +77,9 @@ def query(reader: Reader, token: Token | None, sql: str, params: Params) -> Step
     yield from reader.current()
     stores = isinstance(outcome, Vacancy)
     looks = (tables is None and outcome is Route.MISS) or bool(stores and tables and tables.is_partitioned)
-    answer = yield from borrow(lambda connection: _ask(snapshot, statement, sql, params, looks, stores, connection))
+    ask = partial(_ask, snapshot, statement, sql, params, looks, stores)
+    # One that locks is committed, and may have been although the connection broke.
+    answer = yield from borrow(ask, may_repeat=not statement.locks)
     if answer.tables:
         snapshot.plans.put(plan_key, answer.tables)
     if answer.tables and answer.tables != tables:
@@ -125,7 +128,7 @@ def _ask(
     if not (stores or looks):
         yield Sql(end)
         return _Answer(raw, names, rows, None, False)
-    is_alike = (yield from scalar(connection, f"{SETTINGS}; {end}")) == snapshot.session.settings
+    is_alike = (yield from scalar(connection, f"{SHARED_SETTINGS}; {end}")) == snapshot.session.settings
     if is_alike:
         snapshot.session.prepare(connection, map(raw.ftype, range(raw.nfields)))
     return _Answer(raw, names, rows, tables if is_alike else None, is_alike)

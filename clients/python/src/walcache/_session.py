@@ -27,6 +27,8 @@ SELECT json_build_object(
     'others', ARRAY[current_setting('lc_numeric'), current_setting('lc_time'),
         current_setting('default_text_search_config'), current_setting('standard_conforming_strings')])
 """
+SHARED_SETTINGS = SETTINGS + "WHERE pg_my_temp_schema() = 0"
+"""Gives no row on a connection whose temporary tables may hide the real ones."""
 
 
 def oids(names: str) -> frozenset[int]:

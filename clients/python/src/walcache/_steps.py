@@ -35,9 +35,11 @@ class Write:
 
 @dataclass(slots=True)
 class Borrow:
-    """Runs `use` on one Postgres connection. It yields only `Sql`, and may be run twice."""
+    """Runs `use` on one Postgres connection. It yields only `Sql`."""
 
     use: Callable[[Connection], Steps[Any]]
+    may_repeat: bool = True
+    """Whether it is run again if the connection breaks."""
 
 
 @dataclass(slots=True)
@@ -48,8 +50,8 @@ class Sql:
     params: Params = None
 
 
-def borrow(use: Callable[[Connection], Steps[T]]) -> Steps[T]:
-    result: T = yield Borrow(use)
+def borrow(use: Callable[[Connection], Steps[T]], *, may_repeat: bool = True) -> Steps[T]:
+    result: T = yield Borrow(use, may_repeat)
     return result
 
 

@@ -1,5 +1,6 @@
 """A writer sees its own writes, with no code. The daemon is frozen, so that the cache cannot catch up by luck."""
 
+import psycopg
 import pytest
 from django.db import DatabaseError, connection, connections, transaction
 from django.test import override_settings
@@ -8,6 +9,8 @@ from sandbox import Redis
 from shelf import check_hits, exact, observe
 
 from walcache.django import cached, stats
+from walcache.django._runtime import runtime
+from walcache.django._scope import current_writes
 
 books = Book.objects
 RENAME = """update library_book set "Heading" = 'new' where id = 1"""
@@ -151,3 +154,18 @@ def test_another_database_under_the_same_alias_gets_its_own_rows(site, monkeypat
     with cached(), pytest.raises(DatabaseError, match="does not exist"):
         books.get(pk=1)
     connection.close()
+
+
+def test_a_token_taken_just_before_a_write_is_sent_does_not_count_for_it(site, monkeypatch):
+    """As when another thread of the same request reads at that moment."""
+
+    class Overtaken(psycopg.ClientCursor):
+        def execute(self, query, *rest, **options):
+            if query == RENAME:
+                runtime().token(connections["other"], current_writes())
+            return super().execute(query, *rest, **options)
+
+    monkeypatch.setattr("django.db.backends.postgresql.base.Cursor", Overtaken)
+    runtime().token(connections["other"], current_writes())
+    connection.cursor().execute(RENAME)
+    assert [each.is_open() for each in current_writes().uncovered] == [False]

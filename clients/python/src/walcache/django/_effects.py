@@ -36,6 +36,8 @@ _PURE_FAMILIES = re.compile(
 _READ = re.compile(r"[\s(]*(?:select|with|values|table|show|explain)\b[^;]*[;\s]*")
 _CONTROL = re.compile(r"\s*(?:savepoint|release|rollback|begin|start|commit|end|set|reset)\b[^;]*[;\s]*")
 _MAY_SET = re.compile(r"(?:^|;)\s*(?:set|reset|discard|begin|start|do)\b|\bset_config\b")
+_RUNS_CODE = re.compile(r"(?:^|;)\s*(?:call|do|execute)\b")
+_CHANGES_ROWS = re.compile(r"\s*(?:insert|update|delete)\b[^;]*[;\s]*")
 _SHAPING = re.compile(
     r"\b(?:search_path|schema|role|authorization|time\s*zone|datestyle|intervalstyle|bytea_output|extra_float_digits"
     r"|lc_\w+|names|client_encoding|row_security|default_text_search_config|\w*isolation|reset\s+all|discard)\b",
@@ -49,6 +51,8 @@ class Effects(NamedTuple):
     may_write: bool
     may_set: bool
     """It may change a setting."""
+    runs_code: bool
+    """It runs a procedure or an unknown function, so only Postgres can tell whether a setting has changed."""
     shadows: bool
     """It makes a temporary table or view, which can hide a cached table."""
     ends_with_transaction: bool
@@ -56,14 +60,14 @@ class Effects(NamedTuple):
 
 def _effects(sql: str) -> Effects:
     statement = examine(sql)
-    is_read = (
-        _READ.fullmatch(statement.code)
-        and not (statement.writes or statement.locks)
-        and all(_is_harmless(name) for name in statement.calls)
-    )
+    calls_unknown = not all(map(_is_harmless, statement.calls))
+    is_read = _READ.fullmatch(statement.code) and not (statement.writes or statement.locks or calls_unknown)
+    # In a write, a table before its list of columns looks like a call. `set_config` shows what it sets.
+    calls_code = not (_CHANGES_ROWS.fullmatch(statement.code) or all(map(_is_harmless, statement.calls - {"set_config"})))
     return Effects(
         may_write=not (is_read or _CONTROL.fullmatch(statement.code)),
         may_set=bool(_MAY_SET.search(statement.code)),
+        runs_code=calls_code or bool(_RUNS_CODE.search(statement.code)),
         shadows=bool(_TEMPORARY.search(statement.code)),
         ends_with_transaction=bool(_FOR_TRANSACTION.fullmatch(statement.code)),
     )
@@ -74,7 +78,7 @@ def _is_harmless(name: str) -> bool:
 
 
 _effects_again = lru_cache(maxsize=1024)(_effects)
-_PLAIN_WRITE = Effects(may_write=True, may_set=False, shadows=False, ends_with_transaction=False)
+_PLAIN_WRITE = Effects(may_write=True, may_set=False, runs_code=False, shadows=False, ends_with_transaction=False)
 
 
 def effects(sql: str) -> Effects:

@@ -69,7 +69,7 @@ def _init_connection_state(original: Any, database: Any) -> None:
 
 def _watch(database: Any) -> None:
     if database.connection is not None and runtime().serves(database):
-        start_watching(database.connection)
+        start_watching(database.connection, runtime().saw_altered.set)
 
 
 def _replace(owner: type, name: str, replacement: Callable[..., Any]) -> None:

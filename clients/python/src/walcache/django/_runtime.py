@@ -1,6 +1,7 @@
 """The process's readers and its link to Redis. Postgres is reached through Django's own connection."""
 
 import os
+import threading
 import time
 from contextlib import nullcontext
 from functools import cache, partial
@@ -42,6 +43,8 @@ class Runtime:
         except ConfigError as error:
             raise ImproperlyConfigured(f"The WALCACHE setting cannot be used: {error}.") from None
         self.counters = Counters()
+        self.saw_altered = threading.Event()
+        """Set once any connection has had its settings changed."""
         self.link = Link(settings.redis, settings.redis_timeout) if settings.redis else None
         self._readers: dict[tuple[object, ...], Reader] = {}
 

@@ -20,6 +20,7 @@ from .._statement import MAX_REMEMBERED
 from .._stats import Route, log
 from .._steps import Steps
 from ._conditions import Uncertain, conditions_of
+from ._connection import settle
 from ._projection import Projection, project, relation_of, shape_of
 from ._rows import Missed, read_rows
 from ._runtime import USABLE, Refused, Runtime
@@ -41,7 +42,11 @@ def serve(runtime: Runtime, compiler: Any, result_type: str, execute: Callable[[
         reader.counters.record(refusal, query.model._meta.object_name)
         return execute()
     read = _Read(reader, compiler)
-    outcome: Outcome | None = Route.LOCKING if query.select_for_update else _refusal(database, reader.snapshot)
+    outcome: Outcome | None = Route.LOCKING
+    if not query.select_for_update:
+        if not _is_about_to_raise(database):
+            settle(runtime, database)
+        outcome = _refusal(database, reader.snapshot)
     if outcome is None:
         try:
             outcome = runtime.run(database, read.from_cache(runtime.token(database, current_writes())))
@@ -73,9 +78,13 @@ def serve(runtime: Runtime, compiler: Any, result_type: str, execute: Callable[[
     return result
 
 
+def _is_about_to_raise(database: Any) -> bool:
+    return bool(database.needs_rollback or asyncio._get_running_loop())
+
+
 def _refusal(database: Any, snapshot: Snapshot | None) -> Route | None:
-    """Why this connection must not use the cache now. In some of these cases, the ORM is about to raise."""
-    if database.needs_rollback or asyncio._get_running_loop():
+    """Why this connection must not use the cache now."""
+    if _is_about_to_raise(database):
         return Route.TRANSACTION
     connection = database.connection
     if connection is None:
