@@ -6,7 +6,7 @@ import { QueryReader } from "./read/query-reader.js";
 import { Reader, type Shared } from "./reader.js";
 import type { RedisClient } from "./redis/client.js";
 import { connector } from "./redis/connect.js";
-import { Link } from "./redis/link.js";
+import { Breaker } from "./redis/breaker.js";
 import { debug, type Stats } from "./stats.js";
 import { parsePostgresUrl } from "./url/postgres.js";
 import { parseRedisUrl } from "./url/redis.js";
@@ -31,13 +31,13 @@ function poolFor(postgres: CacheOptions["postgres"]): Pool {
   return pool as Pool;
 }
 
-function linkFor(redis: CacheOptions["redis"]): Link | undefined {
+function breakerFor(redis: CacheOptions["redis"]): Breaker | undefined {
   if (!redis) return undefined;
-  if (typeof redis === "string") return new Link(connector(parseRedisUrl(redis)));
+  if (typeof redis === "string") return new Breaker(connector(parseRedisUrl(redis)));
   if (typeof redis.mget !== "function") throw new TypeError("`redis` must be a URL or an ioredis client");
   if (redis.options.keyPrefix)
     throw new TypeError("the daemon names the keys: give the cache a client without `keyPrefix`");
-  return new Link(redis);
+  return new Breaker(redis);
 }
 
 function share({ postgres, redis, name = "walcache", local = 0, ...others }: CacheOptions): Shared {
@@ -45,15 +45,15 @@ function share({ postgres, redis, name = "walcache", local = 0, ...others }: Cac
   if (unknown !== undefined)
     throw new TypeError(`a cache has no option ${unknown}: use postgres, redis, name and local`);
   if (!Number.isSafeInteger(local) || local < 0) throw new RangeError("`local` must be a whole number of bytes");
-  const link = linkFor(redis);
+  const breaker = breakerFor(redis);
   const pool = poolFor(postgres);
   // With no listener, the loss of an idle connection would end the process.
   const onError = (error: Error): void => debug("Postgres: %s", error.message);
   pool.on("error", onError);
-  const context = new Context(pool, link, name, local);
+  const context = new Context(pool, breaker, name, local);
   let ending: Promise<void> | undefined;
   const close = async (alsoUsersPool: boolean): Promise<void> => {
-    link?.close();
+    breaker?.close();
     if (pool === postgres && !alsoUsersPool) pool.off("error", onError);
     else await (ending ??= pool.end());
   };

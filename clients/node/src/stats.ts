@@ -18,7 +18,7 @@ const REASONS = [
 export type FallbackReason = (typeof REASONS)[number];
 
 /** Why a read was not a hit. */
-export type NoHit = "miss" | FallbackReason;
+export type Route = "miss" | FallbackReason;
 
 /** Each key, list and query counts once. */
 export interface Stats {
@@ -43,7 +43,7 @@ export class Counters {
   readonly #fallbacks = Object.fromEntries(REASONS.map((reason) => [reason, 0])) as Stats["fallbacks"];
 
   /** `subject` is logged, so it must hold no value. */
-  noHit(why: NoHit, subject: string): void {
+  noHit(why: Route, subject: string): void {
     if (why === "miss") this.#misses++;
     else this.#fallbacks[why]++;
     if (debug.enabled) debug("%s: %s", why, subject);

@@ -2,14 +2,14 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { digest } from "../dist/protocol/digest.js";
-import { objection, parseFresh, stampsOf } from "../dist/protocol/fresh.js";
+import { refusal, parseFresh, stampsOf } from "../dist/protocol/fresh.js";
 import { hintHolds, parseHint } from "../dist/protocol/hint.js";
 import { memberPrefixes, splitRow } from "../dist/protocol/json.js";
 import { bucketTag, hintKey, rowKey, spellTable } from "../dist/protocol/keys.js";
 import { groupKey, listKey, memberDigest } from "../dist/protocol/list.js";
 import { combine, formatToken, parseToken } from "../dist/protocol/token.js";
 import { rowWants } from "../dist/protocol/want.js";
-import { Churn } from "../dist/read/churn.js";
+import { Backoff } from "../dist/read/backoff.js";
 
 const vectors = JSON.parse(readFileSync(new URL("../../../docs/protocol-vectors.json", import.meta.url)));
 
@@ -26,7 +26,7 @@ test("fresh keys vouch as the vectors say", () => {
   for (const { value, token, own_bound, vouches_for_rows, stamps } of cases) {
     const expected = { ...manifest, version: String(manifest.version), hasOwnBound: own_bound };
     const fresh = parseFresh(value);
-    const vouches = !objection(fresh, expected, token && parseToken(token));
+    const vouches = !refusal(fresh, expected, token && parseToken(token));
     assert.deepEqual(
       [vouches, (vouches && stampsOf(fresh, expected)) || null],
       [vouches_for_rows, stamps],
@@ -64,30 +64,30 @@ test("list keys match the vectors", () => {
 });
 
 test("wants are split at 64 KiB, and none is made where the daemon takes none", () => {
-  const listing = { name: "t", settings: {}, options: {} };
+  const tableEntry = { name: "t", settings: {}, options: {} };
   const keys = Array.from({ length: 300 }, (_, n) => [`${n}${"é".repeat(500)}`]);
-  const wants = rowWants(listing, undefined, keys);
+  const wants = rowWants(tableEntry, undefined, keys);
   assert.ok(wants.every((want) => Buffer.byteLength(want) <= 65536));
   assert.deepEqual(
     wants.flatMap((want) => JSON.parse(want).keys),
     keys,
   );
-  assert.deepEqual(rowWants({ ...listing, settings: { wants: false } }, undefined, keys), []);
+  assert.deepEqual(rowWants({ ...tableEntry, settings: { wants: false } }, undefined, keys), []);
 });
 
 test("eight changes that outdate entries with no hit between pause storing for five seconds", () => {
-  const churn = new Churn();
+  const backoff = new Backoff();
   let stamps = 0;
   const outdated = (changes) => {
-    for (let entry = 0; entry < 3 * changes; entry++) churn.outdated("a", String(entry % 3 ? stamps : ++stamps), 0);
+    for (let entry = 0; entry < 3 * changes; entry++) backoff.outdated("a", String(entry % 3 ? stamps : ++stamps), 0);
   };
   outdated(7);
-  churn.hit("a");
+  backoff.hit("a");
   outdated(7);
-  assert.ok(!churn.isPaused("a", 0));
+  assert.ok(!backoff.isPaused("a", 0));
   outdated(1);
   assert.deepEqual(
-    [churn.isPaused("a", 4999), churn.isPaused("a", 5000), churn.isPaused("b", 0)],
+    [backoff.isPaused("a", 4999), backoff.isPaused("a", 5000), backoff.isPaused("b", 0)],
     [true, false, false],
   );
 });

@@ -3,7 +3,7 @@ import time
 from sandbox import until
 from support import READS, routes, until_hit
 
-from walcache._freshness import UNREACHABLE, Verdict
+from walcache._freshness import UNCOVERED, Verdict
 from walcache._local import Local
 
 
@@ -61,11 +61,11 @@ def test_a_change_is_seen_once_the_fresh_key_is_no_longer_young(site):
 
 def test_it_is_bounded_in_bytes_and_goes_by_the_newest_fresh_key():
     local, proof, later = Local(100_000), (("fresh", b"stamps"),), time.monotonic() + 3600
-    local.see("fresh", Verdict(None, b"stamps", UNREACHABLE), later, 1000)
+    local.see("fresh", Verdict(None, b"stamps", UNCOVERED), later, 1000)
     for key in range(100):
         local.keep(key, b"row", 10_000, proof)
     local.keep("huge", b"row", 100_000, proof)
     assert [key for key in ["huge", *range(100)] if local.get(key, None)] == list(range(91, 100))
-    local.see("fresh", Verdict(None, b"newer", UNREACHABLE), later + 2, 1000)
-    local.see("fresh", Verdict(None, b"stamps", UNREACHABLE), later + 1, 1000)
+    local.see("fresh", Verdict(None, b"newer", UNCOVERED), later + 2, 1000)
+    local.see("fresh", Verdict(None, b"stamps", UNCOVERED), later + 1, 1000)
     assert local.get(99, None) is None

@@ -8,7 +8,7 @@ from psycopg_pool import ConnectionPool
 from support import ORDERS, routes, until_hit
 
 from walcache import AsyncCache
-from walcache._churn import LIMIT, PAUSE_SECONDS, Churn
+from walcache._backoff import LIMIT, PAUSE_SECONDS, Backoff
 
 
 def test_a_query_follows_tables_that_it_does_not_name(site):
@@ -117,13 +117,13 @@ def test_a_slow_answer_cannot_hide_a_change(site, stack):
 
 
 def test_entries_that_keep_dying_unread_are_not_stored_for_a_while():
-    churn = Churn()
-    assert all(churn.miss("shape", b"stamps of one change", 0) for _ in range(2 * LIMIT))
-    churn.hit("shape")
-    assert [churn.miss("shape", bytes([n]), 0) for n in range(LIMIT)] == [True] * (LIMIT - 1) + [False]
-    assert not churn.miss("shape", None, PAUSE_SECONDS - 0.1)
-    assert churn.miss("another", None, 0)
-    assert churn.miss("shape", None, PAUSE_SECONDS)
+    backoff = Backoff()
+    assert all(backoff.miss("shape", b"stamps of one change", 0) for _ in range(2 * LIMIT))
+    backoff.hit("shape")
+    assert [backoff.miss("shape", bytes([n]), 0) for n in range(LIMIT)] == [True] * (LIMIT - 1) + [False]
+    assert not backoff.miss("shape", None, PAUSE_SECONDS - 0.1)
+    assert backoff.miss("another", None, 0)
+    assert backoff.miss("shape", None, PAUSE_SECONDS)
 
 
 def test_a_statement_that_locks_is_not_run_again_when_its_connection_breaks(site):

@@ -6,8 +6,8 @@ from sandbox import ROOT
 
 from walcache import TokenError, _keys
 from walcache._freshness import Expected, Token
+from walcache._hit import Hint
 from walcache._names import spell_table
-from walcache._peek import Hint
 
 VECTORS = json.loads((ROOT / "docs/protocol-vectors.json").read_text())
 

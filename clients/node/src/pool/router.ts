@@ -41,7 +41,7 @@ export class Router {
 
   async #select(connection: Connection, query: Query, statement: Statement, readOnly: boolean): Promise<QueryResult> {
     const { follower, store } = this.context;
-    const usual = follower.database?.session;
+    const usual = follower.copy?.session;
     if (store && usual && connection.needsComparing) await connection.compareWith(usual);
     const select = { query, statement, source: connection, after: this.after, readOnly, types: connection.client };
     return connection.isUsual || !store ? this.queries.read(select) : this.queries.passThrough(select, "transaction");

@@ -4,8 +4,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { hasText, textOf } from "../protocol/forms.js";
 import { memberPrefixes, splitRow } from "../protocol/json.js";
-import type { Column, Form, Listing } from "../protocol/manifest.js";
-import type { ColumnType, Database } from "./database.js";
+import type { Column, Form, TableEntry } from "../protocol/manifest.js";
+import type { ColumnType, ManifestCopy } from "./manifest-copy.js";
 import type { Parser, Row, Types } from "./raw.js";
 import { OTHER_ZONE, type Session } from "./session.js";
 
@@ -50,7 +50,7 @@ class ColumnDecoder {
   readonly #ambiguities: Ambiguity[] | undefined;
   #judged?: { parser: Parser; forValues: boolean; forNull: boolean };
 
-  constructor({ name, form, type_oid }: Column, { columnTypes, session }: Database) {
+  constructor({ name, form, type_oid }: Column, { columnTypes, session }: ManifestCopy) {
     this.name = name;
     this.#form = form;
     this.#oid = columnTypes[type_oid]?.base ?? type_oid;
@@ -81,13 +81,13 @@ export class RowDecoder {
   /** Copying it defines each column as an own property, so that one named `__proto__` can then be assigned. */
   readonly #emptyRow: Row;
 
-  constructor(listing: Listing, database: Database) {
-    this.#columns = listing.shape.columns
+  constructor(tableEntry: TableEntry, copy: ManifestCopy) {
+    this.#columns = tableEntry.shape.columns
       .filter(({ cached }) => cached)
-      .map((column) => new ColumnDecoder(column, database));
+      .map((column) => new ColumnDecoder(column, copy));
     this.names = this.#columns.map(({ name }) => name);
     this.#prefixes = memberPrefixes(this.names);
-    this.#types = database.types;
+    this.#types = copy.types;
     this.#emptyRow = Object.fromEntries(this.names.map((name) => [name, null]));
   }
 

@@ -91,9 +91,7 @@ export async function runAndInspect(
   const result = await orRollBack(connection, connection.raw(query));
   const text = `SAVEPOINT walcache; SELECT ${withLocks ? LOCKS : "NULL"}; SELECT ${factsSql(schema, withLocks ? statement.calls : [])}, ${SESSION_SQL}; COMMIT`;
   try {
-    const answers = (await connection.run(raw({ text }), {})) as unknown as QueryResult<
-      string[]
-    >[];
+    const answers = (await connection.run(raw({ text }), {})) as unknown as QueryResult<string[]>[];
     const [locks, facts = "", session = ""] = answers.flatMap(({ rows }) => rows.flat());
     const inspection = {
       ...(JSON.parse(facts) as Inspection),

@@ -1,7 +1,7 @@
 import { escapeIdentifier, type FieldDef } from "pg";
 import { spellTable } from "../protocol/keys.js";
 import type { List } from "../protocol/list.js";
-import { allowedColumns, cachesEveryColumn, type Listing } from "../protocol/manifest.js";
+import { allowedColumns, cachesEveryColumn, type TableEntry } from "../protocol/manifest.js";
 import { type CatalogTable, quoteTable, type Term, type UniqueIndex } from "./catalog.js";
 import type { Query } from "./raw.js";
 
@@ -24,14 +24,14 @@ export class Plan {
 
   constructor(
     private readonly table: CatalogTable,
-    listing: Listing | undefined,
+    tableEntry: TableEntry | undefined,
   ) {
     this.#name = spellTable(table);
     // A role that may read nothing should get Postgres's own error.
     const readable = table.columns.filter(({ isReadable }) => isReadable);
     const unlisted = readable.length > 0 ? readable : table.columns;
-    this.#allowed = listing ? allowedColumns(listing, table.oid, table.columns) : unlisted;
-    this.#selectsAll = listing ? cachesEveryColumn(listing) : unlisted.length === table.columns.length;
+    this.#allowed = tableEntry ? allowedColumns(tableEntry, table.oid, table.columns) : unlisted;
+    this.#selectsAll = tableEntry ? cachesEveryColumn(tableEntry) : unlisted.length === table.columns.length;
   }
 
   /** Each row starts with the position of its key, from 1. */

@@ -27,7 +27,7 @@ export function parseFresh(text: string): Fresh | undefined {
 }
 
 /** Why the fresh key does not vouch for rows, if it does not. */
-export function objection(
+export function refusal(
   fresh: Fresh | undefined,
   expected: Expected,
   token?: Token,

@@ -54,7 +54,7 @@ export interface StoredManifest {
 }
 
 /** One table of the manifest. */
-export interface Listing extends Expected, Definition {
+export interface TableEntry extends Expected, Definition {
   readonly name: string;
   readonly settings: Settings;
   readonly freshKey: string;
@@ -66,11 +66,11 @@ export interface Listing extends Expected, Definition {
 export interface Manifest {
   readonly settings: Settings;
   readonly marker: string | null;
-  readonly tables: ReadonlyMap<string, Listing>;
+  readonly tables: ReadonlyMap<string, TableEntry>;
 }
 
 export function parseManifest({ settings, marker, tables }: StoredManifest): Manifest {
-  const listings = (tables ?? []).map(({ name, version, revision, definition }): Listing => ({
+  const tableEntries = (tables ?? []).map(({ name, version, revision, definition }): TableEntry => ({
     ...definition,
     name,
     version,
@@ -82,7 +82,7 @@ export function parseManifest({ settings, marker, tables }: StoredManifest): Man
     maxStalenessMs: definition.options.max_staleness_ms ?? settings.max_staleness_ms,
     understood: !settings.requires?.length && !definition.requires?.length,
   }));
-  return { settings, marker, tables: new Map(listings.map((listing) => [listing.name, listing])) };
+  return { settings, marker, tables: new Map(tableEntries.map((tableEntry) => [tableEntry.name, tableEntry])) };
 }
 
 /** Whether every column that the table has or will have may be read. */

@@ -1,5 +1,5 @@
 import type { List } from "./list.js";
-import type { Listing } from "./manifest.js";
+import type { TableEntry } from "./manifest.js";
 
 const MAX_WANT_BYTES = 64 * 1024;
 
@@ -16,17 +16,21 @@ function split(table: string, by: string | undefined, keys: readonly (readonly s
   return [...split(table, by, keys.slice(0, half)), ...split(table, by, keys.slice(half))];
 }
 
-function hasSecretKey({ options, shape }: Listing): boolean {
+function hasSecretKey({ options, shape }: TableEntry): boolean {
   return options.hash_key && shape.columns.some(({ name, cached }) => !cached && shape.primary_key.includes(name));
 }
 
 /** The messages that ask for these rows, by their primary key or by the lookup `by`. */
-export function rowWants(listing: Listing, by: string | undefined, keys: readonly (readonly string[])[]): string[] {
-  if (listing.settings.wants === false || (by === undefined && hasSecretKey(listing))) return [];
-  return split(listing.name, by, keys);
+export function rowWants(
+  tableEntry: TableEntry,
+  by: string | undefined,
+  keys: readonly (readonly string[])[],
+): string[] {
+  if (tableEntry.settings.wants === false || (by === undefined && hasSecretKey(tableEntry))) return [];
+  return split(tableEntry.name, by, keys);
 }
 
-export function listWants(listing: Listing, list: List): string[] {
-  const want = JSON.stringify({ table: listing.name, list: { ...list, limit: list.limit ?? undefined } });
-  return listing.settings.wants === false ? [] : [want].filter(fits);
+export function listWants(tableEntry: TableEntry, list: List): string[] {
+  const want = JSON.stringify({ table: tableEntry.name, list: { ...list, limit: list.limit ?? undefined } });
+  return tableEntry.settings.wants === false ? [] : [want].filter(fits);
 }

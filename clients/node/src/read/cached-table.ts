@@ -1,13 +1,13 @@
-import type { Database } from "../postgres/database.js";
+import type { ManifestCopy } from "../postgres/manifest-copy.js";
 import { RowDecoder } from "../postgres/decoder.js";
 import type { Row } from "../postgres/raw.js";
 import { withGroupStamp } from "../protocol/fresh.js";
 import { hintHolds, parseHint } from "../protocol/hint.js";
 import { hintKey, rowKey } from "../protocol/keys.js";
 import { groupKey, type List, listKey, memberDigest, parseListEntry } from "../protocol/list.js";
-import type { Listing } from "../protocol/manifest.js";
+import type { TableEntry } from "../protocol/manifest.js";
 import type { Token } from "../protocol/token.js";
-import type { NoHit } from "../stats.js";
+import type { Route } from "../stats.js";
 import type { Store, Unvouched, Vouched } from "./store.js";
 
 const ABSENT = "-";
@@ -15,15 +15,15 @@ const ABSENT = "-";
 /** Looks for one table's rows in the cache. Each read gives its answer, or why there is none. */
 export class CachedTable {
   readonly #decoder: RowDecoder;
-  readonly #listings: Listing[];
+  readonly #tableEntries: TableEntry[];
 
   constructor(
     private readonly store: Store,
-    readonly listing: Listing,
-    database: Database,
+    readonly tableEntry: TableEntry,
+    copy: ManifestCopy,
   ) {
-    this.#decoder = new RowDecoder(listing, database);
-    this.#listings = [listing];
+    this.#decoder = new RowDecoder(tableEntry, copy);
+    this.#tableEntries = [tableEntry];
   }
 
   /** By the primary key, or by `lookup`. A row in the process comes without a promise. */
@@ -31,19 +31,19 @@ export class CachedTable {
     lookup: string | undefined,
     parts: readonly string[],
     token?: Token,
-  ): Row | null | NoHit | Promise<Row | null | NoHit> {
+  ): Row | null | Route | Promise<Row | null | Route> {
     if (lookup !== undefined) return this.#lookup(lookup, parts, token);
-    if (parts.length !== this.listing.shape.primary_key.length) return "unmanaged";
-    const read = this.#readRow(rowKey(this.listing.shape.pattern, parts), token);
+    if (parts.length !== this.tableEntry.shape.primary_key.length) return "unmanaged";
+    const read = this.#readRow(rowKey(this.tableEntry.shape.pattern, parts), token);
     return read instanceof Promise ? read.then((done) => this.#rowIn(done)) : this.#rowIn(read);
   }
 
-  async #lookup(lookup: string, values: readonly string[], token?: Token): Promise<Row | NoHit> {
-    const { settings, name, version, options } = this.listing;
+  async #lookup(lookup: string, values: readonly string[], token?: Token): Promise<Row | Route> {
+    const { settings, name, version, options } = this.tableEntry;
     if (!options.lookups.includes(lookup)) return "unmanaged";
     const key = hintKey(settings.prefix, name, version, lookup, values);
     const tag = this.store.tagOf(key, settings);
-    const hinted = await this.store.read(this.#listings, tag, [key + tag], token);
+    const hinted = await this.store.read(this.#tableEntries, tag, [key + tag], token);
     if (typeof hinted === "string") return hinted;
     const hint = parseHint(hinted.values[0]);
     if (!hint) return "miss";
@@ -56,12 +56,12 @@ export class CachedTable {
   }
 
   /** A miss that found an entry gives the stamps that it is `outdated` by. */
-  async list(list: List, token?: Token): Promise<Row[] | NoHit | { outdated: string }> {
-    const { settings, name, options } = this.listing;
+  async list(list: List, token?: Token): Promise<Row[] | Route | { outdated: string }> {
+    const { settings, name, options } = this.tableEntry;
     const key = listKey(settings.prefix, name, list);
     const group = groupKey(settings.prefix, name, options.lists ?? [], list);
     const tag = this.store.tagOf(group ?? key, settings);
-    const read = await this.store.read(this.#listings, tag, group ? [key + tag, group + tag] : [key + tag], token);
+    const read = await this.store.read(this.#tableEntries, tag, group ? [key + tag, group + tag] : [key + tag], token);
     if (typeof read === "string") return read;
     if (read.stamps === undefined) return "not_fresh";
     const entry = parseListEntry(read.values[0]);
@@ -87,20 +87,20 @@ export class CachedTable {
   }
 
   #readRow(untaggedKey: string, token?: Token): ReturnType<Store["read"]> {
-    const { settings } = this.listing;
+    const { settings } = this.tableEntry;
     const tag = this.store.tagOf(untaggedKey, settings);
     const key = untaggedKey + tag;
-    return this.store.read(this.#listings, tag, [key, `${settings.prefix}:~guard:${key}`], token);
+    return this.store.read(this.#tableEntries, tag, [key, `${settings.prefix}:~guard:${key}`], token);
   }
 
-  #rowIn(read: Vouched | Unvouched): Row | null | NoHit {
+  #rowIn(read: Vouched | Unvouched): Row | null | Route {
     if (typeof read === "string") return read;
     const [row, guard] = read.values;
     if (row == null) return this.#keepIfHit(read, guard === ABSENT ? null : "miss");
     return this.#keepIfHit(read, this.#decoder.decode(this.#decoder.split(row)));
   }
 
-  #keepIfHit<T extends object | null | NoHit>(read: Vouched, answer: T): T {
+  #keepIfHit<T extends object | null | Route>(read: Vouched, answer: T): T {
     if (typeof answer !== "string") this.store.keep(read);
     return answer;
   }

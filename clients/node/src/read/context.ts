@@ -1,8 +1,8 @@
 import { escapeIdentifier, type Pool } from "pg";
 import { Connections } from "../postgres/connections.js";
-import type { Database } from "../postgres/database.js";
+import type { ManifestCopy } from "../postgres/manifest-copy.js";
 import { combine, parseToken, type Token, UNCOVERED } from "../protocol/token.js";
-import type { Link } from "../redis/link.js";
+import type { Breaker } from "../redis/breaker.js";
 import { Counters } from "../stats.js";
 import { Follower } from "./follower.js";
 import { OwnWrites } from "./own-writes.js";
@@ -18,18 +18,18 @@ export class Context {
   readonly schema: string;
   readonly #ownWrites = new OwnWrites(() => this.takeToken());
 
-  constructor(pool: Pool, link: Link | undefined, name: string, localBytes: number) {
+  constructor(pool: Pool, breaker: Breaker | undefined, name: string, localBytes: number) {
     this.schema = escapeIdentifier(name);
     this.connections = new Connections(pool, (alteredSchema) => {
       this.#ownWrites.committed(alteredSchema);
       if (alteredSchema) this.follower.schemaAltered();
     });
-    this.follower = new Follower(this.connections, name, link);
-    this.store = link && new Store(link, localBytes, () => this.follower.refresh(true));
+    this.follower = new Follower(this.connections, name, breaker);
+    this.store = breaker && new Store(breaker, localBytes, () => this.follower.refresh(true));
   }
 
   /** The token of a read that begins now: its caller's, and one for this process's own writes. */
-  tokenFor({ manifest }: Database, callers: Token | undefined): Token | undefined {
+  tokenFor({ manifest }: ManifestCopy, callers: Token | undefined): Token | undefined {
     return manifest && this.store
       ? combine(callers, this.#ownWrites.token(manifest.settings.max_staleness_ms))
       : UNCOVERED;

@@ -1,6 +1,6 @@
 import type { Connections, Source } from "../postgres/connections.js";
-import { type Database, readDatabase } from "../postgres/database.js";
-import type { Link } from "../redis/link.js";
+import { type ManifestCopy, readManifestCopy } from "../postgres/manifest-copy.js";
+import type { Breaker } from "../redis/breaker.js";
 import { inBackground } from "../stats.js";
 import { SingleFlight } from "./single-flight.js";
 
@@ -10,21 +10,21 @@ const SUSPECT_MAX_AGE_MS = 200;
 /** Follows the manifest. Hits never wait for it: a fresh key shows when it has changed. */
 export class Follower {
   /** Absent until the first read. */
-  database?: Database;
+  copy?: ManifestCopy;
   #readAt = -Infinity;
   #triedAt = -Infinity;
   #alteredAt = -Infinity;
-  readonly #reads = new SingleFlight<Database>();
+  readonly #reads = new SingleFlight<ManifestCopy>();
 
   constructor(
     private readonly connections: Connections,
     private readonly name: string,
-    private readonly link: Link | undefined,
+    private readonly breaker: Breaker | undefined,
   ) {}
 
   /** Whether what was read of the manifest or the catalog at that time may still be used for reads of Postgres. */
   isRecent(readAt: number): boolean {
-    const maxAgeMs = Math.min(USUAL_MAX_AGE_MS, this.database?.manifest?.settings.max_staleness_ms ?? Infinity);
+    const maxAgeMs = Math.min(USUAL_MAX_AGE_MS, this.copy?.manifest?.settings.max_staleness_ms ?? Infinity);
     return readAt > this.#alteredAt && performance.now() - readAt < maxAgeMs;
   }
 
@@ -32,8 +32,8 @@ export class Follower {
     this.#alteredAt = performance.now();
   }
 
-  async recent(source: Source): Promise<Database> {
-    return this.database && this.isRecent(this.#readAt) ? this.database : this.#read(source);
+  async recent(source: Source): Promise<ManifestCopy> {
+    return this.copy && this.isRecent(this.#readAt) ? this.copy : this.#read(source);
   }
 
   /** Reads the manifest again in the background, if it is not recent or if there is reason to `suspect` it. */
@@ -43,14 +43,14 @@ export class Follower {
     inBackground("reading the manifest", this.#read(this.connections));
   }
 
-  #read(source: Source): Promise<Database> {
+  #read(source: Source): Promise<ManifestCopy> {
     return this.#reads.share(String(source.isHeld), Infinity, async () => {
       const began = (this.#triedAt = performance.now());
-      const database = await source.use((connection) => readDatabase(connection, this.name, this.database));
-      if (database.manifest) await this.link?.start(`${database.manifest.settings.prefix}:~fresh`);
-      if (this.database && began < this.#readAt) return this.database;
+      const copy = await source.use((connection) => readManifestCopy(connection, this.name, this.copy));
+      if (copy.manifest) await this.breaker?.start(`${copy.manifest.settings.prefix}:~fresh`);
+      if (this.copy && began < this.#readAt) return this.copy;
       this.#readAt = began;
-      return (this.database = database);
+      return (this.copy = copy);
     });
   }
 }

@@ -1,8 +1,8 @@
-import { disagrees, type Fresh, objection, parseFresh, stampsOf } from "../protocol/fresh.js";
+import { disagrees, type Fresh, refusal, parseFresh, stampsOf } from "../protocol/fresh.js";
 import { bucketTag } from "../protocol/keys.js";
-import type { Listing, Settings } from "../protocol/manifest.js";
+import type { TableEntry, Settings } from "../protocol/manifest.js";
 import { type Token, UNCOVERED } from "../protocol/token.js";
-import type { Link } from "../redis/link.js";
+import type { Breaker } from "../redis/breaker.js";
 import { MgetBatcher } from "../redis/mget.js";
 import { inBackground } from "../stats.js";
 import { Local, type Values } from "./local.js";
@@ -19,17 +19,17 @@ export interface Vouched {
 export type Unvouched = "redis_down" | "not_fresh" | "token";
 
 function vouch(
-  listings: readonly Listing[],
+  tableEntries: readonly TableEntry[],
   freshes: readonly (Fresh | undefined)[],
   token?: Token,
 ): Unvouched | { stamps?: string } {
   let stamps: string | undefined = "";
   let at = 0;
-  for (const listing of listings) {
+  for (const tableEntry of tableEntries) {
     const fresh = freshes[at++];
-    const reason = objection(fresh, listing, token);
+    const reason = refusal(fresh, tableEntry, token);
     if (reason) return reason;
-    const own = fresh && stampsOf(fresh, listing);
+    const own = fresh && stampsOf(fresh, tableEntry);
     stamps = own === undefined || stamps === undefined ? undefined : stamps ? `${stamps},${own}` : own;
   }
   return { stamps };
@@ -43,32 +43,32 @@ export class Store {
   readonly #parsed = new Map<string, { text: string; fresh: Fresh | undefined }>();
 
   constructor(
-    private readonly link: Link,
+    private readonly breaker: Breaker,
     localBytes: number,
     private readonly onOtherManifest: () => void,
   ) {
     this.#local = localBytes > 0 ? new Local(localBytes) : undefined;
-    this.#batcher = new MgetBatcher(link, localBytes > 0);
+    this.#batcher = new MgetBatcher(breaker, localBytes > 0);
   }
 
   get isUp(): boolean {
-    return this.link.client !== undefined;
+    return this.breaker.client !== undefined;
   }
 
   tagOf(untaggedKey: string, settings: Settings): string {
-    return settings.sharded || this.link.client?.isCluster ? bucketTag(untaggedKey) : "";
+    return settings.sharded || this.breaker.client?.isCluster ? bucketTag(untaggedKey) : "";
   }
 
   /** Reads `keys`, which carry `tag`, together with the fresh key of each table. */
   read(
-    listings: readonly Listing[],
+    tableEntries: readonly TableEntry[],
     tag: string,
     keys: [string, ...string[]],
     token?: Token,
   ): Vouched | Unvouched | Promise<Vouched | Unvouched> {
     if (!this.isUp) return "redis_down";
     if (token === UNCOVERED) return "token";
-    return this.#fromProcess(listings, tag, keys[0], token) ?? this.#fromRedis(listings, tag, keys, token);
+    return this.#fromProcess(tableEntries, tag, keys[0], token) ?? this.#fromRedis(tableEntries, tag, keys, token);
   }
 
   /** Call this once the values have proved to be a hit. */
@@ -77,29 +77,29 @@ export class Store {
   }
 
   set(key: string, value: string, ttlMs: number): void {
-    const { client } = this.link;
+    const { client } = this.breaker;
     if (client) inBackground("storing a result", client.set(key, value, "PX", ttlMs));
   }
 
-  publish({ settings, freshKey }: Listing, wants: readonly string[]): void {
-    const { client } = this.link;
+  publish({ settings, freshKey }: TableEntry, wants: readonly string[]): void {
+    const { client } = this.breaker;
     if (!client) return;
     for (const want of wants) {
       const published = client.publish(`${settings.prefix}:~want`, want).then((listeners) => {
         // A Cluster's node counts only its own listeners.
-        if (listeners === 0 && !client.isCluster) this.link.relocate(freshKey);
+        if (listeners === 0 && !client.isCluster) this.breaker.relocate(freshKey);
       });
       inBackground("publishing a want", published);
     }
   }
 
-  #fromProcess(listings: readonly Listing[], tag: string, key: string, token?: Token): Vouched | undefined {
+  #fromProcess(tableEntries: readonly TableEntry[], tag: string, key: string, token?: Token): Vouched | undefined {
     const local = this.#local;
     if (!local) return undefined;
     const now = performance.now();
     const verdict = vouch(
-      listings,
-      listings.map(({ freshKey }) => local.youngFresh(freshKey + tag, now)),
+      tableEntries,
+      tableEntries.map(({ freshKey }) => local.youngFresh(freshKey + tag, now)),
       token,
     );
     const stamps = typeof verdict === "string" ? undefined : verdict.stamps;
@@ -108,26 +108,26 @@ export class Store {
   }
 
   #fromRedis(
-    listings: readonly Listing[],
+    tableEntries: readonly TableEntry[],
     tag: string,
     keys: [string, ...string[]],
     token?: Token,
   ): Promise<Vouched | Unvouched> {
     const mget = this.#batcher.next(tag);
-    const positions = listings.map(({ freshKey }) => mget.addFreshKey(freshKey + tag));
+    const positions = tableEntries.map(({ freshKey }) => mget.addFreshKey(freshKey + tag));
     const first = mget.add(keys);
     return mget.reply.then((reply) => {
       if (!reply) return "redis_down";
-      const freshes = listings.map((listing, index) => {
+      const freshes = tableEntries.map((tableEntry, index) => {
         const position = positions[index] as number;
         const key = mget.keys[position] as string;
         const fresh = this.#parse(key, reply.values[position] ?? "");
         this.#local?.sawFreshKey(key, fresh, reply.sentAt, reply.timesToLive?.get(position) ?? 0);
-        if (!fresh) this.link.relocate(key);
-        else if (disagrees(fresh, listing)) this.onOtherManifest();
+        if (!fresh) this.breaker.relocate(key);
+        else if (disagrees(fresh, tableEntry)) this.onOtherManifest();
         return fresh;
       });
-      const verdict = vouch(listings, freshes, token);
+      const verdict = vouch(tableEntries, freshes, token);
       if (typeof verdict === "string") return verdict;
       return { values: reply.values.slice(first, first + keys.length), stamps: verdict.stamps, keepAs: keys[0] };
     });

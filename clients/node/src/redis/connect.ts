@@ -9,7 +9,7 @@ import type { RedisClient } from "./client.js";
 
 const CONNECT_TIMEOUT_MS = 2000;
 
-/** The link reconnects by itself, and a read must fail rather than wait. Nothing here needs more than a confined user has. */
+/** The breaker reconnects by itself, and a read must fail rather than wait. Nothing here needs more than a confined user has. */
 const ONE_ATTEMPT = {
   lazyConnect: true,
   protocol: 2,

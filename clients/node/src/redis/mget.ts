@@ -1,6 +1,6 @@
 import { atEndOfTick } from "../tick.js";
 import type { RedisClient } from "./client.js";
-import type { Link } from "./link.js";
+import type { Breaker } from "./breaker.js";
 
 const MAX_KEYS = 2048;
 
@@ -43,7 +43,7 @@ export class MgetBatcher {
   readonly #open = new Map<string, Mget>();
 
   constructor(
-    private readonly link: Link,
+    private readonly breaker: Breaker,
     private readonly asksTimesToLive: boolean,
   ) {}
 
@@ -61,10 +61,11 @@ export class MgetBatcher {
   }
 
   #send(mget: Mget, resolve: (reply?: Reply) => void): void {
-    const { client } = this.link;
+    const { client } = this.breaker;
     const key = mget.keys[0] ?? "";
     if (!client) resolve();
-    else if (this.asksTimesToLive) this.link.receive(client, key, withTimesToLive(client, mget), resolve);
-    else this.link.receive(client, key, client.mget(mget.keys), (values) => resolve(values && { values, sentAt: 0 }));
+    else if (this.asksTimesToLive) this.breaker.receive(client, key, withTimesToLive(client, mget), resolve);
+    else
+      this.breaker.receive(client, key, client.mget(mget.keys), (values) => resolve(values && { values, sentAt: 0 }));
   }
 }

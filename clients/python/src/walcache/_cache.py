@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 from psycopg_pool import ConnectionPool
 
 from ._engine import Engine, Options
-from ._freshness import UNREACHABLE, Token
+from ._freshness import UNCOVERED, Token
 from ._queries import query
 from ._redis import Client
 from ._stats import Stats
 from ._steps import Params
-from ._tables import TableReads, list_spec
+from ._tables import TableReader, list_spec
 from ._values import Row
 
 Rows: TypeAlias = list[Row]
@@ -20,24 +20,24 @@ MaybeRows: TypeAlias = list[Row | None]
 class Table:
     """One table's reads. Each row is a new dict of its cached columns, with the values that psycopg gives."""
 
-    def __init__(self, engine: Engine, reads: TableReads) -> None:
+    def __init__(self, engine: Engine, reads: TableReader) -> None:
         self._engine, self._reads = engine, reads
 
     def get(self, key: object) -> Row | None:
         """The row with this primary key, which is a tuple if it has several columns."""
-        return self._reads.recall(self._engine.reader, None, key) or self.get_many([key])[0]
+        return self._reads.recall(self._engine.follower, None, key) or self.get_many([key])[0]
 
     def get_many(self, keys: Iterable[object]) -> MaybeRows:
         """The rows in the order of their keys, with None for each that does not exist."""
-        return self._engine.run(self._reads.rows(self._engine.reader, None, keys))
+        return self._engine.run(self._reads.rows(self._engine.follower, None, keys))
 
     def get_by(self, lookup: str, value: object) -> Row | None:
         """The row with this value in a unique index, which `lookup` names by itself or by its one column."""
-        return self._reads.recall(self._engine.reader, lookup, value) or self.get_many_by(lookup, [value])[0]
+        return self._reads.recall(self._engine.follower, lookup, value) or self.get_many_by(lookup, [value])[0]
 
     def get_many_by(self, lookup: str, values: Iterable[object]) -> MaybeRows:
         """As `get_many`, by a unique index."""
-        return self._engine.run(self._reads.rows(self._engine.reader, lookup, values))
+        return self._engine.run(self._reads.rows(self._engine.follower, lookup, values))
 
     def list(
         self,
@@ -50,7 +50,7 @@ class Table:
 
         A `-` before a name in `order_by` sorts downwards. The primary key settles ties.
         """
-        return self._engine.run(self._reads.members(self._engine.reader, list_spec(where, order_by, limit, offset)))
+        return self._engine.run(self._reads.members(self._engine.follower, list_spec(where, order_by, limit, offset)))
 
 
 class Cache:
@@ -82,16 +82,16 @@ class Cache:
 
     def table(self, name: str) -> Table:
         """The table `name` or `schema.name`. One that the daemon does not cache is read from Postgres."""
-        return Table(self._engine, TableReads(name, self._token))
+        return Table(self._engine, TableReader(name, self._token))
 
     def query(self, sql: str, params: Params = None) -> Rows:
         """The rows of a `SELECT` with psycopg's placeholders. They must depend on its tables and parameters alone."""
-        return self._engine.run(query(self._engine.reader, self._token, sql, params))
+        return self._engine.run(query(self._engine.follower, self._token, sql, params))
 
     def token(self) -> str:
         """A token for all that has been committed so far, as text that fits in a cookie."""
-        taken = self._engine.run(self._engine.reader.token())
-        return str(taken[0] if taken else UNREACHABLE)
+        taken = self._engine.run(self._engine.follower.token())
+        return str(taken[0] if taken else UNCOVERED)
 
     def after(self, token: str | None) -> "Cache":
         """This cache, with reads that reflect every commit before `token`. With a damaged one they read Postgres."""
@@ -102,7 +102,7 @@ class Cache:
 
     def stats(self) -> Stats:
         """The `hits`, `misses`, and `fallbacks` by reason."""
-        return self._engine.reader.counters.stats()
+        return self._engine.follower.counters.stats()
 
     def close(self) -> None:
         """Closes the connections that it opened. Your own pool and client stay open."""

@@ -10,11 +10,11 @@ import redis.asyncio
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from ._errors import ConfigError
+from ._follower import Follower, check_options
 from ._postgres import AsyncPostgres, Postgres
 from ._postgres_url import parse_postgres_url
-from ._reader import Reader, check_options
-from ._redis import Link
-from ._redis_async import AsyncLink
+from ._redis import Breaker
+from ._redis_async import AsyncBreaker
 from ._redis_url import parse_redis_url
 from ._stats import Counters
 from ._steps import Borrow, Steps, T, run, run_async
@@ -45,7 +45,7 @@ class _Engine:
 
     def start(self) -> None:
         has_redis = self._redis_source is not None
-        self.reader = Reader(self._options.name, self._options.local, Counters(), has_redis=has_redis)
+        self.follower = Follower(self._options.name, self._options.local, Counters(), has_redis=has_redis)
 
 
 class Engine(_Engine):
@@ -55,7 +55,7 @@ class Engine(_Engine):
     def start(self) -> None:
         super().start()
         self._postgres = Postgres(self._postgres_source, self._options.pool_size)
-        self._redis = Link(self._redis_source, self._options.redis_timeout)
+        self._redis = Breaker(self._redis_source, self._options.redis_timeout)
 
     def run(self, steps: Steps[T]) -> T:
         return run(steps, self._perform)
@@ -75,7 +75,7 @@ class AsyncEngine(_Engine):
     def start(self) -> None:
         super().start()
         self._postgres = AsyncPostgres(self._postgres_source, self._options.pool_size)
-        self._redis = AsyncLink(self._redis_source, self._options.redis_timeout)
+        self._redis = AsyncBreaker(self._redis_source, self._options.redis_timeout)
 
     async def run(self, steps: Steps[T]) -> T:
         return await run_async(steps, self._perform)

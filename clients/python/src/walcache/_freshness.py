@@ -26,7 +26,7 @@ class Token(NamedTuple):
         """A caller's token, which may come from a cookie. A damaged one can only send reads to Postgres."""
         if not text:
             return None
-        return cls.parse(text) if _TOKEN.fullmatch(text) else UNREACHABLE
+        return cls.parse(text) if _TOKEN.fullmatch(text) else UNCOVERED
 
     def __str__(self) -> str:
         return f"1-{self.marker.decode()}-{self.position:x}"
@@ -34,13 +34,13 @@ class Token(NamedTuple):
     def combine(self, other: "Token | None") -> "Token":
         if other is None:
             return self
-        return max(self, other) if self.marker == other.marker else UNREACHABLE
+        return max(self, other) if self.marker == other.marker else UNCOVERED
 
     def covers(self, other: "Token | None") -> bool:
         return other is None or (other.marker == self.marker and other.position <= self.position)
 
 
-UNREACHABLE = Token(b"0", 0)
+UNCOVERED = Token(b"0", 0)
 """No fresh key covers it."""
 
 
@@ -49,7 +49,7 @@ class Verdict(NamedTuple):
     """Why the key does not vouch for rows."""
     stamps: bytes | None = None
     """Given only if it vouches for entries too."""
-    reached: Token = UNREACHABLE
+    reached: Token = UNCOVERED
     is_news: bool = False
     """The key tells of another manifest than the one that is known."""
 

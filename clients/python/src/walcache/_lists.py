@@ -7,10 +7,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from ._hit import HitReader, parse
 from ._keys import MAX_MEMBERS, ListSpec, bucket_tag, member_digest
 from ._local import Proof
-from ._manifest import Listing
-from ._peek import Peek, parse
+from ._manifest import TableEntry
 from ._stats import Route
 from ._steps import Steps
 
@@ -30,23 +30,23 @@ class ListMiss(NamedTuple):
     is_wanted: bool = False
 
 
-def peek_list(peek: Peek, listing: Listing, spec: ListSpec) -> Steps[Sequence[bytes] | ListMiss]:
+def list_hit(hit_reader: HitReader, table_entry: TableEntry, spec: ListSpec) -> Steps[Sequence[bytes] | ListMiss]:
     if spec.offset > MAX_MEMBERS:
         return ListMiss(Route.TOO_LARGE)
-    local_key = (listing.name, tuple(spec.where.items()), tuple(spec.order_by), spec.limit, spec.offset)
-    if peek.local and (kept := peek.local.get(local_key, peek.token)):
+    local_key = (table_entry.name, tuple(spec.where.items()), tuple(spec.order_by), spec.limit, spec.offset)
+    if hit_reader.local and (kept := hit_reader.local.get(local_key, hit_reader.token)):
         recalled: Sequence[bytes] = kept.value
         return recalled
-    tagged = yield from peek.has_buckets(listing)
+    tagged = yield from hit_reader.has_buckets(table_entry)
     if isinstance(tagged, Route):
         return ListMiss(tagged)
-    entry_key = spec.entry_key(listing.settings.prefix, listing.name)
-    group_key = spec.group_key(listing.settings.prefix, listing.name, listing.options.lists or ())
+    entry_key = spec.entry_key(table_entry.settings.prefix, table_entry.name)
+    group_key = spec.group_key(table_entry.settings.prefix, table_entry.name, table_entry.options.lists or ())
     tag = bucket_tag(group_key or entry_key) if tagged else ""
     own_keys = [entry_key + tag, group_key + tag] if group_key else [entry_key + tag]
     # The members are most likely those of last time. Asking for them now can save the second round trip.
-    guessed: list[str] = peek.snapshot.last_members.get(entry_key) or []
-    replies = yield from peek.mget([listing], {tag: own_keys + guessed})
+    guessed: list[str] = hit_reader.copy.last_members.get(entry_key) or []
+    replies = yield from hit_reader.mget([table_entry], {tag: own_keys + guessed})
     if replies is None:
         return ListMiss(Route.REDIS_DOWN)
     refusal, proof, values = replies[0]
@@ -56,34 +56,34 @@ def peek_list(peek: Peek, listing: Listing, spec: ListSpec) -> Steps[Sequence[by
     stem = table_stamps.rpartition(b" ")[0] + b" "
     stamps = (values[1] and stem + values[1]) if group_key else table_stamps
 
-    shape, entry = (listing.name, tuple(spec.where), tuple(spec.order_by)), parse(_ENTRY, values[0])
+    shape, entry = (table_entry.name, tuple(spec.where), tuple(spec.order_by)), parse(_ENTRY, values[0])
     if entry and entry.stamps.encode() == stamps and len(entry.members) <= MAX_MEMBERS:
         keys, found = [key for key, _ in entry.members], values[len(own_keys) :]
         if keys != guessed:
-            fetched = yield from _fetch_members(peek, listing, keys, proof)
+            fetched = yield from _fetch_members(hit_reader, table_entry, keys, proof)
             if isinstance(fetched, Route):
                 return ListMiss(fetched)
             found, proof = fetched
             if not tagged and len(keys) <= _MOST_GUESSED:
-                peek.snapshot.last_members.put(entry_key, keys)
+                hit_reader.copy.last_members.put(entry_key, keys)
         rows = [row for row in found if row]
         if list(map(member_digest, rows)) == [digest for _, digest in entry.members]:
-            peek.snapshot.churn.hit(shape)
+            hit_reader.copy.backoff.hit(shape)
             rows = rows[spec.offset :]
-            if peek.local:
+            if hit_reader.local:
                 size = sum(len(row) + 50 for row in rows) + sum(len(text or "") for text in spec.where.values())
-                peek.local.keep(local_key, rows, size, proof)
+                hit_reader.local.keep(local_key, rows, size, proof)
             return rows
     # A new version or epoch outdates every group at once, which says nothing of how busy one is.
-    is_churn = entry and (not group_key or entry.stamps.encode().startswith(stem))
-    return ListMiss(Route.MISS, peek.snapshot.churn.miss(shape, is_churn and table_stamps, time.monotonic()))
+    is_outdated = entry and (not group_key or entry.stamps.encode().startswith(stem))
+    return ListMiss(Route.MISS, hit_reader.copy.backoff.miss(shape, is_outdated and table_stamps, time.monotonic()))
 
 
 def _fetch_members(
-    peek: Peek, listing: Listing, keys: list[str], proof: Proof
+    hit_reader: HitReader, table_entry: TableEntry, keys: list[str], proof: Proof
 ) -> Steps[tuple[list[bytes | None], Proof] | Route]:
     """Gives the rows, and `proof` with their own fresh keys added."""
-    fetched = yield from peek.fetch(listing, keys, guards=False)
+    fetched = yield from hit_reader.fetch(table_entry, keys, guards=False)
     for row, _ in fetched.values():
         if isinstance(row, Route) and row is not Route.MISS:
             return row

@@ -101,7 +101,7 @@ class _Body(Struct):
     tables: list[Entry]
 
 
-class Listing:
+class TableEntry:
     """One table of the manifest."""
 
     def __init__(self, entry: Entry, settings: Settings, marker: str | None) -> None:
@@ -126,11 +126,11 @@ class Manifest:
     def __init__(self, text: str | None = None) -> None:
         header = msgspec.json.decode(text, type=_Header) if text else _Header("", FORMAT)
         self.signature, self.format = header.signature, header.format
-        self.tables: dict[str, Listing] = {}
+        self.tables: dict[str, TableEntry] = {}
         bounds_ms = [2000]
         if text and header.format == FORMAT:
             body = msgspec.json.decode(text, type=_Body)
-            self.tables = {entry.name: Listing(entry, body.settings, body.marker) for entry in body.tables}
+            self.tables = {entry.name: TableEntry(entry, body.settings, body.marker) for entry in body.tables}
             bounds_ms += [t.options.max_staleness_ms or t.settings.max_staleness_ms for t in self.tables.values()]
         self.lifetime = min(bounds_ms) / 2000
         """For how many seconds reads from Postgres may go by it: well within every bound, and one at most."""

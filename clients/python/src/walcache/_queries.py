@@ -9,12 +9,12 @@ import msgspec
 import psycopg
 from psycopg.pq.abc import PGresult
 
-from ._entries import Result, Vacancy, identify, peek_entry
+from ._follower import Follower, ManifestCopy
 from ._freshness import Token
+from ._hit import HitReader
 from ._keys import short
-from ._manifest import Listing, Manifest
-from ._peek import Peek
-from ._reader import Reader, Snapshot
+from ._manifest import Manifest, TableEntry
+from ._query_entry import Result, Vacancy, entry_hit, identify
 from ._select import load_rows
 from ._session import SHARED_SETTINGS
 from ._statement import Statement, examine
@@ -31,62 +31,66 @@ FROM pg_class WHERE oid = ANY (%s::oid[]) AND relkind NOT IN ('i', 'I', 't')
 
 
 class Tables(NamedTuple):
-    listings: tuple[Listing, ...] = ()
+    table_entries: tuple[TableEntry, ...] = ()
     refusal: Route | None = None
     is_partitioned: bool = False
 
 
 def tables_of(kinds: Mapping[int, str], manifest: Manifest) -> Tables:
     """Judges a statement by the relations that it locked, each with its kind."""
-    listings = [listing for _, listing in sorted(manifest.tables.items()) if listing.shape.oid in kinds]
-    covered = {oid for listing in listings for oid in (listing.shape.oid, *listing.shape.members)}
+    table_entries = [
+        table_entry for _, table_entry in sorted(manifest.tables.items()) if table_entry.shape.oid in kinds
+    ]
+    covered = {oid for table_entry in table_entries for oid in (table_entry.shape.oid, *table_entry.shape.members)}
     is_partitioned = "p" in kinds.values()
     if not kinds:
         return Tables(refusal=Route.NO_TABLE)
-    if not covered.issuperset(kinds) or not all(listing.is_understood for listing in listings):
+    if not covered.issuperset(kinds) or not all(table_entry.is_understood for table_entry in table_entries):
         return Tables(refusal=Route.UNMANAGED)
-    if "secured" in kinds.values() or any(listing.is_restricted for listing in listings):
+    if "secured" in kinds.values() or any(table_entry.is_restricted for table_entry in table_entries):
         return Tables(refusal=Route.RESTRICTED)
-    return Tables(tuple(listings), None, is_partitioned)
+    return Tables(tuple(table_entries), None, is_partitioned)
 
 
-def query(reader: Reader, token: Token | None, sql: str, params: Params) -> Steps[list[Row]]:
+def query(follower: Follower, token: Token | None, sql: str, params: Params) -> Steps[list[Row]]:
     if not isinstance(sql, str):
         raise TypeError("the statement must be a string: call as_string() on a composed one")
     statement = examine(sql)
-    snapshot = reader.known() or (yield from reader.current())
+    copy = follower.known() or (yield from follower.current())
     plan_key = short([sql])
-    tables: Tables | None = snapshot.plans.get(plan_key)
+    tables: Tables | None = copy.plans.get(plan_key)
     outcome: Result | Vacancy | Route
     if statement.locks or statement.is_volatile:
         outcome = Route.LOCKING if statement.locks else Route.VOLATILE
-    elif not (reader.has_redis and snapshot.manifest.tables):
+    elif not (follower.has_redis and copy.manifest.tables):
         outcome = Route.UNMANAGED
     elif tables is None or tables.refusal:
         outcome = (tables and tables.refusal) or Route.MISS
     else:
-        identity = identify("python", snapshot.session, sql, params)
-        peek = Peek(reader, snapshot, token)
+        identity = identify("python", copy.session, sql, params)
+        hit_reader = HitReader(follower, copy, token)
         outcome = (
-            identity if isinstance(identity, Route) else (yield from peek_entry(peek, tables.listings, sql, identity))
+            identity
+            if isinstance(identity, Route)
+            else (yield from entry_hit(hit_reader, tables.table_entries, sql, identity))
         )
     if isinstance(outcome, Result):
-        reader.counters.hit()
+        follower.counters.hit()
         return [dict(zip(outcome.names, row, strict=True)) for row in outcome.rows]
 
-    yield from reader.current()
+    yield from follower.current()
     stores = isinstance(outcome, Vacancy)
     looks = (tables is None and outcome is Route.MISS) or bool(stores and tables and tables.is_partitioned)
-    ask = partial(_ask, snapshot, statement, sql, params, looks, stores)
+    ask = partial(_ask, copy, statement, sql, params, looks, stores)
     # One that locks is committed, and may have been although the connection broke.
     answer = yield from borrow(ask, may_repeat=not statement.locks)
     if answer.tables:
-        snapshot.plans.put(plan_key, answer.tables)
+        copy.plans.put(plan_key, answer.tables)
     if answer.tables and answer.tables != tables:
         outcome = answer.tables.refusal or Route.MISS
     elif isinstance(outcome, Vacancy):
         outcome = (yield from outcome.fill(answer.raw, answer.names)) if answer.is_storable else Route.TRANSACTION
-    reader.counters.record(outcome, f"the query {plan_key[:8]}")
+    follower.counters.record(outcome, f"the query {plan_key[:8]}")
     return answer.rows
 
 
@@ -99,7 +103,7 @@ class _Answer(NamedTuple):
 
 
 def _ask(
-    snapshot: Snapshot,
+    copy: ManifestCopy,
     statement: Statement,
     sql: str,
     params: Params,
@@ -118,7 +122,7 @@ def _ask(
         if looks:
             locked = yield from scalar(connection, _LOCKED)
             kinds = yield from scalar(connection, _KINDS, [locked])
-            tables = tables_of(msgspec.json.decode(kinds or "{}", type=dict[int, str]), snapshot.manifest)
+            tables = tables_of(msgspec.json.decode(kinds or "{}", type=dict[int, str]), copy.manifest)
     except Exception:
         with suppress(psycopg.Error):
             yield Sql("ROLLBACK")
@@ -128,7 +132,7 @@ def _ask(
     if not (stores or looks):
         yield Sql(end)
         return _Answer(raw, names, rows, None, False)
-    is_alike = (yield from scalar(connection, f"{SHARED_SETTINGS}; {end}")) == snapshot.session.settings
+    is_alike = (yield from scalar(connection, f"{SHARED_SETTINGS}; {end}")) == copy.session.settings
     if is_alike:
-        snapshot.session.prepare(connection, map(raw.ftype, range(raw.nfields)))
+        copy.session.prepare(connection, map(raw.ftype, range(raw.nfields)))
     return _Answer(raw, names, rows, tables if is_alike else None, is_alike)

@@ -1,4 +1,4 @@
-"""The blocking link to Redis."""
+"""The blocking connection to Redis, behind its breaker."""
 
 import threading
 from contextlib import suppress
@@ -8,7 +8,7 @@ import redis
 import redis.asyncio
 from hiredis import pack_command
 
-from ._redis_link import NO_PRIMARY, PROBE_SECONDS, BaseLink, RedisStep, accepts, check_primary, role_of
+from ._breaker import NO_PRIMARY, PROBE_SECONDS, BaseBreaker, RedisStep, accepts, check_primary, role_of
 from ._redis_url import RedisUrl
 from ._stats import log
 from ._steps import Command, Read, Write
@@ -26,7 +26,7 @@ def _exchange(connection: Any, commands: list[Any]) -> list[Any]:
         raise
 
 
-class Link(BaseLink):
+class Breaker(BaseBreaker):
     def __init__(self, source: RedisUrl | Client, timeout: float) -> None:
         super().__init__(source, timeout, redis)
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""The link to Redis for asyncio."""
+"""The connection to Redis for asyncio, behind its breaker."""
 
 import asyncio
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import redis
 import redis.asyncio
 
-from ._redis_link import NO_PRIMARY, PROBE_SECONDS, BaseLink, RedisStep, accepts, check_primary, role_of
+from ._breaker import NO_PRIMARY, PROBE_SECONDS, BaseBreaker, RedisStep, accepts, check_primary, role_of
 from ._redis_url import RedisUrl
 from ._stats import log
 from ._steps import Command, Read, Write
@@ -16,7 +16,7 @@ AsyncClient: TypeAlias = redis.asyncio.Redis | redis.asyncio.RedisCluster
 _MAX_CONNECTIONS = 50
 
 
-class AsyncLink(BaseLink):
+class AsyncBreaker(BaseBreaker):
     def __init__(self, source: RedisUrl | AsyncClient, timeout: float) -> None:
         super().__init__(source, timeout, redis.asyncio)
         self._lock = asyncio.Lock()

@@ -1,11 +1,11 @@
-"""A table as one reader sees it: the catalog's layout, the manifest's listing and the driver's loaders."""
+"""A table as one reader sees it: the catalog's layout, the manifest's entry and the driver's loaders."""
 
 import re
 import time
 
 from ._catalog import Attribute, Index, Layout
 from ._errors import TableError
-from ._manifest import Listing, Manifest
+from ._manifest import Manifest, TableEntry
 from ._names import spell_table
 from ._session import Session, oids
 from ._stats import Route
@@ -31,8 +31,8 @@ class Relation:
     def __init__(self, layout: Layout, manifest: Manifest, session: Session, connection: Connection) -> None:
         self.layout, self.read_at = layout, time.monotonic()
         self.name = spell_table(layout.schema, layout.name)
-        self.listing = listing = manifest.tables.get(self.name)
-        self.columns = {column.name: column for column in allowed_columns(layout, listing)}
+        self.table_entry = table_entry = manifest.tables.get(self.name)
+        self.columns = {column.name: column for column in allowed_columns(layout, table_entry)}
         """Those that may be selected, in the table's order."""
         self.types = {name: layout.base_type(column.type_oid) for name, column in self.columns.items()}
         self.primary_key = next((index for index in layout.indexes if index.primary), None)
@@ -42,9 +42,9 @@ class Relation:
         self.plain: dict[str, type] = {}
         self.plain_lookups: set[str] = set()
         """The cached lookups that compare one whole column as it is."""
-        if listing and not self.refusal:
-            self.plain_lookups = set(filter(self._is_plain_lookup, listing.options.lookups))
-            forms = {column.name: column.form for column in listing.shape.columns}
+        if table_entry and not self.refusal:
+            self.plain_lookups = set(filter(self._is_plain_lookup, table_entry.options.lookups))
+            forms = {column.name: column.form for column in table_entry.shape.columns}
             session.prepare(connection, self.types.values())
             for name, column in self.columns.items():
                 oid = self.types[name]
@@ -61,11 +61,11 @@ class Relation:
         self.decode = row_decoder(self.plain, self.loaders)
 
     def _refusal(self) -> Route | None:
-        if not (self.listing and self.listing.is_understood):
+        if not (self.table_entry and self.table_entry.is_understood):
             return Route.UNMANAGED
         if self.layout.row_security:
             return Route.RESTRICTED
-        shape = self.listing.shape
+        shape = self.table_entry.shape
         listed = [(c.name, c.number, c.type_oid) for c in shape.columns if c.cached]
         present = [(c.name, c.number, c.type_oid) for c in self.columns.values()]
         names = {column.number: column.name for column in self.layout.columns}
@@ -100,11 +100,11 @@ class Relation:
         return pattern is None or pattern.fullmatch(text) is not None
 
 
-def allowed_columns(layout: Layout, listing: Listing | None) -> list[Attribute]:
-    if listing is None:
+def allowed_columns(layout: Layout, table_entry: TableEntry | None) -> list[Attribute]:
+    if table_entry is None:
         # With no column to read, Postgres is left to say so.
         return [column for column in layout.columns if column.readable] or layout.columns
-    options, shape = listing.options, listing.shape
+    options, shape = table_entry.options, table_entry.shape
     if options.columns is not None:
         return [column for column in layout.columns if column.name in options.columns]
     hidden = {column.number for column in shape.columns if not column.cached and shape.oid == layout.oid}

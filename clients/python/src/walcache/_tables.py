@@ -9,13 +9,13 @@ from psycopg import errors
 
 from . import _select
 from ._errors import ConfigError, TableError
+from ._follower import Follower, ManifestCopy
 from ._freshness import Token
+from ._hit import Found, HitReader
 from ._keys import MAX_MEMBERS, ListSpec, Parts
-from ._lists import ListMiss, peek_list
+from ._lists import ListMiss, list_hit
 from ._manifest import FORMAT
 from ._names import candidates
-from ._peek import Found, Peek
-from ._reader import Reader, Snapshot
 from ._relation import Relation
 from ._spelling import spell_key
 from ._stats import Route
@@ -28,42 +28,42 @@ BATCH = 1000
 _OUTDATED = (TableError, errors.UndefinedColumn, errors.UndefinedTable, errors.UndefinedFunction)
 
 
-class TableReads:
+class TableReader:
     def __init__(self, typed: str, token: Token | None) -> None:
         self._typed, self._candidates, self._token = typed, candidates(typed), token
 
-    def recall(self, reader: Reader, lookup: str | None, key: object) -> Row | None:
+    def recall(self, follower: Follower, lookup: str | None, key: object) -> Row | None:
         """The short way to a row that is kept in the process. None means only that the long way is needed."""
-        snapshot = reader.snapshot
-        if snapshot and snapshot.local and (relation := snapshot.relations.get(self._candidates)):
-            kept = snapshot.local.get((relation.name, lookup, spell_key(key)), self._token)
+        copy = follower.copy
+        if copy and copy.local and (relation := copy.relations.get(self._candidates)):
+            kept = copy.local.get((relation.name, lookup, spell_key(key)), self._token)
             if kept and kept.value and not relation.refusal and (row := _decode(relation, kept.value)):
-                reader.counters.hit()
+                follower.counters.hit()
                 return row
         return None
 
-    def rows(self, reader: Reader, lookup: str | None, keys: Iterable[object]) -> Steps[list[Row | None]]:
+    def rows(self, follower: Follower, lookup: str | None, keys: Iterable[object]) -> Steps[list[Row | None]]:
         if isinstance(keys, str | bytes):
             raise TypeError("the keys must be a list of keys, not one string")
         spelled = [spell_key(key) for key in keys]
         rows: list[Row | None] = []
         for start in range(0, len(spelled), BATCH):
-            rows += yield from self._batch(reader, lookup, spelled[start : start + BATCH])
+            rows += yield from self._batch(follower, lookup, spelled[start : start + BATCH])
         return rows
 
-    def _batch(self, reader: Reader, lookup: str | None, keys: list[Parts]) -> Steps[list[Row | None]]:
-        snapshot, relation = yield from self._known(reader)
-        listing = relation.listing
+    def _batch(self, follower: Follower, lookup: str | None, keys: list[Parts]) -> Steps[list[Row | None]]:
+        copy, relation = yield from self._known(follower)
+        table_entry = relation.table_entry
         rows: list[Row | None] = []
         missing = {}
-        found = yield from _peek_rows(Peek(reader, snapshot, self._token), relation, lookup, keys)
+        found = yield from _row_hits(HitReader(follower, copy, self._token), relation, lookup, keys)
         for position, key in enumerate(keys):
             cached = found[key]
             rows.append(_decode(relation, cached) if isinstance(cached, bytes) else None)
             if cached is not None and rows[-1] is None:
                 missing[position] = key
-                reader.counters.record(cached if isinstance(cached, Route) else Route.UNDECODABLE, relation.name)
-        reader.counters.hit(len(keys) - len(missing))
+                follower.counters.record(cached if isinstance(cached, Route) else Route.UNDECODABLE, relation.name)
+        follower.counters.hit(len(keys) - len(missing))
         if not missing:
             return rows
 
@@ -73,24 +73,24 @@ class TableReads:
                 raise TableError(f"a key of {index.name} has {len(index.terms)} part(s): give several as a tuple")
             return _select.by_index(relation, index, list(missing.values()), connection)
 
-        for position, row in zip(missing, (yield from self._ask_postgres(reader, select)), strict=True):
+        for position, row in zip(missing, (yield from self._ask_postgres(follower, select)), strict=True):
             rows[position] = row
             if lookup and row is None:
                 # The daemon would store nothing for it.
                 found.pop(keys[position], None)
-        if listing:
-            yield from want_rows(listing, lookup, found)
+        if table_entry:
+            yield from want_rows(table_entry, lookup, found)
         return rows
 
-    def members(self, reader: Reader, spec: ListSpec) -> Steps[list[Row]]:
-        snapshot, relation = yield from self._known(reader)
+    def members(self, follower: Follower, spec: ListSpec) -> Steps[list[Row]]:
+        copy, relation = yield from self._known(follower)
         found: Sequence[bytes] | ListMiss = ListMiss(relation.refusal or Route.UNMANAGED)
-        if relation.listing and not relation.refusal and _can_cache(relation, spec):
-            found = yield from peek_list(Peek(reader, snapshot, self._token), relation.listing, spec)
+        if relation.table_entry and not relation.refusal and _can_cache(relation, spec):
+            found = yield from list_hit(HitReader(follower, copy, self._token), relation.table_entry, spec)
         if not isinstance(found, ListMiss):
             rows = [row for member in found if (row := _decode(relation, member)) is not None]
             if len(rows) == len(found):
-                reader.counters.hit()
+                follower.counters.hit()
                 return rows
             found = ListMiss(Route.UNDECODABLE)
 
@@ -99,37 +99,37 @@ class TableReads:
                 relation.type_of(column)
             return _select.by_list(relation, spec, connection)
 
-        rows = yield from self._ask_postgres(reader, select)
+        rows = yield from self._ask_postgres(follower, select)
         if found.route is Route.MISS and spec.offset + len(rows) > MAX_MEMBERS:
             found = ListMiss(Route.TOO_LARGE)
-        elif relation.listing and found.is_wanted:
-            yield from want_list(relation.listing, spec)
-        reader.counters.record(found.route, f"a list of {relation.name}")
+        elif relation.table_entry and found.is_wanted:
+            yield from want_list(relation.table_entry, spec)
+        follower.counters.record(found.route, f"a list of {relation.name}")
         return rows
 
-    def _known(self, reader: Reader) -> Steps[tuple[Snapshot, Relation]]:
-        snapshot = reader.known()
-        relation = snapshot and snapshot.relations.get(self._candidates)
-        return (snapshot, relation) if snapshot and relation else (yield from self._current(reader))
+    def _known(self, follower: Follower) -> Steps[tuple[ManifestCopy, Relation]]:
+        copy = follower.known()
+        relation = copy and copy.relations.get(self._candidates)
+        return (copy, relation) if copy and relation else (yield from self._current(follower))
 
-    def _current(self, reader: Reader, *, force: bool = False) -> Steps[tuple[Snapshot, Relation]]:
-        snapshot = yield from reader.current(force=force)
-        if snapshot.manifest.format != FORMAT:
-            raise ConfigError(f"the manifest has format {snapshot.manifest.format}: upgrade the walcache package")
-        relation = snapshot.relations.get(self._candidates)
-        if force or not relation or time.monotonic() - relation.read_at > snapshot.manifest.lifetime:
-            relation = yield from snapshot.reread(self._candidates)
+    def _current(self, follower: Follower, *, force: bool = False) -> Steps[tuple[ManifestCopy, Relation]]:
+        copy = yield from follower.current(force=force)
+        if copy.manifest.format != FORMAT:
+            raise ConfigError(f"the manifest has format {copy.manifest.format}: upgrade the walcache package")
+        relation = copy.relations.get(self._candidates)
+        if force or not relation or time.monotonic() - relation.read_at > copy.manifest.lifetime:
+            relation = yield from copy.reread(self._candidates)
         if not relation:
             raise TableError(f"there is no table {self._typed!r}: outside the public schema, write schema.table")
-        return snapshot, relation
+        return copy, relation
 
-    def _ask_postgres(self, reader: Reader, select: Callable[[Relation, Connection], Steps[T]]) -> Steps[T]:
-        _, relation = yield from self._current(reader)
+    def _ask_postgres(self, follower: Follower, select: Callable[[Relation, Connection], Steps[T]]) -> Steps[T]:
+        _, relation = yield from self._current(follower)
         try:
             return (yield from borrow(partial(select, relation)))
         except _OUTDATED:
             # A migration may have come since the catalog was read.
-            _, relation = yield from self._current(reader, force=True)
+            _, relation = yield from self._current(follower, force=True)
         return (yield from borrow(partial(select, relation)))
 
 
@@ -146,18 +146,20 @@ def list_spec(
     return ListSpec(spelled, [(n[1:], "desc") if n.startswith("-") else (n, "asc") for n in names], limit, offset)
 
 
-def _peek_rows(peek: Peek, relation: Relation, lookup: str | None, keys: list[Parts]) -> Steps[dict[Parts, Found]]:
-    listing = relation.listing
-    if listing and not relation.refusal:
+def _row_hits(
+    hit_reader: HitReader, relation: Relation, lookup: str | None, keys: list[Parts]
+) -> Steps[dict[Parts, Found]]:
+    table_entry = relation.table_entry
+    if table_entry and not relation.refusal:
         if lookup is None:
-            if all(len(key) == len(listing.shape.primary_key) for key in keys):
-                return (yield from peek.rows(listing, keys))
+            if all(len(key) == len(table_entry.shape.primary_key) for key in keys):
+                return (yield from hit_reader.rows(table_entry, keys))
         elif (index := relation.layout.lookup(lookup)) and all(
             len(key) == len(index.terms)
             and all(relation.is_unambiguous(term.type_oid, part) for term, part in zip(index.terms, key, strict=True))
             for key in keys
         ):
-            return (yield from peek.lookups(listing, lookup, keys))
+            return (yield from hit_reader.lookups(table_entry, lookup, keys))
     return dict.fromkeys(keys, relation.refusal or Route.UNMANAGED)
 
 

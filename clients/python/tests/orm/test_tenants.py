@@ -7,7 +7,7 @@ from django.db.backends.signals import connection_created
 from library.models import Book
 from shelf import check_hits
 
-from walcache.django import cached
+from walcache.django import cached, stats
 
 SWITCH = "set search_path = tenant, public"
 
@@ -34,15 +34,16 @@ def check_tenant_reads_its_own():
 
 
 @pytest.mark.parametrize("is_first_use", [False, True])
-@pytest.mark.parametrize("switch", ["select tenant.enter()", "call tenant.move()", "do 'begin call tenant.move(); end'"])
+@pytest.mark.parametrize(
+    "switch", ["select tenant.enter()", "call tenant.move()", "do 'begin call tenant.move(); end'"]
+)
 def test_a_tenant_that_postgres_switches_to(site, switch, is_first_use):
     if not is_first_use:
         check_hits(read)
     connection.cursor().execute(switch)
-    with cached():
-        read()
-    site.catch_up("library_book")
+    before = stats()["fallbacks"]["transaction"]
     check_tenant_reads_its_own()
+    assert stats()["fallbacks"]["transaction"] == before + 6
     connection.close()
     check_hits(read)
 

@@ -168,4 +168,4 @@ def test_a_token_taken_just_before_a_write_is_sent_does_not_count_for_it(site, m
     monkeypatch.setattr("django.db.backends.postgresql.base.Cursor", Overtaken)
     runtime().token(connections["other"], current_writes())
     connection.cursor().execute(RENAME)
-    assert [each.is_open() for each in current_writes().uncovered] == [False]
+    assert [each.is_open() for each in current_writes().pending] == [False]

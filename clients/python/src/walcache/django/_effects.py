@@ -63,7 +63,9 @@ def _effects(sql: str) -> Effects:
     calls_unknown = not all(map(_is_harmless, statement.calls))
     is_read = _READ.fullmatch(statement.code) and not (statement.writes or statement.locks or calls_unknown)
     # In a write, a table before its list of columns looks like a call. `set_config` shows what it sets.
-    calls_code = not (_CHANGES_ROWS.fullmatch(statement.code) or all(map(_is_harmless, statement.calls - {"set_config"})))
+    calls_code = not (
+        _CHANGES_ROWS.fullmatch(statement.code) or all(map(_is_harmless, statement.calls - {"set_config"}))
+    )
     return Effects(
         may_write=not (is_read or _CONTROL.fullmatch(statement.code)),
         may_set=bool(_MAY_SET.search(statement.code)),

@@ -37,7 +37,7 @@ class CacheMiddleware:
     async def _call_async(self, request: HttpRequest) -> Any:
         with _scope(request) as writes:
             response = await self._get_response(request)
-            if writes.uncovered or writes.lifetime:
+            if writes.pending or writes.lifetime:
                 await sync_to_async(_hand_on)(writes, response)
         return response
 
@@ -62,7 +62,7 @@ def _scope(request: HttpRequest) -> Iterator[Writes]:
 
 
 def _hand_on(writes: Writes, response: HttpResponseBase) -> None:
-    if not (writes.uncovered or writes.lifetime):
+    if not (writes.pending or writes.lifetime):
         return
     token = runtime().token(connections[runtime().settings.alias], writes)
     if token and writes.lifetime:

@@ -10,7 +10,7 @@ from django.db.models.sql import Query
 from django.db.models.sql.constants import INNER
 from django.db.models.sql.datastructures import Join
 
-from .._reader import Snapshot
+from .._follower import ManifestCopy
 from .._relation import Relation
 from .._steps import Steps
 from .._values import Decode, LoadField, Row, row_decoder
@@ -42,8 +42,8 @@ class Projection(NamedTuple):
     order_by: tuple[tuple[str, str], ...]
 
 
-def relation_of(snapshot: Snapshot, database: Any, table: str) -> Steps[Relation | None]:
-    return snapshot.relation((database.ops.quote_name(table),))
+def relation_of(copy: ManifestCopy, database: Any, table: str) -> Steps[Relation | None]:
+    return copy.relation((database.ops.quote_name(table),))
 
 
 def shape_of(query: Any) -> Hashable:
@@ -83,7 +83,7 @@ def _edge(join: Any) -> Hashable:
     return (join.parent_alias, join.join_type, id(join.join_field)) if join.parent_alias else join.table_name
 
 
-def project(snapshot: Snapshot, original: Any, base: Relation) -> Steps[Projection]:
+def project(copy: ManifestCopy, original: Any, base: Relation) -> Steps[Projection]:
     query, database = original.query.clone(), original.connection
     compiler = query.get_compiler(connection=database)
     extra_select, ordering, _ = compiler.pre_sql_setup()
@@ -96,10 +96,10 @@ def project(snapshot: Snapshot, original: Any, base: Relation) -> Steps[Projecti
         if type(join) is not Join or type(join.join_field) not in (ForeignKey, OneToOneField):
             raise Uncertain
         field, source = join.join_field, aliases.index(join.parent_alias)
-        target = yield from relation_of(snapshot, database, join.table_name)
-        if not (target and target.listing) or target.refusal:
+        target = yield from relation_of(copy, database, join.table_name)
+        if not (target and target.table_entry) or target.refusal:
             raise Uncertain
-        if target.listing.shape.primary_key != [field.target_field.column] or not field.db_constraint:
+        if target.table_entry.shape.primary_key != [field.target_field.column] or not field.db_constraint:
             raise Uncertain
         loaders[source][field.column] = _loader(relations[source], field)
         joins.append(ForeignRow(source, field.column, target, join.join_type == INNER))

@@ -6,10 +6,10 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
+from .._hit import Found, HitReader
 from .._keys import MAX_MEMBERS, ListSpec, Parts
-from .._lists import ListMiss, peek_list
-from .._manifest import Listing
-from .._peek import Found, Peek
+from .._lists import ListMiss, list_hit
+from .._manifest import TableEntry
 from .._relation import Relation
 from .._spelling import spell, spell_key
 from .._stats import Route
@@ -24,7 +24,7 @@ class Missed(NamedTuple):
     """Why the ORM must run its query, and what to want once it has."""
 
     route: Route
-    listing: Listing
+    table_entry: TableEntry
     lookup: str | None = None
     found: dict[Parts, Found] | None = None
     spec: ListSpec | None = None
@@ -33,29 +33,36 @@ class Missed(NamedTuple):
         if self.spec and self.spec.offset + row_count > MAX_MEMBERS:
             return Route.TOO_LARGE
         if self.spec:
-            yield from want_list(self.listing, self.spec)
+            yield from want_list(self.table_entry, self.spec)
         elif self.found and (row_count or not self.lookup):
-            yield from want_rows(self.listing, self.lookup, self.found)
+            yield from want_rows(self.table_entry, self.lookup, self.found)
         return self.route
 
 
 def read_rows(
-    peek: Peek, relation: Relation, projection: Projection, conditions: list[Condition], low: int, high: int | None
+    hit_reader: HitReader,
+    relation: Relation,
+    projection: Projection,
+    conditions: list[Condition],
+    low: int,
+    high: int | None,
 ) -> Steps[list[tuple[Any, ...]] | Missed]:
     """Raises if the answer is uncertain, or cannot be rebuilt from the rows."""
-    listing = relation.listing
-    assert listing
-    lookup, keys = _unique_keys(relation, listing, conditions)
+    table_entry = relation.table_entry
+    assert table_entry
+    lookup, keys = _unique_keys(relation, table_entry, conditions)
     if keys is None:
         spec = _list_spec(conditions, projection, low, high)
-        members = yield from peek_list(peek, listing, spec)
+        members = yield from list_hit(hit_reader, table_entry, spec)
         if isinstance(members, ListMiss):
-            return Missed(members.route, listing, spec=spec if members.is_wanted else None)
+            return Missed(members.route, table_entry, spec=spec if members.is_wanted else None)
     else:
         if len(keys) > 1 and projection.order_by:
-            keys = _in_order(relation, listing, lookup, keys, projection.order_by)
-        found = yield from (peek.lookups(listing, lookup, keys) if lookup else peek.rows(listing, keys))
-        if missed := _missed(listing, lookup, found):
+            keys = _in_order(relation, table_entry, lookup, keys, projection.order_by)
+        found = yield from (
+            hit_reader.lookups(table_entry, lookup, keys) if lookup else hit_reader.rows(table_entry, keys)
+        )
+        if missed := _missed(table_entry, lookup, found):
             return missed
         members = [row for key in keys if isinstance(row := found[key], bytes)]
         # A row that was found by its primary key alone meets the one condition.
@@ -65,7 +72,7 @@ def read_rows(
     rows = list(map(projection.decoders[0], members))
     if not projection.joins:
         return list(map(projection.pick, rows))
-    return (yield from _join(peek, projection, rows))
+    return (yield from _join(hit_reader, projection, rows))
 
 
 def _meets(relation: Relation, conditions: list[Condition], row: bytes) -> bool:
@@ -73,16 +80,16 @@ def _meets(relation: Relation, conditions: list[Condition], row: bytes) -> bool:
     return all(c.holds(relation, relation.loaders[c.column](fields[c.column])) for c in conditions)
 
 
-def _join(peek: Peek, projection: Projection, rows: list[Row]) -> Steps[list[tuple[Any, ...]] | Missed]:
+def _join(hit_reader: HitReader, projection: Projection, rows: list[Row]) -> Steps[list[tuple[Any, ...]] | Missed]:
     tables: list[Sequence[Row | None]] = [rows]
     for join, decode in zip(projection.joins, projection.decoders[1:], strict=True):
-        listing = join.relation.listing
-        assert listing
-        (target,) = listing.shape.primary_key
+        table_entry = join.relation.table_entry
+        assert table_entry
+        (target,) = table_entry.shape.primary_key
         values = [row and row[join.column] for row in tables[join.source]]
         keys = [None if value is None else (spell(plain(join.relation, target, value)),) for value in values]
-        found = yield from peek.rows(listing, list({key: None for key in keys if key}))
-        if missed := _missed(listing, None, found):
+        found = yield from hit_reader.rows(table_entry, list({key: None for key in keys if key}))
+        if missed := _missed(table_entry, None, found):
             return missed
         present = {key: row for key, row in found.items() if isinstance(row, bytes)}
         # Postgres would leave such a row out, before the limit. Or the two rows are from different moments.
@@ -96,21 +103,21 @@ def _join(peek: Peek, projection: Projection, rows: list[Row]) -> Steps[list[tup
     ]
 
 
-def _missed(listing: Listing, lookup: str | None, found: dict[Parts, Found]) -> Missed | None:
+def _missed(table_entry: TableEntry, lookup: str | None, found: dict[Parts, Found]) -> Missed | None:
     for outcome in found.values():
         if isinstance(outcome, Route):
-            return Missed(outcome, listing, lookup, found)
+            return Missed(outcome, table_entry, lookup, found)
     return None
 
 
 def _unique_keys(
-    relation: Relation, listing: Listing, conditions: list[Condition]
+    relation: Relation, table_entry: TableEntry, conditions: list[Condition]
 ) -> tuple[str | None, list[Parts] | None]:
     """The primary keys, or else a lookup's values, to which the conditions confine the rows."""
     allowed = {
         c.column: [c.value] if c.operator == "exact" else c.value for c in conditions if c.operator in ("exact", "in")
     }
-    lookup, columns = None, listing.shape.primary_key
+    lookup, columns = None, table_entry.shape.primary_key
     if not all(column in allowed for column in columns):
         lookup = next((column for column in allowed if column in relation.plain_lookups), None)
         if lookup is None:
@@ -124,11 +131,15 @@ def _unique_keys(
 
 
 def _in_order(
-    relation: Relation, listing: Listing, lookup: str | None, keys: list[Parts], order_by: Sequence[tuple[str, str]]
+    relation: Relation,
+    table_entry: TableEntry,
+    lookup: str | None,
+    keys: list[Parts],
+    order_by: Sequence[tuple[str, str]],
 ) -> list[Parts]:
     """The keys come sorted as Python sorts them, which for all but text is as Postgres does."""
     column, direction = order_by[0]
-    if ([lookup] if lookup else listing.shape.primary_key) != [column] or relation.types[column] in TEXT:
+    if ([lookup] if lookup else table_entry.shape.primary_key) != [column] or relation.types[column] in TEXT:
         raise Uncertain
     return keys if direction == "asc" else keys[::-1]
 

@@ -1,4 +1,4 @@
-"""The process's readers and its link to Redis. Postgres is reached through Django's own connection."""
+"""The process's followers and its connection to Redis. Postgres is reached through Django's own connection."""
 
 import os
 import threading
@@ -15,10 +15,10 @@ from django.dispatch import receiver
 from psycopg.pq import TransactionStatus
 
 from .._errors import ConfigError
-from .._freshness import UNREACHABLE, Token
+from .._follower import Follower
+from .._freshness import UNCOVERED, Token
 from .._postgres import execute
-from .._reader import Reader
-from .._redis import Link
+from .._redis import Breaker
 from .._stats import Counters, Route, Stats, log
 from .._steps import Borrow, Sql, Steps, T, run
 from ._scope import Writes
@@ -45,26 +45,26 @@ class Runtime:
         self.counters = Counters()
         self.saw_altered = threading.Event()
         """Set once any connection has had its settings changed."""
-        self.link = Link(settings.redis, settings.redis_timeout) if settings.redis else None
-        self._readers: dict[tuple[object, ...], Reader] = {}
+        self.breaker = Breaker(settings.redis, settings.redis_timeout) if settings.redis else None
+        self._followers: dict[tuple[object, ...], Follower] = {}
 
     def serves(self, database: Any) -> bool:
-        return bool(self.link and database.alias == self.settings.alias and database.vendor == "postgresql")
+        return bool(self.breaker and database.alias == self.settings.alias and database.vendor == "postgresql")
 
-    def reader(self, database: Any) -> Reader:
+    def follower(self, database: Any) -> Follower:
         # The test runner points an alias at another database, in a process that may have read the real one.
         given = database.settings_dict
         key = given["NAME"], given["HOST"], given["PORT"], given["USER"], database.timezone_name
-        if key not in self._readers:
-            self._readers[key] = Reader(self.settings.name, self.settings.local, self.counters, has_redis=True)
-        return self._readers[key]
+        if key not in self._followers:
+            self._followers[key] = Follower(self.settings.name, self.settings.local, self.counters, has_redis=True)
+        return self._followers[key]
 
     def run(self, database: Any, steps: Steps[T], *, even_if_altered: bool = False) -> T:
         return run(steps, partial(self._perform, database, even_if_altered))
 
     def _perform(self, database: Any, even_if_altered: bool, step: Any) -> Any:
-        if self.link and type(step) is not Borrow:
-            return self.link.perform(step)
+        if self.breaker and type(step) is not Borrow:
+            return self.breaker.perform(step)
         # This connects, and lets a backend that sets up each cursor do so.
         with database.cursor():
             watch = watch_of(database.connection)
@@ -83,24 +83,24 @@ class Runtime:
 
     def token(self, database: Any, writes: Writes) -> Token | None:
         """A token that covers these writes, as far as their transactions have ended."""
-        if writes.uncovered and (ended := [each for each in tuple(writes.uncovered) if not each.is_open()]):
+        if writes.pending and (ended := [each for each in tuple(writes.pending) if not each.is_open()]):
             watch = watch_of(database.connection)
             if not (watch and watch.has_open_writes()):
                 self._take_token(database, writes)
-                writes.uncovered.difference_update(ended)
+                writes.pending.difference_update(ended)
         if writes.needed_until is not None and time.monotonic() > writes.needed_until:
             writes.token = writes.needed_until = None
         return writes.token
 
     def _take_token(self, database: Any, writes: Writes) -> None:
-        reader = self.reader(database)
+        follower = self.follower(database)
         try:
-            taken = self.run(database, reader.token(), even_if_altered=True)
+            taken = self.run(database, follower.token(), even_if_altered=True)
         except (DatabaseError, Refused):
             log.warning("no token could be taken, so this writer reads Postgres until the cache must have caught up")
-            listings = reader.snapshot.manifest.tables.values() if reader.snapshot else ()
-            bounds = (listing.settings.max_staleness_ms / 1000 for listing in listings)
-            taken = UNREACHABLE, next(bounds, _DEFAULT_BOUND_SECONDS)
+            table_entries = follower.copy.manifest.tables.values() if follower.copy else ()
+            bounds = (table_entry.settings.max_staleness_ms / 1000 for table_entry in table_entries)
+            taken = UNCOVERED, next(bounds, _DEFAULT_BOUND_SECONDS)
         if taken:
             # It was taken after every earlier one, so it covers them.
             writes.token, writes.lifetime = taken
@@ -127,8 +127,8 @@ def stats() -> Stats:
 @receiver(setting_changed)
 def _forget(setting: str, **_: Any) -> None:
     if setting == "WALCACHE" and runtime.cache_info().currsize:
-        if link := runtime().link:
-            link.close()
+        if breaker := runtime().breaker:
+            breaker.close()
         runtime.cache_clear()
 
 

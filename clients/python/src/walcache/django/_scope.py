@@ -21,7 +21,7 @@ class Writes:
     """Those of one request, or outside requests those of one thread."""
 
     def __init__(self, token: Token | None = None) -> None:
-        self.uncovered: set[Transaction] = set()
+        self.pending: set[Transaction] = set()
         """Those that have written since the token was taken."""
         self.token = token
         self.needed_until: float | None = None
@@ -29,11 +29,11 @@ class Writes:
         self.lifetime = 0.0
 
     def note(self, transaction: Transaction) -> None:
-        if transaction not in self.uncovered:
+        if transaction not in self.pending:
             # One that is done is enough to call for a token. A worker that only writes would gather them for ever.
-            done = [other for other in tuple(self.uncovered) if not other.is_open()]
-            self.uncovered.difference_update(done[1:])
-            self.uncovered.add(transaction)
+            done = [other for other in tuple(self.pending) if not other.is_open()]
+            self.pending.difference_update(done[1:])
+            self.pending.add(transaction)
 
 
 class _Thread(threading.local):

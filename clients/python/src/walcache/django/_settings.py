@@ -4,7 +4,7 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from .._errors import ConfigError
-from .._reader import check_options
+from .._follower import check_options
 from .._redis import Client
 from .._redis_url import RedisUrl, parse_redis_url
 

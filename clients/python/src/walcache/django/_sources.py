@@ -4,8 +4,8 @@ import re
 from contextvars import ContextVar
 from typing import Any
 
-from .._manifest import Listing
-from .._reader import Snapshot
+from .._follower import ManifestCopy
+from .._manifest import TableEntry
 from .._statement import examine
 from .._stats import Route
 from .._steps import Steps
@@ -44,7 +44,9 @@ class Sources:
 collecting: ContextVar[Sources | None] = ContextVar("walcache.sources", default=None)
 
 
-def listings_of(snapshot: Snapshot, database: Any, sql: str, sources: Sources) -> Steps[tuple[Listing, ...] | Route]:
+def table_entries_of(
+    copy: ManifestCopy, database: Any, sql: str, sources: Sources
+) -> Steps[tuple[TableEntry, ...] | Route]:
     """The tables on whose stamps the result depends, or why it cannot be cached."""
     statement = examine(sql)
     if statement.locks:
@@ -54,12 +56,12 @@ def listings_of(snapshot: Snapshot, database: Any, sql: str, sources: Sources) -
         return Route.VOLATILE
     if not sources.are_all_of(sql):
         return Route.UNMANAGED
-    listings = {}
+    table_entries = {}
     for table in sources.tables:
-        relation = yield from relation_of(snapshot, database, table)
-        if not (relation and relation.listing) or relation.refusal:
+        relation = yield from relation_of(copy, database, table)
+        if not (relation and relation.table_entry) or relation.refusal:
             return (relation and relation.refusal) or Route.UNMANAGED
-        if relation.listing.is_restricted:
+        if relation.table_entry.is_restricted:
             return Route.RESTRICTED
-        listings[relation.name] = relation.listing
-    return tuple(listings[name] for name in sorted(listings)) or Route.NO_TABLE
+        table_entries[relation.name] = relation.table_entry
+    return tuple(table_entries[name] for name in sorted(table_entries)) or Route.NO_TABLE

@@ -10,9 +10,9 @@ from msgspec import Struct
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq.abc import PGresult
 
+from ._hit import HitReader, parse
 from ._keys import bucket_tag, short
-from ._manifest import Listing
-from ._peek import Peek, parse
+from ._manifest import TableEntry
 from ._session import Session
 from ._statement import RELATIVE_TIME
 from ._stats import Route
@@ -40,10 +40,10 @@ class Vacancy(NamedTuple):
 
     key: str
     stamps: list[bytes]
-    listings: Sequence[Listing]
+    table_entries: Sequence[TableEntry]
 
     def fill(self, result: PGresult, names: list[str]) -> Steps[Route]:
-        room = self.listings[0].settings.max_row_size
+        room = self.table_entries[0].settings.max_row_size
         rows, columns = [], range(result.nfields)
         for number in range(result.ntuples):
             row = [result.get_value(number, column) for column in columns]
@@ -52,7 +52,7 @@ class Vacancy(NamedTuple):
                 return Route.TOO_LARGE
             rows.append(row)
         body = msgspec.msgpack.encode(_Entry(self.key, self.stamps, names, list(map(result.ftype, columns)), rows))
-        ttl_ms = min(listing.options.ttl_ms for listing in self.listings)
+        ttl_ms = min(table_entry.options.ttl_ms for table_entry in self.table_entries)
         yield Write(("SET", self.key, _checksum(body) + body, "PX", ttl_ms))
         return Route.MISS
 
@@ -79,16 +79,18 @@ def identify(kind: str, session: Session, sql: str, params: Params) -> str | Rou
         return Route.UNDECODABLE
 
 
-def peek_entry(peek: Peek, listings: Sequence[Listing], sql: str, identity: str) -> Steps[Result | Vacancy | Route]:
-    local, churn = peek.local, peek.snapshot.churn
-    if local and (kept := local.get(identity, peek.token)):
-        return (yield from _load(peek.snapshot.session, kept.value))
-    tagged = yield from peek.has_buckets(listings[0])
+def entry_hit(
+    hit_reader: HitReader, table_entries: Sequence[TableEntry], sql: str, identity: str
+) -> Steps[Result | Vacancy | Route]:
+    local, backoff = hit_reader.local, hit_reader.copy.backoff
+    if local and (kept := local.get(identity, hit_reader.token)):
+        return (yield from _load(hit_reader.copy.session, kept.value))
+    tagged = yield from hit_reader.has_buckets(table_entries[0])
     if isinstance(tagged, Route):
         return tagged
-    key = f"{listings[0].settings.prefix}:~query:{identity}"
+    key = f"{table_entries[0].settings.prefix}:~query:{identity}"
     tag = bucket_tag(key) if tagged else ""
-    replies = yield from peek.mget(listings, {tag: [key + tag]})
+    replies = yield from hit_reader.mget(table_entries, {tag: [key + tag]})
     if replies is None:
         return Route.REDIS_DOWN
     reply = replies[0]
@@ -97,12 +99,12 @@ def peek_entry(peek: Peek, listings: Sequence[Listing], sql: str, identity: str)
         return reply.refusal or Route.NOT_FRESH
     entry = parse(_ENTRY, stored[4:]) if stored[:4] == _checksum(stored[4:]) else None
     if entry and entry.key == key + tag and entry.stamps == stamps:
-        churn.hit(hash(sql))
+        backoff.hit(hash(sql))
         if local:
             local.keep(identity, entry, len(stored) + len(entry.rows) * (64 + 42 * len(entry.types)), reply.proof)
-        return (yield from _load(peek.snapshot.session, entry))
-    stores = churn.miss(hash(sql), entry and stamps, time.monotonic())
-    return Vacancy(key + tag, stamps, listings) if stores else Route.MISS
+        return (yield from _load(hit_reader.copy.session, entry))
+    stores = backoff.miss(hash(sql), entry and stamps, time.monotonic())
+    return Vacancy(key + tag, stamps, table_entries) if stores else Route.MISS
 
 
 def _load(session: Session, entry: _Entry) -> Steps[Result | Route]:

@@ -4,7 +4,7 @@ const LIMIT = 8;
 const PAUSE_MS = 5000;
 
 /** Stops storing entries, for a while, of a statement or a shape of list whose entries keep dying unread. */
-export class Churn {
+export class Backoff {
   readonly #shapes = statementMemo<{ changes: number; stamps: string; pausedUntil: number }>();
 
   hit(shape: string): void {

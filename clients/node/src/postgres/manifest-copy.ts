@@ -12,7 +12,7 @@ export interface ColumnType {
 }
 
 /** What a reader knows of its database. It is replaced whole when any of it changes, and so is all that is derived from it. */
-export interface Database {
+export interface ManifestCopy {
   /** Absent if there is none, or if its `format` is unknown. */
   readonly manifest?: Manifest;
   readonly needsUpgrade: boolean;
@@ -53,7 +53,11 @@ function manifestSql(schema: string, marker: string): string {
 }
 
 /** Gives `known` itself if nothing has changed. */
-export async function readDatabase(connection: Connection, name: string, known?: Database): Promise<Database> {
+export async function readManifestCopy(
+  connection: Connection,
+  name: string,
+  known?: ManifestCopy,
+): Promise<ManifestCopy> {
   const schema = escapeIdentifier(name);
   const { rows } = await connection.raw({
     text: `SELECT ${SESSION_SQL}, to_regclass($1) IS NOT NULL, pg_is_in_recovery()`,
@@ -71,7 +75,9 @@ export async function readDatabase(connection: Connection, name: string, known?:
   const needsUpgrade = state !== null && (JSON.parse(state) as unknown[])[0] !== FORMAT;
   const json = state === null || needsUpgrade ? null : await connection.value(manifestSql(schema, marker));
   const stored =
-    json === null ? undefined : (JSON.parse(json) as StoredManifest & Pick<Database, "columnTypes" | "underPolicy">);
+    json === null
+      ? undefined
+      : (JSON.parse(json) as StoredManifest & Pick<ManifestCopy, "columnTypes" | "underPolicy">);
   return {
     manifest: stored && parseManifest(stored),
     needsUpgrade,

@@ -17,7 +17,7 @@ class _Streak:
     paused_until: float = 0.0
 
 
-class Churn:
+class Backoff:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._streaks: LRUCache[Hashable, _Streak] = LRUCache(1000)

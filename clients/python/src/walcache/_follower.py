@@ -3,8 +3,8 @@
 import time
 from functools import partial
 
+from ._backoff import Backoff
 from ._catalog import read_layout
-from ._churn import Churn
 from ._errors import ConfigError
 from ._freshness import Token
 from ._local import Local
@@ -21,13 +21,13 @@ NEWS_SECONDS = 0.25
 _STUCK_SECONDS = 30
 
 
-class Snapshot:
+class ManifestCopy:
     """One manifest under one session's settings, and all that was worked out from them."""
 
     def __init__(self, manifest: Manifest, session: Session, local_bytes: int) -> None:
         self.manifest, self.session = manifest, session
         self.local = Local(local_bytes) if local_bytes else None
-        self.churn = Churn()
+        self.backoff = Backoff()
         self.relations: dict[tuple[str, ...], Relation | None] = {}
         self.refused: dict[type, Route] = {}
         """The models whose own table rules the cache out."""
@@ -60,41 +60,41 @@ class Snapshot:
         return (yield from borrow(read))
 
 
-class Reader:
+class Follower:
     def __init__(self, name: str, local_bytes: int, counters: Counters, *, has_redis: bool) -> None:
         self.schema, self.counters, self.has_redis = name, counters, has_redis
-        self.snapshot: Snapshot | None = None
+        self.copy: ManifestCopy | None = None
         self.is_cluster: bool | None = None
         self.has_news = False
         self._local_bytes = local_bytes
         self._read_at = 0.0
         self._is_installed = False
 
-    def known(self) -> Snapshot | None:
+    def known(self) -> ManifestCopy | None:
         """What to read Redis by, unless the manifest must be read first."""
-        return None if self.has_news and self.is_due() else self.snapshot
+        return None if self.has_news and self.is_due() else self.copy
 
     def is_due(self) -> bool:
-        if self.snapshot is None:
+        if self.copy is None:
             return True
         age = time.monotonic() - self._read_at
-        return age > self.snapshot.manifest.lifetime or (self.has_news and age > NEWS_SECONDS)
+        return age > self.copy.manifest.lifetime or (self.has_news and age > NEWS_SECONDS)
 
-    def current(self, *, force: bool = False) -> Steps[Snapshot]:
+    def current(self, *, force: bool = False) -> Steps[ManifestCopy]:
         """For reads on their way to Postgres. A hit needs no such check, as its fresh key names the manifest."""
-        if self.snapshot and not force and not self.is_due():
-            return self.snapshot
+        if self.copy and not force and not self.is_due():
+            return self.copy
         return (yield from borrow(partial(self._read, force)))
 
-    def _read(self, force: bool, connection: Connection) -> Steps[Snapshot]:
-        if self.snapshot and not force and not self.is_due():
-            return self.snapshot
-        began, known = time.monotonic(), self.snapshot
+    def _read(self, force: bool, connection: Connection) -> Steps[ManifestCopy]:
+        if self.copy and not force and not self.is_due():
+            return self.copy
+        began, known = time.monotonic(), self.copy
         settings = (yield from scalar(connection, SETTINGS)) or ""
         manifest = yield from read_manifest(self.schema, known.manifest if known else Manifest(), connection)
         if not known or manifest is not known.manifest or settings != known.session.settings or known.is_stuck():
-            known = Snapshot(manifest, Session(settings, connection), self._local_bytes)
-        self.snapshot, self._read_at, self.has_news = known, began, False
+            known = ManifestCopy(manifest, Session(settings, connection), self._local_bytes)
+        self.copy, self._read_at, self.has_news = known, began, False
         return known
 
     def token(self) -> Steps[tuple[Token, float] | None]:

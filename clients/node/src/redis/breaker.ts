@@ -11,7 +11,7 @@ const RELOCATE_INTERVAL_MS = 3000;
 export type Connect = (signal: AbortSignal) => Promise<RedisClient>;
 
 /** The connection to Redis, behind a circuit breaker: after one failure it is down until a probe has been answered. */
-export class Link {
+export class Breaker {
   /** Absent while Redis is down. */
   client?: RedisClient;
   readonly #connect: Connect;

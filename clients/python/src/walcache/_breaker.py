@@ -17,8 +17,8 @@ PROBE_SECONDS = 0.25
 ROLE_SECONDS = 5.0
 
 
-class BaseLink:
-    """What the blocking and the async link share. `flavour` is `redis` or `redis.asyncio`, which have like names."""
+class BaseBreaker:
+    """What the blocking and the async breaker share. `flavour` is `redis` or `redis.asyncio`, which have like names."""
 
     def __init__(self, source: object, timeout: float, flavour: Any) -> None:
         self._url = source if isinstance(source, RedisUrl) else None
