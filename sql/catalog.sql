@@ -61,7 +61,8 @@ WITH RECURSIVE wanted AS (
                             SELECT d.oid::bigint FROM pg_attrdef d WHERE d.adrelid = a.attrelid AND d.adnum = a.attnum
                         ) END,
                         a.attcollation IN (0, 100)
-                            OR (SELECT collisdeterministic FROM pg_collation WHERE oid = a.attcollation))
+                            OR (SELECT collisdeterministic FROM pg_collation WHERE oid = a.attcollation),
+                        a.attcollation::bigint)
                     FROM pg_attribute a WHERE a.attrelid = w.oid AND a.attnum > 0 AND NOT a.attisdropped
                     ORDER BY a.attnum),
                 'indexes', ARRAY(

@@ -107,7 +107,7 @@ impl Leader {
             tokio::select! {
                 ready = self.receiver.ready() => {
                     ready?;
-                    self.receiver.feed(&mut self.changes, &mut self.tables).await?;
+                    self.receiver.feed(&mut self.changes, &mut self.tables, &self.visibility).await?;
                 }
                 Ok(()) = probes.changed() => {
                     let probe = probes.borrow_and_update().clone();

@@ -16,7 +16,8 @@ use crate::fault::Result;
 use crate::fresh_value::FreshValue;
 use crate::key::Placed;
 use crate::list::{List, MOST_MEMBERS};
-use crate::postgres::list::{Listed, Wanted};
+use crate::postgres::list::Wanted;
+use crate::postgres::listed::Listed;
 use crate::postgres::source::Source;
 use crate::redis::connect::Redis;
 

@@ -91,6 +91,9 @@ pub(crate) struct Definition {
     /// What a query gives then depends on who asks, so none is cached.
     #[serde(default)]
     pub row_security: bool,
+    /// Of each column. A new one changes no row, but it reorders lists, and so must change the revision.
+    #[serde(default)]
+    pub collations: Vec<u32>,
     /// `shape` is from before `options`, and may hide a column that they no longer exclude.
     #[serde(default)]
     pub hides_too_much: bool,

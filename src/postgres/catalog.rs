@@ -70,6 +70,8 @@ pub(crate) struct Attribute {
     pub generated: Option<u32>,
     /// Its collation takes no two different strings for equal.
     pub deterministic: bool,
+    #[cfg_attr(not(feature = "daemon"), expect(dead_code, reason = "it is read by position"))]
+    pub collation: u32,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,15 +1,9 @@
-//! The query that reads a list, and its answer. The conditions' values are only ever its parameters.
+//! The query that reads a list. The conditions' values are only ever its parameters.
 
-use std::sync::Arc;
-
-use tokio::time::Instant;
-use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::plan::Plan;
 use super::select::{Operand, Writer, spelled};
 use crate::fault::{Fault, Kind, Result, excerpt};
-use crate::key::Parts;
 use crate::list::{List, MOST_MEMBERS};
 use crate::name::{TableName, quote, suggestion};
 
@@ -20,27 +14,6 @@ pub(crate) enum Wanted {
     RowsAndMembers,
     #[cfg(feature = "daemon")]
     Members,
-}
-
-/// What Postgres answered, from one snapshot.
-pub(crate) struct Listed {
-    pub plan: Arc<Plan>,
-    /// Every commit that finished before this is reflected.
-    pub asked_at: Instant,
-    pub marker: Option<String>,
-    /// How Postgres spells each of [`List::values`].
-    pub spellings: Vec<Option<String>>,
-    /// The JSON of each row after the offset.
-    pub rows: Vec<Vec<u8>>,
-    /// Every row up to the limit. `None` if they were not wanted, are too many, or one is too large to cache.
-    pub members: Option<Vec<ListedMember>>,
-}
-
-pub(crate) struct ListedMember {
-    pub key: Parts,
-    pub digest: String,
-    /// The table or partition that holds the row.
-    pub relation: Option<u32>,
 }
 
 /// The parts of the SQL that all of a table's lists share.
@@ -146,27 +119,5 @@ impl ListWriter {
             }
         };
         Err(Fault::new(Kind::Table, message))
-    }
-}
-
-impl Listed {
-    /// `None` if the answer shows the plan to be out of date.
-    pub(super) fn read(plan: &Arc<Plan>, asked_at: Instant, mut answer: Vec<Row>) -> Result<Option<Self>> {
-        // `UNION ALL` promises no order.
-        answer.sort_by_cached_key(|row| row.try_get::<_, i64>(0).ok());
-        let mut answer = answer.into_iter();
-        let Some(head) = answer.next() else { return Ok(None) };
-        let Some(marker) = plan.marker_if_current(&head.try_get::<_, Vec<_>>(4)?) else { return Ok(None) };
-        let (mut rows, mut members) = (Vec::new(), Some(Vec::new()));
-        for row in answer {
-            rows.extend(row.try_get::<_, Option<String>>(1)?.map(String::into_bytes));
-            match (&mut members, row.try_get(5)?) {
-                (Some(members), Some(digest)) => {
-                    members.push(ListedMember { key: row.try_get(2)?, digest, relation: row.try_get(3)? });
-                }
-                _ => members = None,
-            }
-        }
-        Ok(Some(Self { plan: plan.clone(), asked_at, marker, spellings: head.try_get(2)?, rows, members }))
     }
 }

@@ -4,6 +4,7 @@ mod blame;
 pub(crate) mod catalog;
 pub(crate) mod connect;
 pub(crate) mod list;
+pub(crate) mod listed;
 pub(crate) mod lock_gate;
 pub(crate) mod manifest;
 pub(crate) mod param;

@@ -11,7 +11,8 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::blame::{blame_key, blame_list, shown};
-use super::list::{Listed, Wanted};
+use super::list::Wanted;
+use super::listed::Listed;
 use super::lock_gate::{LOCKED, LockGate};
 use super::param::{self, Text};
 use super::plan::Plan;

@@ -98,6 +98,12 @@ pub(crate) fn entry_change(
         published,
         horizon: now.xid,
         row_security: catalog.table(&options.table).is_some_and(|table| table.row_security),
+        collations: catalog
+            .table(&options.table)
+            .iter()
+            .flat_map(|table| &table.columns)
+            .map(|column| column.collation)
+            .collect(),
         hides_too_much,
         later: LaterFields::default(),
     };

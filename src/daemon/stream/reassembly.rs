@@ -3,10 +3,13 @@
 //! Postgres sends a large transaction in blocks while it is still running, between other transactions, so
 //! that its commit holds nobody up. Each is spooled until it commits, and then replayed as if it had come
 //! whole, less what its aborted subtransactions did. So nothing after this module knows of streaming.
+//!
+//! Postgres does not report the abort of a subtransaction that it had spilled to disk before sending it. So it
+//! is asked about each one at the replay, by when every abort has been recorded.
 
 use std::collections::{HashMap, HashSet};
 
-use super::pgoutput::{self, Message, Streaming};
+use super::pgoutput::{self, Change, Message, Operation, Streaming};
 use super::spool::{Replay, Spool};
 use crate::fault::{Fault, Kind, Result};
 
@@ -30,6 +33,7 @@ struct Running {
 }
 
 struct Committed {
+    xid: u32,
     replay: Replay,
     aborted: HashSet<u32>,
     end_lsn: u64,
@@ -95,7 +99,7 @@ impl Reassembly {
             Streaming::Commit { xid, commit_lsn, end_lsn, commit_micros } => {
                 let Running { spool, aborted } = self.running.remove(&xid).ok_or_else(malformed)?;
                 let replay = spool.replay().await.map_err(cannot_spool)?;
-                self.committed = Some(Committed { replay, aborted, end_lsn });
+                self.committed = Some(Committed { xid, replay, aborted, end_lsn });
                 return Ok(Some(Message::Begin { commit_lsn, commit_micros, xid }));
             }
             Streaming::Ignored => {}
@@ -103,17 +107,41 @@ impl Reassembly {
         Ok(None)
     }
 
-    /// Hands on the next piece of the transaction that has committed.
-    pub async fn replay(&mut self, mut take: impl FnMut(Message<'_>) -> Result<()>) -> Result<()> {
-        let Some(Committed { replay, aborted, end_lsn }) = &mut self.committed else { return Ok(()) };
+    /// Hands on the next piece of the transaction that has committed. `find_aborted` picks the subtransactions
+    /// that have aborted from those that it is given.
+    pub async fn replay(
+        &mut self,
+        find_aborted: impl AsyncFnOnce(Vec<u32>) -> Result<Vec<u32>>,
+        mut take: impl FnMut(Message<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(Committed { xid, replay, aborted, end_lsn }) = &mut self.committed else { return Ok(()) };
         let Some(messages) = replay.next_piece().await.map_err(cannot_spool)? else {
             let commit = Message::Commit { end_lsn: *end_lsn };
             self.committed = None;
             return take(commit);
         };
-        messages
-            .filter(|(subxid, _)| !aborted.contains(subxid))
-            .try_for_each(|(_, message)| take(pgoutput::decode(message).ok_or_else(malformed)?))
+        let messages: Vec<_> = messages.filter(|(subxid, _)| !aborted.contains(subxid)).collect();
+        let mut doubtful: Vec<_> =
+            messages.iter().map(|&(subxid, _)| subxid).filter(|subxid| subxid != xid).collect();
+        doubtful.dedup();
+        let unreported: HashSet<_> =
+            if doubtful.is_empty() { doubtful } else { find_aborted(doubtful).await? }.into_iter().collect();
+        for (subxid, message) in messages {
+            match pgoutput::decode(message).ok_or_else(malformed)? {
+                // Postgres counts a table's description in it as sent, and the checks that follow one need a change.
+                // Deleting a key is safe whether or not its row changed.
+                Message::Change(Change { relation, old, new, .. }) if unreported.contains(&subxid) => {
+                    take(Message::Change(Change {
+                        relation,
+                        operation: Operation::Delete,
+                        old: old.or(new),
+                        new: None,
+                    }))?;
+                }
+                other => take(other)?,
+            }
+        }
+        Ok(())
     }
 
     fn check_limits(&self) -> Result<()> {
@@ -153,7 +181,7 @@ mod tests {
         message(b'c', &[xid], &[0; 25])
     }
 
-    /// `B`, the first letter of each inserted value, and `C`.
+    /// `B`, the first letter of each inserted value or `-` for a deletion, and `C`. Subtransaction 9 aborts unreported.
     async fn handed_on(most_bytes: u64, messages: &[Vec<u8>]) -> Result<String> {
         let (mut reassembly, mut seen) = (Reassembly::new(most_bytes), String::new());
         let mut note = |message: Message<'_>| {
@@ -163,6 +191,7 @@ mod tests {
                 Message::Change(change) if let Some([Datum::Text(text)]) = change.new.as_deref() => {
                     text[0].into()
                 }
+                Message::Change(Change { operation: Operation::Delete, .. }) => '-',
                 other => panic!("{other:?}"),
             });
             Ok(())
@@ -170,7 +199,12 @@ mod tests {
         for message in messages {
             reassembly.take(message).await?.map(&mut note);
             while reassembly.is_replaying() {
-                reassembly.replay(&mut note).await?;
+                reassembly
+                    .replay(
+                        async |asked| Ok(asked.into_iter().filter(|&subxid| subxid == 9).collect()),
+                        &mut note,
+                    )
+                    .await?;
             }
         }
         Ok(seen)
@@ -185,10 +219,10 @@ mod tests {
             start(2, true), insert(2, "b"), stop(),
             start(3, true), insert(3, "y"), stop(),
             message(b'A', &[1, 5], &[]), message(b'A', &[3, 3], &[]),
-            start(1, false), insert(6, "c"), stop(),
+            start(1, false), insert(6, "c"), insert(9, "z"), stop(),
             commit(2), commit(1),
         ];
-        assert_eq!(handed_on(1 << 20, &messages).await.unwrap(), "BbCBacC");
+        assert_eq!(handed_on(1 << 20, &messages).await.unwrap(), "BbCBac-C");
         assert!(handed_on(500_000, &messages).await.unwrap_err().has_code(CANNOT_SPOOL));
     }
 

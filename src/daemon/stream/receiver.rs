@@ -8,6 +8,7 @@ use super::changes::Changes;
 use super::confirm::Confirmations;
 use super::reassembly::Reassembly;
 use super::replication::{Event, Stream};
+use super::visibility::Visibility;
 use crate::daemon::trust::tables::Tables;
 use crate::fault::Result;
 use crate::lsn::Lsn;
@@ -45,11 +46,21 @@ impl Receiver {
     }
 
     /// Hands on what has arrived, until the batch is full.
-    pub async fn feed(&mut self, changes: &mut Changes, tables: &mut Tables) -> Result<()> {
+    pub async fn feed(
+        &mut self,
+        changes: &mut Changes,
+        tables: &mut Tables,
+        visibility: &Visibility,
+    ) -> Result<()> {
         self.last_heard = Instant::now();
         while !changes.batch.is_full() {
             if self.reassembly.is_replaying() {
-                self.reassembly.replay(|message| changes.take(message, tables)).await?;
+                self.reassembly
+                    .replay(
+                        async |xids| visibility.aborted(xids).await,
+                        |message| changes.take(message, tables),
+                    )
+                    .await?;
                 // Rows of tables that are not cached fill no batch, and must not keep the leader from its other work.
                 return Ok(());
             }

@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
+use tokio_postgres::types::Type;
 
 use super::batch::Transaction;
 use crate::fault::Result;
@@ -34,6 +35,11 @@ impl Visibility {
     /// Keeps the snapshot too young for transaction IDs to have wrapped around it.
     pub fn learn(&mut self, snapshot: Snapshot) {
         self.snapshot = snapshot;
+    }
+
+    /// Those of the transactions or subtransactions that have aborted.
+    pub async fn aborted(&self, xids: Vec<u32>) -> Result<Vec<u32>> {
+        self.session.value(include_str!("../../../sql/aborted.sql"), &[(&xids, Type::OID_ARRAY)]).await
     }
 
     /// Whether they are all visible. If that is not known yet, it takes a new snapshot for the next call.

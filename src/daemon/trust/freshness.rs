@@ -16,6 +16,8 @@ use crate::manifest::Manifest;
 const MOST_WAITING: usize = 1024;
 /// Spaces renewals out so that they take a small share of Redis's time, however many keys there are.
 const PAUSE_PER_KEY: Duration = Duration::from_micros(50);
+/// Each bucket after the first takes a script call of its own.
+const PAUSE_PER_BUCKET: Duration = Duration::from_millis(2);
 
 /// What freshness needs of a probe.
 #[derive(Clone, Debug)]
@@ -84,11 +86,13 @@ impl Freshness {
         self.no_renewal_before.filter(|_| self.has_news)
     }
 
-    /// Whether to renew all the `keys` fresh keys now, and notes it if so.
-    pub fn renew(&mut self, now: Instant, keys: usize, manifest: &Manifest) -> bool {
+    /// Whether to renew the fresh keys now, and notes it if so.
+    pub fn renew(&mut self, now: Instant, tables: usize, buckets: usize, manifest: &Manifest) -> bool {
         let is_due = self.has_news && self.no_renewal_before.is_none_or(|earliest| now >= earliest);
         if is_due {
-            let pause = PAUSE_PER_KEY.saturating_mul(keys as u32).min(tightest_bound(manifest) / 4);
+            let pause = PAUSE_PER_KEY.saturating_mul((tables * buckets) as u32)
+                + PAUSE_PER_BUCKET * buckets.saturating_sub(1) as u32;
+            let pause = pause.min(tightest_bound(manifest) / 4);
             (self.has_news, self.no_renewal_before) = (false, Some(now + pause));
         }
         is_due
@@ -130,11 +134,11 @@ mod tests {
         let renewals = [(0, 0, 10), (200, 0, 10), (400, 0, 20), (600, 600, 20), (610, 600, 30)].map(
             |(now, clock, position)| {
                 freshness.expect(mark(start, clock, position));
-                freshness.advance(Lsn(position)) && freshness.renew(at(now), 1000, &manifest)
+                freshness.advance(Lsn(position)) && freshness.renew(at(now), 1000, 1, &manifest)
             },
         );
         assert_eq!(renewals, [true, false, true, true, false]);
         assert_eq!(freshness.renewal_due(), Some(at(650)));
-        assert!(freshness.renew(at(650), 1000, &manifest) && freshness.renewal_due().is_none());
+        assert!(freshness.renew(at(650), 1000, 1, &manifest) && freshness.renewal_due().is_none());
     }
 }

@@ -2,7 +2,7 @@
 //! statements, everything that could make the cached rows wrong with no word from the stream.
 //!
 //! A read with a token waits for a later position. So after a commit the last probe is given a new one at once,
-//! if a cheap look shows that writes still reach the stream as they did. That extends no fresh key's life.
+//! if a cheap look shows that the tables are as it found them. That extends no fresh key's life.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -68,8 +68,8 @@ pub(crate) struct Prober {
     catalog_digest: Option<String>,
     /// While this is still the snapshot, nothing has committed since the two above were read.
     read_under: Option<Snapshot>,
-    /// The digest from `routing.sql`, as it was before the catalog was read.
-    routing: Option<String>,
+    /// The digest from `catalog_digest.sql`, as it was before the manifest and the catalog were read.
+    quick_digest: Option<String>,
     needs_repair: bool,
     clocks: Option<Clocks>,
     /// Whether the last probe found a new position.
@@ -99,7 +99,7 @@ impl Prober {
             catalog: Catalog::default(),
             catalog_digest: None,
             read_under: None,
-            routing: None,
+            quick_digest: None,
             needs_repair: false,
             clocks: None,
             is_busy: false,
@@ -147,7 +147,7 @@ impl Prober {
         let snapshot = self.vitals().await?;
         if self.read_under.as_ref() != Some(&snapshot) {
             self.follow_catalog().await?;
-            self.read_under = Some(snapshot.clone());
+            self.read_under = self.quick_digest.is_some().then(|| snapshot.clone());
         }
         sharding::still_recorded(&self.manifest.settings, &self.redis)?;
         if self.needs_repair {
@@ -176,20 +176,20 @@ impl Prober {
         Ok(self.clocks.insert(Clocks { read_at: now, millis: millis.collect() }).clone())
     }
 
-    /// The present position, unless a table may have been swapped or unpublished since the last probe.
+    /// The present position, unless a table may have been altered, unpublished or flushed since the last probe.
     async fn later_position(&self) -> Result<Option<Lsn>> {
         let position =
             Store { session: &self.session, schema: &self.context.config.schema }.position().await?;
-        Ok((Some(self.routing().await?) == self.routing).then_some(position))
+        Ok((Some(self.quick_digest().await?) == self.quick_digest).then_some(position))
     }
 
-    async fn routing(&self) -> Result<String> {
+    async fn quick_digest(&self) -> Result<String> {
         let definitions = || self.manifest.tables.values().map(|entry| &entry.definition);
         let members: Vec<_> = definitions().flat_map(|table| table.shape.members.keys()).collect();
         let mut schemas: Vec<_> = definitions().map(|table| &table.options.table.schema).collect();
         schemas.dedup();
-        let sql = include_str!("../../../sql/routing.sql");
-        self.session.value(sql, &[(&members, Type::OID_ARRAY), (&schemas, Type::TEXT_ARRAY)]).await
+        let sql = in_schema(include_str!("../../../sql/catalog_digest.sql"), &self.context.config.schema);
+        self.session.value(&sql, &[(&members, Type::OID_ARRAY), (&schemas, Type::TEXT_ARRAY)]).await
     }
 
     async fn position(&mut self) -> Result<Lsn> {
@@ -227,8 +227,10 @@ impl Prober {
     }
 
     async fn follow_catalog(&mut self) -> Result<()> {
+        let quick_digest = self.quick_digest().await?;
         let manifest_changed = self.read_manifest().await?;
-        self.routing = Some(self.routing().await?);
+        // Under a new manifest, it was taken of the wrong tables.
+        self.quick_digest = Some(quick_digest).filter(|_| !manifest_changed);
         let desired = Desired::of(&self.manifest);
         let publication = Some(desired.settings.publication.as_str());
         match Catalog::read_if_changed(&self.session, &desired.names(), publication, &mut self.catalog_digest)
@@ -242,7 +244,7 @@ impl Prober {
             Store { session: &self.session, schema: &self.context.config.schema }.follow_catalog().await?;
             self.read_manifest().await?;
             // The update saw a later catalog than the one kept here.
-            (self.catalog_digest, self.routing) = (None, None);
+            (self.catalog_digest, self.quick_digest) = (None, None);
         }
         self.needs_repair = !unpublished(&self.manifest, &self.catalog).is_empty();
         Ok(())

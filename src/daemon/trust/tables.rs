@@ -201,7 +201,7 @@ impl Tables {
         changed: &BTreeSet<usize>,
     ) -> (Bulletin, bool) {
         let has_passed = self.freshness.advance(checkpoint);
-        let renew = self.freshness.renew(Instant::now(), self.list.len() * buckets, &self.manifest);
+        let renew = self.freshness.renew(Instant::now(), self.list.len(), buckets, &self.manifest);
         let is_reviewed = has_passed || renew || self.needs_review;
         let passed = self.freshness.passed().cloned();
         if is_reviewed {

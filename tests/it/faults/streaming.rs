@@ -85,6 +85,22 @@ async fn one_that_outlives_the_daemon_is_sent_again() {
     assert_redis_equals_postgres(&rig).await;
 }
 
+/// After the restart Postgres spills the first subtransaction to disk, and then never reports its abort.
+#[tokio::test]
+async fn a_rollback_that_postgres_does_not_report_leaves_no_trace() {
+    let rig = rig_with(&SMALL_BLOCKS).await;
+    let (daemon, writer) = (rig.start(["t"]).await, rig.pg.connect().await);
+    let undone = [20_000, 30_000, 40_000].map(|first| many(first, "undone")).join("; ");
+    writer.sql(&format!("begin; insert into t values (1, 'kept'); savepoint a; {undone}")).await;
+    until_sent(&rig).await;
+    daemon.terminate().await;
+    let _successor = rig.start(["t"]).await;
+    writer.sql(&format!("savepoint b; {}", many(50_000, "undone"))).await;
+    rig.settle().await;
+    writer.sql("rollback to a; commit").await;
+    assert_redis_equals_postgres(&rig).await;
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn no_excluded_value_can_be_read_from_the_daemons_files() {

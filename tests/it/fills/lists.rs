@@ -108,3 +108,19 @@ async fn a_condition_means_what_it_would_in_sql_whatever_the_type() {
     assert_eq!(lists.want(json!({"order_by": [["doc", "asc"]]})).await, None);
     assert_eq!(wants(&lists.daemon, "invalid").await, 1.0);
 }
+
+#[tokio::test]
+async fn a_new_collation_outdates_a_list_and_keeps_the_rows() {
+    let sql = format!("{ORDERS}; create collation bytewise from \"C\"");
+    let lists = Lists::new(&sql, Config::from(["orders"])).await;
+    let by_note = || async {
+        lists.want(json!({"order_by": [["note", "asc"]]})).await.map(|entry| entry["stamps"].clone())
+    };
+    let (before, sweeps) = (
+        until_some("the list is stored", by_note).await,
+        lists.daemon.metric("walcache_suspensions_total", &[]).await,
+    );
+    lists.rig.pg.sql("alter table orders alter note type text collate bytewise").await;
+    until("its stamps differ", || async { by_note().await.is_some_and(|stamps| stamps != before) }).await;
+    assert_eq!(lists.daemon.metric("walcache_suspensions_total", &[]).await, sweeps);
+}
