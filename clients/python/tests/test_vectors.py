@@ -4,7 +4,8 @@ import msgspec
 import pytest
 from sandbox import ROOT
 
-from walcache import TokenError, _keys
+from walcache import _keys
+from walcache._errors import TokenError
 from walcache._freshness import Expected, Token
 from walcache._hit import Hint
 from walcache._names import spell_table

@@ -34,7 +34,7 @@ async fn each_is_logged_once_and_counted() {
     scene.until_served("t").await;
     assert_eq!(suspensions(&daemon, "flush").await, (1.0, 1));
 
-    let _standby = scene.spawn(Config::new().table("t", "ttl = '1h'"));
+    let _standby = scene.spawn(Config::new().table("t", "ttl = '1m'"));
     until_eq((1.0, 1), || suspensions(&daemon, "configuration")).await;
 
     scene.pg.sql("create table child () inherits (t)").await;

@@ -2,7 +2,7 @@
 
 from ._async_cache import AsyncCache, AsyncTable
 from ._cache import Cache, Table
-from ._errors import ConfigError, Error, TableError, TokenError
+from ._errors import ConfigError, Error, TableError
 from ._stats import Stats
 
-__all__ = ["AsyncCache", "AsyncTable", "Cache", "ConfigError", "Error", "Stats", "Table", "TableError", "TokenError"]
+__all__ = ["AsyncCache", "AsyncTable", "Cache", "ConfigError", "Error", "Stats", "Table", "TableError"]
