@@ -23,7 +23,9 @@ demo-django: ## Run a small Django shop on throwaway servers
 	$(call build,--release)
 	$(release_daemon) scripts/python demo
 
-test: test-rust test-python test-node ## Test the daemon and every reader
+test: test-rust ## Test the daemon and every reader
+	@scripts/install openssl python node
+	@$(MAKE) --no-print-directory --jobs=2 WALCACHE=target/debug/walcache test-python test-node
 
 test-rust: ## Test the daemon and the Rust reader; TEST=name runs the tests that match
 	@scripts/install postgres redis pgbouncer python-redis
