@@ -98,7 +98,7 @@ def test_sentinel_and_a_list_of_hosts_follow_a_failover(site, stack, both):
 
 
 def test_a_reader_leaves_a_primary_that_was_demoted(site, stack, both, monkeypatch):
-    monkeypatch.setattr("walcache._redis_link.ROLE_SECONDS", 0)
+    monkeypatch.setattr("walcache._breaker.ROLE_SECONDS", 0)
     old = stack.enter_context(Redis("repl-diskless-sync-delay 0"))
     new = stack.enter_context(Redis(f"replicaof 127.0.0.1 {old.port}", "repl-diskless-sync-delay 0"))
     url = f"{old.url},127.0.0.1:{new.port}"
