@@ -10,7 +10,7 @@ use super::catalog::{self, Catalog, Index};
 use super::list::ListWriter;
 use super::manifest;
 use super::pool::Pool;
-use super::select::{ManifestState, Term, Writer, layout};
+use super::select::{ByKeys, ManifestState, Term, Writer, layout};
 use super::session::Query;
 use crate::cached_table::CachedTable;
 use crate::fault::{Fault, Kind, Result, excerpt};
@@ -35,7 +35,7 @@ pub(crate) struct Plan {
 }
 
 pub(crate) struct Select {
-    pub sql: String,
+    pub sql: ByKeys,
     /// The index's columns or expressions.
     pub terms: Vec<String>,
     /// The type of the array that holds the values for each term.
@@ -163,7 +163,7 @@ pub(crate) fn hidden_dependency(table: &TableName, lookup: &str, column: &str) -
 }
 
 impl Select {
-    fn new(sql: String, index: &IndexTerms, depends_on: Vec<String>) -> Self {
+    fn new(sql: ByKeys, index: &IndexTerms, depends_on: Vec<String>) -> Self {
         let is_time = |term: &Term| term.type_name.contains("date") || term.type_name.contains("time");
         Self {
             sql,

@@ -10,6 +10,13 @@ use crate::name::{literal, quote};
 /// A query by keys ends with the row that takes its answer past this.
 const BYTES_PER_QUERY: usize = 2 << 20;
 
+/// Two statements with the same parameters and the same answer.
+pub(crate) struct ByKeys {
+    /// Reads only the first key. Most of a small query's time goes into starting its plan, and this has a short one.
+    pub one: String,
+    pub many: String,
+}
+
 /// One key of an index, as SQL.
 #[derive(Clone)]
 pub(super) struct Term {
@@ -88,7 +95,7 @@ impl Writer<'_> {
         }
     }
 
-    pub fn by_primary_key(&self, terms: &[Term]) -> String {
+    pub fn by_primary_key(&self, terms: &[Term]) -> ByKeys {
         let asked = self.spelled_key(|position| terms[position].asked(position));
         self.by_index(self.primary_key, terms, None, &asked)
     }
@@ -96,27 +103,33 @@ impl Writer<'_> {
     /// Gives, for each key asked: its number from 1, the row, the row's primary key (or else `absent`),
     /// and its relation. The first also has the [context](Self::context). `$1` is the most bytes in a row, and a
     /// larger one is left empty. The other parameters are an array for each term.
-    ///
-    /// Postgres evaluates a `WITH` query only as far as it is read, so rows past [`BYTES_PER_QUERY`] cost nothing.
-    pub fn by_index(&self, index: &Index, terms: &[Term], predicate: Option<&str>, absent: &str) -> String {
+    pub fn by_index(&self, index: &Index, terms: &[Term], predicate: Option<&str>, absent: &str) -> ByKeys {
         let mut conditions: Vec<_> = terms.iter().enumerate().map(|(at, term)| term.condition(at)).collect();
         conditions.extend(predicate.map(|predicate| format!("({predicate})")));
         let numbered = |each: fn(usize) -> String| (0..terms.len()).map(each).collect::<Vec<_>>().join(", ");
-        format!(
-            "WITH found AS MATERIALIZED (SELECT k.n, f.json, coalesce(f.key, {absent}) AS key, f.relation, \
-             sum(octet_length(f.json)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes \
-             FROM ROWS FROM ({arrays}) WITH ORDINALITY k ({parts}, n) \
-             LEFT JOIN LATERAL (SELECT {row} FROM {table} t WHERE {conditions} LIMIT 1) f ON true) \
-             SELECT n, CASE WHEN octet_length(json) > $1 THEN '' ELSE json END, key, relation, \
-             CASE WHEN n = 1 THEN ARRAY[{context}] END \
-             FROM found LIMIT (SELECT n FROM found WHERE bytes > {BYTES_PER_QUERY} LIMIT 1)",
-            context = self.context(index),
-            arrays = numbered(|position| format!("unnest(${})", position + 2)),
-            parts = numbered(|position| format!("p{position}")),
+        let join = format!(
+            "LEFT JOIN LATERAL (SELECT {row} FROM {table} t WHERE {conditions} LIMIT 1) f ON true",
             row = self.row(),
             table = self.table.table.sql(),
             conditions = conditions.join(" AND "),
-        )
+        );
+        let json = "CASE WHEN octet_length(json) > $1 THEN '' ELSE json END";
+        let (key, context) = (format!("coalesce(f.key, {absent})"), self.context(index));
+        let one = format!(
+            "SELECT 1::int8, {json}, {key}, relation, ARRAY[{context}] FROM (SELECT {parts}) k {join}",
+            parts = numbered(|position| format!("${}[1] AS p{position}", position + 2)),
+        );
+        // Postgres evaluates a `WITH` query only as far as it is read, so rows past the limit cost nothing.
+        let many = format!(
+            "WITH found AS MATERIALIZED (SELECT k.n, f.json, {key} AS key, f.relation, \
+             sum(octet_length(f.json)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes \
+             FROM ROWS FROM ({arrays}) WITH ORDINALITY k ({parts}, n) {join}) \
+             SELECT n, {json}, key, relation, CASE WHEN n = 1 THEN ARRAY[{context}] END \
+             FROM found LIMIT (SELECT n FROM found WHERE bytes > {BYTES_PER_QUERY} LIMIT 1)",
+            arrays = numbered(|position| format!("unnest(${})", position + 2)),
+            parts = numbered(|position| format!("p{position}")),
+        );
+        ByKeys { one, many }
     }
 
     /// Gives one row for the next `$1` primary keys. For each of their columns it has an array of the spellings,

@@ -167,8 +167,9 @@ impl Source {
                 .collect();
             let mut params: Vec<(&(dyn ToSql + Sync), Type)> = vec![(&largest, Type::INT8)];
             params.extend(arrays.iter().map(|array| array as _).zip(select.arrays.iter().cloned()));
+            let sql = if keys.len() == 1 { &select.sql.one } else { &select.sql.many };
             let asked_at = Instant::now();
-            let answer = counted(&self.queries, self.database.pool.query(&select.sql, &params, &[]).await);
+            let answer = counted(&self.queries, self.database.pool.query(sql, &params, &[]).await);
             read_answer(&plan, asked_at, answer.map_err(|fault| blame_key(fault, &plan, keys))?)
         })
         .await

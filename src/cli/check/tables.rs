@@ -174,7 +174,9 @@ async fn run_queries(pool: &Pool, options: &Options) -> Result<()> {
     };
     for lookup in std::iter::once(None).chain(options.lookups.iter().map(|name| Some(name.as_str()))) {
         let select = plan.select(lookup)?;
-        pool.query(&select.sql, &params(&no_keys, &select.arrays), &[]).await?;
+        for sql in [&select.sql.one, &select.sql.many] {
+            pool.query(sql, &params(&no_keys, &select.arrays), &[]).await?;
+        }
     }
     pool.query(&plan.pages.next, &params(&null, &plan.pages.after), &plan.pages.path).await.map(drop)
 }
