@@ -70,6 +70,12 @@ impl Fault {
         self
     }
 
+    /// The message, unless it may quote a key.
+    #[cfg(feature = "daemon")]
+    pub fn loggable(&self) -> &str {
+        if self.kind == Kind::Key { "a key no longer fits its column" } else { &self.message }
+    }
+
     pub fn has_code(&self, code: &str) -> bool {
         self.code.as_deref() == Some(code)
     }

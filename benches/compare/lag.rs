@@ -3,27 +3,23 @@
 //! Redis announces each `SET`, so nothing polls and neither tool is asked for its own account.
 
 use std::ops::Range;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
 
-use crate::Result;
 use crate::plan::Plan;
-use crate::report::{Bound, Report, Series};
+use crate::report::{Bound, Report, Series, figure};
 use crate::rig::{Rig, until};
 use crate::tables::{self, NARROW, ROW};
 use crate::tools::{Debezium, Sink, Tool, Walcache};
+use crate::{Result, usage};
 
 const PERCENTILES: [(&str, f64, f64); 2] = [("p50", 0.5, 0.25), ("p99", 0.99, 0.4)];
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn measure(plan: &Plan, report: &mut Report) -> Result {
-    let rig = tables::narrow_rig(0).await?;
-    redis::cmd("CONFIG")
-        .arg(&["SET", "notify-keyspace-events", "E$"])
-        .exec_async(&mut rig.redis.clone())
-        .await?;
+    let rig = announcing_rig().await?;
     let mut next_id = 1;
     let mut daemon = Walcache::serving(&rig, &tables::only_narrow()).await?;
     let walcache = runs(&rig, &mut daemon, &mut next_id, plan).await?;
@@ -46,6 +42,50 @@ pub async fn measure(plan: &Plan, report: &mut Report) -> Result {
         report.target(format!("Lag, {name} ÷ Debezium's"), &walcache.over(&debezium), Bound::AtMost(most));
     }
     Ok(())
+}
+
+/// The same lag, and the daemon's memory, before and while wants for rows that do not exist keep coming.
+pub async fn under_flood(plan: &Plan, report: &mut Report) -> Result {
+    let rig = announcing_rig().await?;
+    let mut daemon = Walcache::serving(&rig, &tables::only_narrow()).await?;
+    let mut next_id = 1;
+    for floods in [false, true] {
+        let (began, mut published) = (Instant::now(), 0);
+        let runs = tokio::select! {
+            runs = runs(&rig, &mut daemon, &mut next_id, plan) => runs?,
+            Err(error) = flood(&rig, &mut published), if floods => return Err(error),
+        };
+        let lag = |share| runs.iter().filter_map(|run| run.quantile(share)).collect::<Series>();
+        report.row(
+            "A flood of wants",
+            &[
+                ("Keys wanted a second", &figure(published as f64 / began.elapsed().as_secs_f64())),
+                ("Lag, p50, ms", &lag(0.5)),
+                ("Lag, p99, ms", &lag(0.99)),
+                ("Peak MiB", &figure(usage::peak_mib(daemon.process_id()?)?)),
+            ],
+        );
+    }
+    Ok(())
+}
+
+async fn flood(rig: &Rig, published: &mut i64) -> Result {
+    loop {
+        let keys: Vec<_> = (*published..*published + 1000).map(|id| [(-1 - id).to_string()]).collect();
+        let want = serde_json::json!({"table": NARROW, "keys": keys}).to_string();
+        redis::cmd("PUBLISH").arg("walcache:~want").arg(want).exec_async(&mut rig.redis.clone()).await?;
+        *published += 1000;
+        sleep(Duration::from_millis(1)).await;
+    }
+}
+
+async fn announcing_rig() -> Result<Rig> {
+    let rig = tables::narrow_rig(0).await?;
+    redis::cmd("CONFIG")
+        .arg(&["SET", "notify-keyspace-events", "E$"])
+        .exec_async(&mut rig.redis.clone())
+        .await?;
+    Ok(rig)
 }
 
 /// Every commit's lag, for each run.

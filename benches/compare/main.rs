@@ -85,6 +85,7 @@ async fn take(measure: Measure, plan: &Plan, report: &mut Report) -> Result {
         Measure::Bulk => catch_up::bulk(plan, report).await,
         Measure::Tokens => catch_up::tokens(plan, report).await,
         Measure::Lag => lag::measure(plan, report).await,
+        Measure::Flood => lag::under_flood(plan, report).await,
         Measure::Idle => idle::measure(plan, report).await,
         Measure::Hits => library::hits(plan, report).await,
         Measure::Misses => library::misses(plan, report).await,

@@ -53,6 +53,8 @@ pub enum Measure {
     Tokens,
     /// Time from a commit to Redis
     Lag,
+    /// Lag and memory under a flood of wants
+    Flood,
     /// CPU with 500 tables and no writes
     Idle,
     /// Library hits against a plain GET

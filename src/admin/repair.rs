@@ -9,9 +9,8 @@ use crate::fault::Result;
 use crate::manifest::Manifest;
 use crate::name::TableName;
 use crate::postgres::catalog::Catalog;
+use crate::postgres::lock_gate::LOCKED;
 use crate::postgres::session::Session;
-
-pub(crate) const LOCK_TIMEOUT: &str = "55P03";
 
 /// [`repair_publication`] for the daemon, which nobody has told that now is a good time.
 pub(crate) async fn repair_when_safe(store: &Store<'_>) -> Result<()> {
@@ -39,7 +38,7 @@ pub(crate) async fn repair_publication(store: &Store<'_>) -> Result<()> {
 /// The error names whoever holds the table's lock, or else gives the statement for someone who may run it.
 pub(crate) async fn run(session: &Session, step: &Step) -> Result<()> {
     let Err(fault) = session.execute(&step.repeatable()).await else { return Ok(()) };
-    if let Some(table) = step.table.as_ref().filter(|_| fault.has_code(LOCK_TIMEOUT))
+    if let Some(table) = step.table.as_ref().filter(|_| fault.has_code(LOCKED))
         && let Some(holders) = lock_holders(session, table).await?
     {
         return Err(fault.reword(|_| format!("{table} is locked by {holders}")));

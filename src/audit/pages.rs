@@ -43,3 +43,16 @@ impl Pages {
 fn blame_key(fault: Fault) -> Fault {
     if fault.is_in_class("22") { Fault { kind: Kind::Key, ..fault } } else { fault }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_key_is_not_logged_and_any_other_cause_is() {
+        let blamed = |code, message| blame_key(Fault::postgres(message).with_code(code));
+        let refused = blamed("22P02", r#"invalid input syntax for type integer: "one@example.com""#);
+        assert_eq!(refused.loggable(), "a key no longer fits its column");
+        assert_eq!(blamed("42501", "permission denied").loggable(), "permission denied");
+    }
+}

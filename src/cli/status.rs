@@ -67,6 +67,17 @@ struct TableStatus {
     version: i64,
     /// The most by which a hit can be behind now.
     staleness_seconds: Option<f64>,
+    /// Which of `rows`, `lists` and `queries` can hit now.
+    serves: Vec<&'static str>,
+    groupings: Vec<Vec<String>>,
+}
+
+/// What a table's fresh keys say, taken together.
+#[derive(Clone, Copy)]
+struct Freshness {
+    /// The age of the oldest.
+    staleness: Duration,
+    have_stamps: bool,
 }
 
 pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
@@ -99,7 +110,7 @@ async fn show(config: &Config, as_json: bool, before: &str) -> Result<()> {
 struct Cached {
     states: Vec<State>,
     /// For each table.
-    staleness: Vec<Option<Duration>>,
+    freshness: Vec<Option<Freshness>>,
     wants: Wants,
 }
 
@@ -108,9 +119,9 @@ impl Cached {
         let redis = installation.redis().await?;
         let states = State::read(&redis, &Bookkeeping::new(&installation.manifest.settings.prefix)).await?;
         let wants = Wants::try_channel(installation.config, &installation.manifest.settings, &redis).await;
-        let mut cached = Self { states, staleness: Vec::new(), wants };
+        let mut cached = Self { states, freshness: Vec::new(), wants };
         for cached_table in cached_tables {
-            cached.staleness.push(staleness(&redis, cached_table).await?);
+            cached.freshness.push(freshness(&redis, cached_table).await?);
         }
         Ok(cached)
     }
@@ -133,11 +144,11 @@ impl Status {
             .min()
             .flatten();
         let running = slot.as_ref().is_some_and(|slot| slot.holder.is_some());
-        let staleness = |number: usize| cached.ok().and_then(|cached| cached.staleness[number]);
+        let freshness = |number: usize| cached.ok().and_then(|cached| cached.freshness[number]);
         let tables = cached_tables
             .iter()
             .enumerate()
-            .map(|(number, cached_table)| TableStatus::new(cached_table, states, staleness(number), running));
+            .map(|(number, cached_table)| TableStatus::new(cached_table, states, freshness(number), running));
         Ok(Self {
             running,
             slot: settings.slot.clone(),
@@ -167,7 +178,15 @@ impl Status {
             bytes.map_or_else(|| "unknown".to_owned(), |bytes| ByteSize(bytes).display().si().to_string())
         };
         let mut table = comfy_table::Table::new();
-        table.load_style(NOTHING).set_header(["TABLE", "STATE", "STALENESS", "MODE", "TTL", "REASON"]);
+        table.load_style(NOTHING).set_header([
+            "TABLE",
+            "STATE",
+            "STALENESS",
+            "MODE",
+            "TTL",
+            "SERVES",
+            "REASON",
+        ]);
         for status in &self.tables {
             table.add_row([
                 status.name.clone(),
@@ -176,6 +195,7 @@ impl Status {
                 json(&status.mode).trim_matches('"').to_owned(),
                 humantime::format_duration(Duration::from_millis((status.ttl_seconds * 1000.0) as u64))
                     .to_string(),
+                status.served(),
                 status.reason.clone().unwrap_or_default(),
             ]);
         }
@@ -205,13 +225,15 @@ impl TableStatus {
             ttl_seconds: options.ttl_ms as f64 / 1000.0,
             version: 0,
             staleness_seconds: None,
+            serves: Vec::new(),
+            groupings: options.lists,
         }
     }
 
     fn new(
         cached_table: &CachedTable,
         states: Result<&[State], &Fault>,
-        staleness: Option<Duration>,
+        freshness: Option<Freshness>,
         running: bool,
     ) -> Self {
         let (entry, options) = (&cached_table.entry, &cached_table.entry.definition.options);
@@ -224,7 +246,13 @@ impl TableStatus {
                 && states.is_ok()
                 && record.as_ref().is_none_or(|record| record.suspended.is_some()),
         };
-        let condition = facts.condition(staleness.is_some());
+        let condition = facts.condition(freshness.is_some());
+        let have_stamps = freshness.is_some_and(|freshness| freshness.have_stamps);
+        let kinds = [
+            ("rows", freshness.is_some()),
+            ("lists", have_stamps),
+            ("queries", have_stamps && !cached_table.is_restricted()),
+        ];
         let reason = match condition {
             Condition::Serving => {
                 (!running).then(|| "no daemon is running, so only until max_staleness".to_owned())
@@ -245,22 +273,40 @@ impl TableStatus {
             mode: options.mode,
             ttl_seconds: options.ttl_ms as f64 / 1000.0,
             version: entry.version,
-            staleness_seconds: staleness.map(|age| age.as_secs_f64()),
+            staleness_seconds: freshness.map(|freshness| freshness.staleness.as_secs_f64()),
+            serves: kinds.into_iter().filter_map(|(kind, can_hit)| can_hit.then_some(kind)).collect(),
+            groupings: options.lists.clone(),
         }
+    }
+
+    fn served(&self) -> String {
+        let groupings: Vec<_> = self.groupings.iter().map(|columns| columns.join(" + ")).collect();
+        let describe = |&kind: &&str| match kind {
+            "lists" if !groupings.is_empty() => format!("lists ({})", groupings.join("; ")),
+            _ => kind.to_owned(),
+        };
+        let kinds: Vec<_> = self.serves.iter().map(describe).collect();
+        if kinds.is_empty() { "-".to_owned() } else { kinds.join(", ") }
     }
 }
 
-/// The age of the table's oldest fresh key, if it has them all.
-async fn staleness(redis: &Redis, cached_table: &CachedTable) -> Result<Option<Duration>> {
-    let lives = try_join_all(Placed::everywhere(&cached_table.fresh_key, redis.has_tags()).into_iter().map(
+/// `None` unless the table has all its fresh keys.
+async fn freshness(redis: &Redis, cached_table: &CachedTable) -> Result<Option<Freshness>> {
+    let each = try_join_all(Placed::everywhere(&cached_table.fresh_key, redis.has_tags()).into_iter().map(
         |fresh| async move {
             let mut read = redis::pipe();
             read.cmd("GET").arg(fresh.key.as_slice()).cmd("PTTL").arg(fresh.key.as_slice());
             let (value, millis): (Option<Vec<u8>>, i64) = redis.node(fresh.bucket).pipeline(&read).await?;
-            let vouches =
-                value.is_some_and(|value| FreshValue::parse(&value, &cached_table.fresh_head).is_some());
-            Result::<_>::Ok(u64::try_from(millis).ok().filter(|_| vouches).map(Duration::from_millis))
+            let value = value.as_ref().and_then(|value| FreshValue::parse(value, &cached_table.fresh_head));
+            Result::<_>::Ok(value.zip(u64::try_from(millis).ok()).map(|(value, left)| Freshness {
+                staleness: cached_table.max_staleness().saturating_sub(Duration::from_millis(left)),
+                have_stamps: cached_table.stamps(&value, None).is_some(),
+            }))
         },
     ));
-    Ok(lives.await?.into_iter().min().flatten().map(|left| cached_table.max_staleness().saturating_sub(left)))
+    let all: Option<Vec<_>> = each.await?.into_iter().collect();
+    Ok(all.into_iter().flatten().reduce(|one, other| Freshness {
+        staleness: one.staleness.max(other.staleness),
+        have_stamps: one.have_stamps && other.have_stamps,
+    }))
 }

@@ -76,8 +76,7 @@ impl Context {
     fn log_failure(&self, failure: String, fault: &Fault) {
         let server = if fault.kind == Kind::Redis { "redis" } else { "postgres" };
         self.metrics.errors.with_label_values(&[server]).inc();
-        // Those messages quote a key.
-        let cause = if fault.kind == Kind::Key { "a key no longer fits its column" } else { &fault.message };
+        let cause = fault.loggable();
         if lock(&self.complaints).insert(failure.clone(), cause.to_owned()).as_deref() != Some(cause) {
             tracing::warn!("{failure}: {cause}");
         }

@@ -20,12 +20,12 @@ const INTERVAL: Duration = Duration::from_secs(2);
 
 /// Ends when no table waits any more.
 pub(crate) async fn run(context: Arc<Context>, mut waiting: Waiting) {
-    announce(&Waiting::new(), &waiting);
+    announce(&context, &Waiting::new(), &waiting);
     while !waiting.is_empty() {
         sleep(INTERVAL).await;
         match look_again(&context.config, &waiting).await {
             Ok(still_waiting) => {
-                announce(&waiting, &still_waiting);
+                announce(&context, &waiting, &still_waiting);
                 waiting = still_waiting;
             }
             Err(fault) => context.complain("looking for the new tables", &fault),
@@ -33,7 +33,8 @@ pub(crate) async fn run(context: Arc<Context>, mut waiting: Waiting) {
     }
 }
 
-fn announce(before: &Waiting, now: &Waiting) {
+fn announce(context: &Context, before: &Waiting, now: &Waiting) {
+    context.health.wait_for(now.values().map(|table| table.options.table.to_string()).collect());
     for (_, table) in now.iter().filter(|(typed, table)| before.get(*typed) != Some(table)) {
         tracing::warn!(table = %table.options.table, "waiting: {}", table.reason);
     }

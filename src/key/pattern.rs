@@ -50,7 +50,7 @@ impl Pattern {
 
     /// The parts of a key that fits. Those of a hashed pattern are the digests.
     #[cfg(feature = "daemon")]
-    pub fn parse(&self, untagged_key: &str) -> Option<super::Parts> {
+    pub fn parse(&self, untagged_key: &str) -> Option<Vec<String>> {
         let mut parts = vec![String::new(); self.arity()];
         self.split(untagged_key, |position, encoded| {
             if let Some(part) = parts.get_mut(position) {

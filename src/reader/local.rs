@@ -40,13 +40,13 @@ pub(super) enum Question<'a> {
 #[derive(Clone)]
 pub(super) struct Voucher {
     stamps: Arc<str>,
-    newest: Arc<ArcSwap<Sighting>>,
+    newest: Arc<ArcSwap<Observation>>,
     /// The table's `ttl` applies here too.
     expires: Instant,
 }
 
 /// A fresh key as one `MGET` found it.
-struct Sighting {
+struct Observation {
     sent_at: Instant,
     young_until: Instant,
     stamps: Arc<str>,
@@ -62,7 +62,7 @@ struct Kept {
 pub(super) struct Local {
     answers: Cache<Owned, Arc<Kept>, Bytes>,
     /// By fresh key, with its tag. A hit reaches these through its vouchers, with no lock.
-    newest: Mutex<HashMap<Vec<u8>, Arc<ArcSwap<Sighting>>>>,
+    newest: Mutex<HashMap<Vec<u8>, Arc<ArcSwap<Observation>>>>,
 }
 
 impl Local {
@@ -98,7 +98,7 @@ impl Local {
         left_ms: u64,
     ) -> Option<Voucher> {
         let stamps = fresh.and_then(|fresh| table.stamps(&fresh, None)).map(Arc::<str>::from);
-        let sighting = Arc::new(Sighting {
+        let observation = Arc::new(Observation {
             sent_at,
             young_until: sent_at + YOUNG.min(Duration::from_millis(left_ms)),
             stamps: stamps.clone().unwrap_or_default(),
@@ -108,9 +108,9 @@ impl Local {
         let mut all = lock(&self.newest);
         let newest = all
             .entry(bucket.tagged(table.fresh_key.as_str()))
-            .or_insert_with(|| Arc::new(ArcSwap::new(sighting.clone())));
+            .or_insert_with(|| Arc::new(ArcSwap::new(observation.clone())));
         if newest.load().sent_at <= sent_at {
-            newest.store(sighting);
+            newest.store(observation);
         }
         let expires = sent_at.checked_add(Duration::from_millis(table.entry.definition.options.ttl_ms))?;
         Some(Voucher { stamps: stamps?, newest: newest.clone(), expires })

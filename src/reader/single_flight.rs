@@ -148,10 +148,10 @@ where
         .collect();
     drop(listed);
     if !own.is_empty() {
-        let (loading, listing) = (load(own.clone()), Listing { under_way, questions: own });
+        let (loading, registration) = (load(own.clone()), Registration { under_way, questions: own });
         let task = async move {
             let loaded = loading.await;
-            drop(listing);
+            drop(registration);
             sender.send_replace(Some(loaded));
         };
         tokio::spawn(task.in_current_span());
@@ -160,12 +160,12 @@ where
 }
 
 /// Takes a load's questions off the list when it ends, however it ends.
-struct Listing<Q: Eq + Hash> {
+struct Registration<Q: Eq + Hash> {
     under_way: UnderWay<Q>,
     questions: Vec<Q>,
 }
 
-impl<Q: Eq + Hash> Drop for Listing<Q> {
+impl<Q: Eq + Hash> Drop for Registration<Q> {
     fn drop(&mut self) {
         let mut under_way = lock(&self.under_way);
         for question in &self.questions {

@@ -11,7 +11,9 @@ use nix::sys::signal::Signal;
 use nix::unistd::{User, geteuid};
 use tempfile::TempDir;
 
-use super::{Port, Process, programs};
+use super::port::Port;
+use super::process::Process;
+use super::programs;
 
 const SETTINGS: [(&str, &str); 5] = [
     ("listen_addresses", "127.0.0.1"),

@@ -10,7 +10,9 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use super::{Port, Process, programs};
+use super::port::Port;
+use super::process::Process;
+use super::programs;
 
 pub(crate) struct Redis {
     /// Declared first, so that the server has ended before its files go.

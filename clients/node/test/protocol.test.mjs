@@ -8,7 +8,7 @@ import { memberPrefixes, splitRow } from "../dist/protocol/json.js";
 import { bucketTag, hintKey, rowKey, spellTable } from "../dist/protocol/keys.js";
 import { groupKey, listKey, memberDigest } from "../dist/protocol/list.js";
 import { combine, formatToken, parseToken } from "../dist/protocol/token.js";
-import { rowWants } from "../dist/protocol/want.js";
+import { listWants, rowWants } from "../dist/protocol/want.js";
 import { Backoff } from "../dist/read/backoff.js";
 
 const vectors = JSON.parse(readFileSync(new URL("../../../docs/protocol-vectors.json", import.meta.url)));
@@ -60,6 +60,17 @@ test("list keys match the vectors", () => {
     const list = { where: {}, order_by: [], limit: null, offset: 0, ...given };
     const group = groupKey("walcache", table, groupings, list) ?? null;
     assert.deepEqual([listKey("walcache", table, list), group, bucketTag(group ?? key)], [key, group_key, tag]);
+  }
+});
+
+test("wants match the vectors", () => {
+  for (const want of vectors.wants) {
+    const tableEntry = { name: want.table, settings: {}, options: {} };
+    const made = want.list ? listWants(tableEntry, want.list) : rowWants(tableEntry, want.by, want.keys);
+    assert.deepEqual(
+      made.map((text) => JSON.parse(text)),
+      [want],
+    );
   }
 });
 

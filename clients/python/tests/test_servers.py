@@ -2,8 +2,13 @@
 
 import asyncio
 import inspect
+import select
 import shutil
+import socket
+import socketserver
 import subprocess
+import threading
+from contextlib import suppress
 
 import pytest
 import redis
@@ -133,6 +138,33 @@ def test_cluster(site, stack, both):
     own = stack.enter_context(redis.RedisCluster("127.0.0.1", nodes[1].port, decode_responses=True))
     check(site, [*both(redis=url), *both(redis=url, local=1 << 20), site.cache(redis=own)])
     assert all(node.client.keys(f"{site.name}:orders:*") for node in nodes)
+
+
+class HidesCluster(socketserver.BaseRequestHandler):
+    """Passes a Cluster's only node off as a single Redis. It still refuses an MGET across slots."""
+
+    def handle(self):
+        with socket.create_connection(("127.0.0.1", self.server.node_port)) as node, suppress(OSError):
+            while True:
+                for source in select.select([self.request, node], [], [])[0]:
+                    if not (data := source.recv(1 << 16)):
+                        return
+                    hidden = data.replace(b"mode\r\n$7\r\ncluster", b"mode\r\n$10\r\nstandalone")
+                    (self.request if source is node else node).sendall(hidden)
+
+
+def test_a_sharded_redis_behind_one_address(site, stack, both):
+    node = stack.enter_context(Redis("cluster-enabled yes", f"cluster-port {free_port()}"))
+    node.client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+    until(lambda: node.client.cluster("info")["cluster_state"] == "ok")
+    proxy = stack.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), HidesCluster))
+    proxy.node_port, proxy.daemon_threads = node.port, True
+    threading.Thread(target=proxy.serve_forever).start()
+    stack.callback(proxy.shutdown)
+    url = f"redis://127.0.0.1:{proxy.server_address[1]}"
+    site.with_orders(redis_url=url)
+    assert site.sql(f"select settings->'sharded' as sharded from {site.name}.manifest") == [{"sharded": True}]
+    check(site, both(redis=url))
 
 
 class PgBouncer(Process):

@@ -1,14 +1,16 @@
 import json
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 from sandbox import ROOT
 
-from walcache import _keys
+from walcache import _keys, _wants
 from walcache._errors import TokenError
 from walcache._freshness import Expected, Token
 from walcache._hit import Hint
 from walcache._names import spell_table
+from walcache._stats import Route
 
 VECTORS = json.loads((ROOT / "docs/protocol-vectors.json").read_text())
 
@@ -72,3 +74,14 @@ def test_lists(case):
 @pytest.mark.parametrize("case", VECTORS["member_digests"])
 def test_member_digests(case):
     assert _keys.member_digest(case["row"].encode()) == case["digest"]
+
+
+@pytest.mark.parametrize("want", VECTORS["wants"])
+def test_wants(want):
+    table = SimpleNamespace(name=want["table"], has_secret_key=False, settings=SimpleNamespace(prefix="p", wants=True))
+    if "list" in want:
+        steps = _wants.want_list(table, _keys.ListSpec(**want["list"]))
+    else:
+        steps = _wants.want_rows(table, want.get("by"), dict.fromkeys(map(tuple, want["keys"]), Route.MISS))
+    [(command, channel, message)] = [step.command for step in steps]
+    assert (command, channel, json.loads(message)) == ("PUBLISH", "p:~want", want)

@@ -1,5 +1,6 @@
 //! Whether the daemon is ready, how long ago it could last vouch for the cache, and each table's condition.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ struct Record {
     ready_until: Option<Instant>,
     has_served_all: bool,
     tables: Vec<Shown>,
+    /// New tables that have no entry in the manifest yet.
+    waiting: Vec<String>,
 }
 
 fn condition((_, facts, fresh_until): &Shown, now: Instant) -> Condition {
@@ -30,8 +33,8 @@ fn condition((_, facts, fresh_until): &Shown, now: Instant) -> Condition {
 
 impl Health {
     pub fn new() -> Self {
-        let vouched_at = Instant::now();
-        Self(Mutex::new(Record { vouched_at, ready_until: None, has_served_all: false, tables: Vec::new() }))
+        let (vouched_at, tables, waiting) = (Instant::now(), Vec::new(), Vec::new());
+        Self(Mutex::new(Record { vouched_at, ready_until: None, has_served_all: false, tables, waiting }))
     }
 
     /// `passed` is when the newest probe that the stream has passed began.
@@ -53,6 +56,10 @@ impl Health {
         lock(&self.0).tables.clear();
     }
 
+    pub fn wait_for(&self, tables: Vec<String>) {
+        lock(&self.0).waiting = tables;
+    }
+
     pub fn stand_by(&self) {
         let mut record = lock(&self.0);
         record.vouched_at = Instant::now();
@@ -68,9 +75,12 @@ impl Health {
         lock(&self.0).ready_until.is_some_and(|until| Instant::now() < until)
     }
 
-    /// Of the tables that this daemon leads.
-    pub fn conditions(&self) -> Vec<(String, Condition)> {
-        let now = Instant::now();
-        lock(&self.0).tables.iter().map(|table| (table.0.label.clone(), condition(table, now))).collect()
+    /// Of the tables that this daemon leads or waits for.
+    pub fn conditions(&self) -> HashMap<String, Condition> {
+        let (record, now) = (lock(&self.0), Instant::now());
+        let waiting = record.waiting.iter().map(|label| (label.clone(), Condition::Suspended));
+        waiting
+            .chain(record.tables.iter().map(|table| (table.0.label.clone(), condition(table, now))))
+            .collect()
     }
 }

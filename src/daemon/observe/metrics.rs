@@ -1,6 +1,6 @@
 //! What Prometheus sees. Names and labels are a promise.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -197,8 +197,9 @@ impl Metrics {
     pub fn text(&self, health: &Health) -> prometheus::Result<String> {
         self.ready.set(health.is_ready().into());
         self.staleness.set(health.vouched_at().elapsed().as_secs_f64());
-        let conditions: HashMap<_, _> = health.conditions().into_iter().collect();
-        for table in lock(&self.tables).iter() {
+        let (conditions, mut tables) = (health.conditions(), lock(&self.tables));
+        tables.extend(conditions.keys().cloned());
+        for table in tables.iter() {
             for condition in Condition::ALL {
                 let gauge = self.table_state.with_label_values(&[table.as_str(), condition.word()]);
                 gauge.set((conditions.get(table) == Some(&condition)).into());

@@ -41,7 +41,7 @@ pub(super) fn judge(
         Err(Route::Unmanaged)
     } else if cacheable.tables.is_empty() {
         Err(Route::NoTable)
-    } else if cacheable.tables.iter().any(|table| is_restricted(table)) {
+    } else if cacheable.tables.iter().any(|table| table.is_restricted()) {
         Err(Route::Restricted)
     } else {
         Ok(Arc::new(cacheable))
@@ -50,13 +50,6 @@ pub(super) fn judge(
 
 fn identify(sql: &str, run: &Inspection) -> String {
     digest([KIND_OF_READER, sql, &run.role, &run.search_path].map(Some))
-}
-
-/// A result could carry into Redis what the configuration keeps out of it, or depend on who asks.
-fn is_restricted(table: &CachedTable) -> bool {
-    let definition = &table.entry.definition;
-    let options = &definition.options;
-    definition.row_security || options.hash_key || options.columns.is_some() || !options.exclude.is_empty()
 }
 
 impl Cacheable {

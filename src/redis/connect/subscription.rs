@@ -9,7 +9,8 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_buf, sink};
 use tokio::time::timeout;
 
-use super::{Node, RedisUrl};
+use super::node::Node;
+use super::url::RedisUrl;
 use crate::fault::{Fault, Result};
 use crate::net::Socket;
 

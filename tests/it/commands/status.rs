@@ -29,7 +29,7 @@ async fn the_json_has_exactly_the_promised_fields() {
     assert_eq!(status["tables"].as_array_mut().unwrap().pop().unwrap()["name"], "tick");
     let t = json!({
         "name": "t", "state": "serving", "reason": null, "mode": "invalidate", "ttl_seconds": 3600.0,
-        "version": null, "staleness_seconds": null,
+        "version": null, "staleness_seconds": null, "serves": ["rows", "lists", "queries"], "groupings": [],
     });
     let expected = json!({
         "running": true, "slot": "walcache", "slot_exists": true, "lag_bytes": null, "retained_wal_bytes": null,
@@ -37,6 +37,23 @@ async fn the_json_has_exactly_the_promised_fields() {
         "wants": "on", "warnings": [],
     });
     assert_eq!(status, expected);
+}
+
+#[tokio::test]
+async fn it_says_which_kinds_of_read_can_hit() {
+    let rig = Rig::new().await;
+    rig.pg.sql("create table u (id int primary key, a int, b int, secret text)").await;
+    let _daemon =
+        rig.start(Config::from(["t"]).table("u", "lists = ['a', ['a', 'b']]\nexclude = ['secret']")).await;
+    let u = status(&rig).await["tables"][2].take();
+    assert_eq!([&u["serves"], &u["groupings"]], [&json!(["rows", "lists"]), &json!([["a"], ["a", "b"]])]);
+    assert_mentions(
+        &rig.cli(&["status"]).await.success(),
+        &["rows, lists, queries", "rows, lists (a; a + b)\n"],
+    );
+
+    rig.cli(&["pause", "t"]).await.success();
+    until_eq(json!([]), || async { status(&rig).await["tables"][0]["serves"].take() }).await;
 }
 
 #[tokio::test]

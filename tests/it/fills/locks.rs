@@ -37,18 +37,32 @@ async fn reloads_of_a_locked_table_wait_alone_and_are_tried_again() {
 
 #[tokio::test]
 async fn reads_of_a_locked_table_leave_connections_to_the_others_and_outlast_the_lock() {
+    let count = |rows: Vec<Value>| rows.len();
+    tokio::join!(
+        read_past_a_lock(
+            |cache, id| async move { Ok(cache.table::<Value>("t")?.get(id).await?.iter().len()) }
+        ),
+        read_past_a_lock(|cache, id| async move { cache.table("t")?.list().eq("id", id).await.map(count) }),
+        read_past_a_lock(|cache, id| async move {
+            cache.query("select * from t where id = $1", (id,)).await.map(count)
+        }),
+    );
+}
+
+/// `read` counts the rows of `t` that have this ID.
+async fn read_past_a_lock<F>(read: impl Fn(Cache, i64) -> F)
+where
+    F: Future<Output = Result<usize, Error>> + Send + 'static,
+{
     let rig = Rig::new().await;
     rig.pg.sql("insert into t values (1, 'a'); insert into tick default values").await;
     let builder = Cache::builder().pool_size(3).queue_timeout(PATIENCE).query_timeout(2 * PATIENCE);
     let cache = builder.direct(&rig.postgres_url).await.unwrap();
-    let [t, tick] = ["t", "tick"].map(|name| cache.table::<Value>(name).unwrap());
-    t.get(1).await.unwrap();
+    let tick = cache.table::<Value>("tick").unwrap();
+    read(cache.clone(), 1).await.unwrap();
     let migration = rig.pg.connect().await;
     migration.sql("begin; lock table t").await;
-    let reads = [1, 2, 3].map(|id| {
-        let t = t.clone();
-        tokio::spawn(async move { t.get(id).await })
-    });
+    let reads = [1, 2, 3].map(|id| tokio::spawn(read(cache.clone(), id)));
     let blocked =
         || rig.pg.number("select count(*) from pg_locks where relation = 't'::regclass and not granted");
     until_eq(3, blocked).await;
@@ -58,7 +72,7 @@ async fn reads_of_a_locked_table_leave_connections_to_the_others_and_outlast_the
     stays(MAX_STALENESS, "one read at a time waits in Postgres", || async { blocked().await <= 1 }).await;
     migration.sql("rollback").await;
     for (id, read) in (1..).zip(reads) {
-        assert_eq!(read.await.unwrap().unwrap().is_some(), id == 1);
+        assert_eq!(read.await.unwrap().unwrap(), usize::from(id == 1));
     }
 }
 

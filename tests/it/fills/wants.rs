@@ -86,6 +86,30 @@ async fn a_want_over_the_limit_is_never_held_in_memory() {
 }
 
 #[tokio::test]
+async fn a_flood_costs_only_wants() {
+    let (rig, daemon) = listening(["t", "u"], "create table u (like t including all)").await;
+    let before = daemon.peak_memory_mib();
+    // Nothing can be answered meanwhile, so all that is published has to wait or be dropped.
+    let migration = rig.pg.connect().await;
+    migration.sql("begin; lock table u").await;
+    let flood = async {
+        for first in (0_u64..).step_by(2000) {
+            let keys: Vec<_> = (first..first + 2000).map(|id| [id.to_string()]).collect();
+            publish(&rig.redis, json!({"table": "u", "keys": keys})).await;
+        }
+    };
+    let commits = async {
+        until("wants are dropped", || async { wants(&daemon, "overflow").await > 0.0 }).await;
+        for id in 10..20 {
+            rig.pg.sql(&format!("insert into t values ({id})")).await;
+            until_cached(&rig, "t", id).await;
+        }
+    };
+    tokio::select! { () = flood => {}, () = commits => {} }
+    assert!(daemon.peak_memory_mib() < before + 64.0);
+}
+
+#[tokio::test]
 async fn a_locked_table_does_not_hold_up_another() {
     let (rig, daemon) =
         listening(["t", "u"], "create table u (like t including all); insert into u table t").await;

@@ -15,6 +15,9 @@ async fn a_missing_or_unfit_table_waits_alone_and_needs_no_restart() {
     until_streamed(&rig, "t").await;
     daemon.until_logged("table added does not exist").await;
     assert_mentions(&status_of(&rig, "added").await, &["suspended", "does not exist"]);
+    let is_suspended =
+        || daemon.metric("walcache_table_state", &[("table", "added"), ("state", "suspended")]);
+    assert_eq!(is_suspended().await, 1.0);
     assert_mentions(&rig.cli(&["check"]).await.failure(1, &[]).stdout, &["FAILED  table added"]);
     rig.cli(&["setup"]).await.failure(2, &["added"]);
 
@@ -24,6 +27,7 @@ async fn a_missing_or_unfit_table_waits_alone_and_needs_no_restart() {
 
     rig.pg.sql("alter table added add primary key (id)").await;
     until_streamed(&rig, "added").await;
+    until_eq(0.0, is_suspended).await;
     assert!(rig.pg.holds("select waiting = '{}' from walcache.manifest").await);
 }
 

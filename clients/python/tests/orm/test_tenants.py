@@ -48,8 +48,10 @@ def test_a_tenant_that_postgres_switches_to(site, switch, is_first_use):
     check_hits(read)
 
 
-def test_a_function_that_switches_no_tenant_keeps_the_hits():
-    check_hits(read)
+@pytest.mark.parametrize("is_first_use", [False, True])
+def test_a_function_that_switches_no_tenant_keeps_the_hits(is_first_use):
+    if not is_first_use:
+        check_hits(read)
     connection.cursor().execute("select tenant.stay()")
     check_hits(read)
 

@@ -92,6 +92,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+    use crate::fill::vectors::vectors;
     use crate::manifest::sample;
 
     fn parse(want: serde_json::Value) -> Option<Want> {
@@ -104,6 +105,20 @@ mod tests {
             "max_retained_wal": 1, "max_row_size": 1});
         let manifest = json!({"settings": settings, "tables": {"t": entry}, "retired": []});
         Want::parse(want.to_string().as_bytes(), &from_value(manifest).unwrap())
+    }
+
+    #[test]
+    fn the_vectors_are_read_whole() {
+        let key = |text: &str| Item::Key(vec![text.into()]);
+        let list =
+            List::new([("id".into(), Some("42".into()))], vec![("id".into(), Direction::Desc)], Some(20), 5);
+        let read = vectors("/wants").into_iter().filter_map(parse).map(|want| (want.lane.kind, want.items));
+        let expected = [
+            (Kind::Rows, vec![key("7"), key("ž\":")]),
+            (Kind::Lookup("v".into()), vec![key("someone@example.com")]),
+            (Kind::Lists, vec![Item::List(Box::new(list.unwrap()))]),
+        ];
+        assert_eq!(read.collect::<Vec<_>>(), expected);
     }
 
     #[test]

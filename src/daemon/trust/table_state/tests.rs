@@ -263,3 +263,15 @@ fn a_suspension_that_an_earlier_leader_left_is_carried_on() {
     world.take(Step::Probe(0));
     assert!(world.take(CATCH_UP).contains(&Action::RevokeFreshKey) && world.state.due_sweep().is_some());
 }
+
+#[test]
+fn a_paused_table_s_fresh_key_is_deleted_again_when_its_suspension_ends() {
+    let mut world = served(&recorded(Some(7)));
+    world.take(Step::Pause(true));
+    assert!(world.take(CATCH_UP).contains(&Action::RevokeFreshKey));
+    for step in [Step::Truncate, Step::StartSweep, Step::EndSweep, Step::Probe(0), Step::Probe(0)] {
+        world.take(step);
+    }
+    let actions = world.take(CATCH_UP);
+    assert!(actions.contains(&Action::Resumed) && actions.contains(&Action::RevokeFreshKey), "{actions:?}");
+}

@@ -17,10 +17,10 @@ def settle(runtime: Runtime, database: Any) -> None:
     if _may_be_set_up(runtime, database):
         database.cursor().close()
     watch = watch_of(database.connection)
-    if watch and watch.needs_comparing() and (known := runtime.follower(database).copy):
+    if watch and watch.needs_comparing() and (usual := runtime.usual_settings(database)):
         with suppress(Refused):
             read = borrow(lambda connection: scalar(connection, SHARED_SETTINGS))
-            watch.compared(differs=runtime.run(database, read, even_if_altered=True) != known.session.settings)
+            watch.compared(differs=runtime.run(database, read, even_if_altered=True) != usual)
 
 
 def _may_be_set_up(runtime: Runtime, database: Any) -> bool:

@@ -17,7 +17,7 @@ from ._runtime import runtime
 from ._scope import modes, uncached
 from ._serve import serve
 from ._sources import collecting
-from ._watch import start_watching
+from ._watch import start_watching, watch_of
 
 _WRITES = (DeleteQuery, InsertQuery, UpdateQuery)
 # These read in order to write, or are asked for the database's present state.
@@ -68,7 +68,8 @@ def _init_connection_state(original: Any, database: Any) -> None:
 
 
 def _watch(database: Any) -> None:
-    if database.connection is not None and runtime().serves(database):
+    if database.connection is not None and runtime().serves(database) and not watch_of(database.connection):
+        runtime().note_new_connection(database)
         start_watching(database.connection, runtime().saw_altered.set)
 
 

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -19,8 +19,9 @@ from .._follower import Follower
 from .._freshness import UNCOVERED, Token
 from .._postgres import execute
 from .._redis import Breaker
+from .._session import SHARED_SETTINGS
 from .._stats import Counters, Route, Stats, log
-from .._steps import Borrow, Sql, Steps, T, run
+from .._steps import Borrow, Sql, Steps, T, run, scalar
 from ._scope import Writes
 from ._settings import read_settings
 from ._watch import watch_of
@@ -47,6 +48,7 @@ class Runtime:
         """Set once any connection has had its settings changed."""
         self.breaker = Breaker(settings.redis, settings.redis_timeout) if settings.redis else None
         self._followers: dict[tuple[object, ...], Follower] = {}
+        self._first_settings: dict[Follower, str | None] = {}
 
     def serves(self, database: Any) -> bool:
         return bool(self.breaker and database.alias == self.settings.alias and database.vendor == "postgresql")
@@ -58,6 +60,18 @@ class Runtime:
         if key not in self._followers:
             self._followers[key] = Follower(self.settings.name, self.settings.local, self.counters, has_redis=True)
         return self._followers[key]
+
+    def note_new_connection(self, database: Any) -> None:
+        """Otherwise a process whose only connection has run a procedure could never tell that it is unaltered."""
+        follower, connection = self.follower(database), database.connection
+        if follower.copy is None and follower not in self._first_settings:
+            with suppress(psycopg.Error):
+                read = scalar(connection, SHARED_SETTINGS)
+                self._first_settings[follower] = run(read, partial(_execute_apart, connection))
+
+    def usual_settings(self, database: Any) -> str | None:
+        follower = self.follower(database)
+        return follower.copy.session.settings if follower.copy else self._first_settings.get(follower)
 
     def run(self, database: Any, steps: Steps[T], *, even_if_altered: bool = False) -> T:
         return run(steps, partial(self._perform, database, even_if_altered))

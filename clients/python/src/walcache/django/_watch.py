@@ -92,9 +92,8 @@ def watch_of(connection: psycopg.Connection[Any] | None) -> Watch | None:
 
 
 def start_watching(connection: Any, on_altered: Callable[[], None]) -> None:
-    if watch_of(connection) is None:
-        connection._walcache_watch = Watch(connection, on_altered)
-        connection.cursor_factory = _watching(connection.cursor_factory)
+    connection._walcache_watch = Watch(connection, on_altered)
+    connection.cursor_factory = _watching(connection.cursor_factory)
 
 
 @cache
