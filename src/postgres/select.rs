@@ -210,9 +210,10 @@ impl Writer<'_> {
         };
         let oid = format!("{}::regclass::oid", literal(&self.table.table.sql()));
         format!(
-            "{marker}, {revision}, (SELECT {oid} || ' ' || string_agg(concat_ws(' ', attnum, atttypid, attname), ',' \
-             ORDER BY attnum) FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped \
-             AND EXISTS (SELECT FROM pg_index WHERE indexrelid = {index}::oid))",
+            "{marker}, {revision}, (SELECT {oid} || ' ' || array_to_string(ARRAY(\
+             SELECT concat_ws(' ', attnum, atttypid, attname) FROM pg_attribute \
+             WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped ORDER BY attnum), ',') \
+             FROM pg_index WHERE indexrelid = {index}::oid)",
             index = index.oid,
         )
     }

@@ -46,14 +46,14 @@ pub async fn setups(plan: &Plan, report: &mut Report) -> Result {
         let (backlog, mut daemon) = Backlog::write(workload).await?;
         let server = &backlog.rig.postgres_server;
         let socket = format!("host={} port={} user=postgres", server.data().display(), server.port.number);
-        // Every row is in a group of its own, which is the most that one grouping can cost.
-        let grouping = format!("[tables.{NARROW}]\nlists = ['email']");
+        let by = |column| Setup {
+            settings: format!("[tables.{NARROW}]\nlists = ['{column}']"),
+            ..Setup::default()
+        };
         let mut others = vec![
-            (
-                "with a grouping ÷ with none",
-                Setup { settings: grouping, ..Setup::default() },
-                Bound::AtLeast(0.85),
-            ),
+            // A batch deletes each group's stamp once, so these are the least and the most that a grouping can cost.
+            ("with two groups ÷ with no grouping", by("active"), Bound::AtLeast(0.85)),
+            ("with a group for each row ÷ with no grouping", by("email"), Bound::AtLeast(0.85)),
             (
                 "over a Unix socket ÷ over TCP",
                 Setup { postgres_url: Some(socket), ..Setup::default() },
