@@ -20,7 +20,6 @@ use crate::cached_table::CachedTable;
 use crate::config::Config;
 use crate::daemon::observe::condition::{Condition, Facts};
 use crate::fault::{Fault, Kind, Result};
-use crate::fresh_value::FreshValue;
 use crate::key::{Bookkeeping, Placed};
 use crate::manifest::Mode;
 use crate::redis::connect::Redis;
@@ -297,7 +296,7 @@ async fn freshness(redis: &Redis, cached_table: &CachedTable) -> Result<Option<F
             let mut read = redis::pipe();
             read.cmd("GET").arg(fresh.key.as_slice()).cmd("PTTL").arg(fresh.key.as_slice());
             let (value, millis): (Option<Vec<u8>>, i64) = redis.node(fresh.bucket).pipeline(&read).await?;
-            let value = value.as_ref().and_then(|value| FreshValue::parse(value, &cached_table.fresh_head));
+            let value = value.as_ref().and_then(|value| cached_table.vouching(value));
             Result::<_>::Ok(value.zip(u64::try_from(millis).ok()).map(|(value, left)| Freshness {
                 staleness: cached_table.max_staleness().saturating_sub(Duration::from_millis(left)),
                 have_stamps: cached_table.stamps(&value, None).is_some(),

@@ -37,9 +37,11 @@ def test_what_cannot_be_vouched_for_is_counted_and_not_cached(site):
     site.sql(f"""{ORDERS};
         create view shown as select * from orders; create table other (id int primary key); create sequence s;
         create table hiding (id int primary key, secret text);
+        create table listed (id int primary key);
         create table big (id int primary key, v text);
         insert into big select i, repeat('x', 900) from generate_series(1, 9) i""")
-    site.start('max_row_size = "4KB"\n[tables.orders]\n[tables.big]\n[tables.hiding]\nexclude = ["secret"]')
+    hiding = '[tables.hiding]\nexclude = ["secret"]\n[tables.listed]\ncolumns = ["id"]'
+    site.start(f'max_row_size = "4KB"\n[tables.orders]\n[tables.big]\n{hiding}')
     cache = site.cache()
     for reason, sql, params in [
         ("no_table", "select 1", None),
@@ -48,6 +50,7 @@ def test_what_cannot_be_vouched_for_is_counted_and_not_cached(site):
         ("unmanaged", "select count(*) from orders, pg_class", None),
         ("unmanaged", "select count(*) from orders, s", None),
         ("restricted", "select id from hiding", None),
+        ("restricted", "select * from listed", None),
         ("locking", "select * from orders for no key update", None),
         ("volatile", "select NOW () from orders", None),
         ("volatile", "select * from orders order by pg_catalog.random()", None),

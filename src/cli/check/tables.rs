@@ -174,9 +174,8 @@ async fn run_queries(pool: &Pool, options: &Options) -> Result<()> {
     };
     for lookup in std::iter::once(None).chain(options.lookups.iter().map(|name| Some(name.as_str()))) {
         let select = plan.select(lookup)?;
-        for sql in [&select.sql.one, &select.sql.many] {
-            pool.query(sql, &params(&no_keys, &select.arrays), &[]).await?;
-        }
+        // The statement for one key needs the same rights, but would try a null, which a domain may refuse.
+        pool.query(&select.sql.many, &params(&no_keys, &select.arrays), &[]).await?;
     }
     pool.query(&plan.pages.next, &params(&null, &plan.pages.after), &plan.pages.path).await.map(drop)
 }

@@ -116,7 +116,9 @@ class TableEntry:
             has_own_bound=self.options.max_staleness_ms is not None,
         )
         hidden = {column.name for column in self.shape.columns if not column.cached}
-        self.is_restricted = bool(hidden or self.options.hash_key or entry.definition.row_security)
+        # With either setting, a column that a migration has just added may be one to hide.
+        may_hide = hidden or self.options.exclude or self.options.columns is not None
+        self.is_restricted = bool(may_hide or self.options.hash_key or entry.definition.row_security)
         self.has_secret_key = self.options.hash_key and not hidden.isdisjoint(self.shape.primary_key)
 
 
