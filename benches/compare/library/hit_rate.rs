@@ -41,7 +41,7 @@ pub async fn hit_rate(plan: &Plan, report: &mut Report) -> Result {
             }
         }
         report.row(
-            "Hit rate of 100 lists at 1,000 reads a second, %",
+            "Hit rate of 100 lists at up to 1,000 reads a second, %",
             &[
                 ("Writes a second", &writes_a_second),
                 ("With a grouping", &percents[0]),
@@ -52,10 +52,10 @@ pub async fn hit_rate(plan: &Plan, report: &mut Report) -> Result {
     Ok(())
 }
 
-/// A step that is late follows the last at once.
+/// A step that is late follows the last at once, but none outlasts `length`: reads would go on with no writes.
 async fn paced(steps_a_second: u32, length: Duration, step: impl AsyncFn() -> Result) -> Result {
     let (began, pause) = (Instant::now(), Duration::from_secs(1) / steps_a_second);
-    for due in (0..).map(|number| pause * number).take_while(|&due| due < length) {
+    for due in (0..).map(|number| pause * number).take_while(|&due| due.max(began.elapsed()) < length) {
         sleep_until(began + due).await;
         step().await?;
     }
