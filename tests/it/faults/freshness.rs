@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
+
 use super::scene::*;
 use crate::support::*;
 
@@ -77,9 +79,12 @@ async fn an_idle_daemon_sends_fewer_than_one_command_a_second() {
     let _daemon = rig.start(Config::from(["t"]).set("max_staleness", "30s")).await;
     let mut monitor = redis::Client::open(&*rig.redis.url).unwrap().get_async_monitor().await.unwrap();
     let mut commands = monitor.on_message::<String>();
+    // For a few seconds after the commits of its start, a daemon still samples the rows that they wrote.
+    let renewals = commands.by_ref().filter(|line| std::future::ready(line.ends_with("\"TIME\"")));
+    tokio::time::timeout(PATIENCE, renewals.take(3).count()).await.unwrap();
     let (window, mut sent) = (Duration::from_secs(15), Vec::new());
     let watch = async {
-        while let Some(line) = futures_util::StreamExt::next(&mut commands).await {
+        while let Some(line) = commands.next().await {
             sent.extend(Some(line).filter(|line| !line.contains(" lua]")));
         }
     };
