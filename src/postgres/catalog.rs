@@ -60,17 +60,17 @@ pub(crate) struct Relation {
     pub leaving: bool,
 }
 
+/// Postgres sends this as an array, so every build needs every field, in this order.
 #[derive(Debug, Deserialize)]
+#[cfg_attr(not(feature = "daemon"), expect(dead_code))]
 pub(crate) struct Attribute {
     pub name: String,
     pub number: i16,
     pub type_oid: u32,
     /// The OID of its expression, if it is a generated column.
-    #[cfg(feature = "daemon")]
     pub generated: Option<u32>,
     /// Its collation takes no two different strings for equal.
     pub deterministic: bool,
-    #[cfg_attr(not(feature = "daemon"), expect(dead_code, reason = "it is read by position"))]
     pub collation: u32,
 }
 
