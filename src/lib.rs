@@ -38,7 +38,6 @@
 mod admin;
 #[cfg(feature = "daemon")]
 mod audit;
-mod cached_table;
 #[cfg(feature = "daemon")]
 mod cli;
 #[cfg(feature = "daemon")]
@@ -47,16 +46,11 @@ mod config;
 mod daemon;
 mod fault;
 mod fill;
-mod fresh_value;
 #[cfg(feature = "daemon")]
 mod init;
-mod key;
-mod list;
-mod lsn;
-mod manifest;
-mod name;
 mod net;
 mod postgres;
+mod protocol;
 mod reader;
 mod redis;
 #[cfg(feature = "daemon")]

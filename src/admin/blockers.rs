@@ -9,8 +9,8 @@ use tokio::time::sleep;
 use tokio_postgres::types::Type;
 
 use crate::fault::{Fault, Result};
-use crate::name::TableName;
 use crate::postgres::session::{Query, Session};
+use crate::protocol::name::TableName;
 
 /// A script holds no lock between two of its statements, so one look could miss it.
 const LOOKS: u32 = 6;

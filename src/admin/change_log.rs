@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::desired::Desired;
-use crate::manifest::Manifest;
+use crate::protocol::manifest::Manifest;
 
 const MOST_NAMES: usize = 10;
 

@@ -1,9 +1,9 @@
 //! Ways in which a configuration as a whole can clash with what exists, or with itself.
 
 use super::desired::Desired;
-use crate::key::Bookkeeping;
-use crate::manifest::{Options, Settings, Shape};
 use crate::postgres::catalog::Catalog;
+use crate::protocol::key::Bookkeeping;
+use crate::protocol::manifest::{Options, Settings, Shape};
 
 /// The old slot would be left behind to fill the disk, and the old keys would go stale.
 pub(super) fn changed_names(old: &Settings, new: &Settings) -> Option<String> {

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::manifest_diff::{EntryChange, Moment, entry_change};
 use super::publication::renamed_to;
 use crate::fault::{Fault, Kind, Result};
-use crate::manifest::{Manifest, Options, Settings};
-use crate::name::TableName;
 use crate::postgres::catalog::Catalog;
 use crate::postgres::session::Query;
+use crate::protocol::manifest::{Manifest, Options, Settings};
+use crate::protocol::name::TableName;
 
 /// A configuration with its table names looked up.
 #[derive(Clone, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use super::manifest_diff::current_shape;
 use super::store::Store;
 use crate::config::Config;
 use crate::fault::Result;
-use crate::manifest::{Manifest, Options, Settings};
+use crate::protocol::manifest::{Manifest, Options, Settings};
 
 pub(crate) fn are_missing(manifest: &Manifest, config: &Config) -> bool {
     completed(manifest, config) != Desired::of(manifest)

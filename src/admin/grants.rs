@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::preflight::Preflight;
-use crate::manifest::{Options, Shape};
-use crate::name::quote;
 use crate::postgres::catalog::{Catalog, Table};
+use crate::protocol::manifest::{Options, Shape};
+use crate::protocol::name::quote;
 
 /// The daemon's role gets whole tables. It sees every column in the stream anyway, and must be able to load
 /// one that is added later.

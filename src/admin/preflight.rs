@@ -10,11 +10,11 @@ use super::waiting::{Waiting, WaitingTable};
 use super::{conflicts, migrations};
 use crate::config::{Config, WantedTable};
 use crate::fault::{Fault, Result};
-use crate::manifest::{Definition, Manifest, Options, Shape};
-use crate::name::TableName;
 use crate::postgres::catalog::{self, Catalog, Table};
 use crate::postgres::manifest;
 use crate::postgres::session::{Query, Session};
+use crate::protocol::manifest::{Definition, Manifest, Options, Shape};
+use crate::protocol::name::TableName;
 
 pub(crate) struct Preflight {
     /// 0 unless the schema is installed.

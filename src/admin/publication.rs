@@ -1,8 +1,8 @@
 //! The SQL that makes the publication hold exactly the configured tables.
 
-use crate::manifest::Definition;
-use crate::name::{TableName, literal, quote};
 use crate::postgres::catalog::{Catalog, Table};
+use crate::protocol::manifest::Definition;
+use crate::protocol::name::{TableName, literal, quote};
 
 const OPTIONS: &str = "(publish = 'insert, update, delete, truncate', publish_via_partition_root = true)";
 

@@ -6,11 +6,11 @@ use super::manifest_diff::current_shape;
 use super::publication::{self, Step, additions, removals};
 use super::store::Store;
 use crate::fault::Result;
-use crate::manifest::Manifest;
-use crate::name::TableName;
 use crate::postgres::catalog::Catalog;
 use crate::postgres::lock_gate::LOCKED;
 use crate::postgres::session::Session;
+use crate::protocol::manifest::Manifest;
+use crate::protocol::name::TableName;
 
 /// [`repair_publication`] for the daemon, which nobody has told that now is a good time.
 pub(crate) async fn repair_when_safe(store: &Store<'_>) -> Result<()> {

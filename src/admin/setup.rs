@@ -7,9 +7,9 @@ use super::store::Store;
 use super::{change_log, grants, migrations, repair, waiting};
 use crate::config::Config;
 use crate::fault::{Fault, Result};
-use crate::name::{TableName, quote};
 use crate::postgres::in_schema;
 use crate::postgres::session::Session;
+use crate::protocol::name::{TableName, quote};
 
 pub(crate) const NOT_ALLOWED: &str = "42501";
 

@@ -5,13 +5,13 @@ use std::fmt::Write;
 
 use sha2::{Digest, Sha256};
 
-use crate::key::Pattern;
-use crate::key::template::Template;
-use crate::lsn::Lsn;
-use crate::manifest::{Column, Form, Member, Options, Shape};
-use crate::name::suggestion;
 use crate::postgres::catalog::{Attribute, Catalog, Index, Relation, Table};
 use crate::postgres::plan::{hidden_dependency, no_such_lookup};
+use crate::protocol::key::Pattern;
+use crate::protocol::key::template::Template;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::{Column, Form, Member, Options, Shape};
+use crate::protocol::name::suggestion;
 
 /// The error names the table, the cause and the fix. `known` is its last shape under the same exclusions.
 pub(crate) fn shape_of(

@@ -6,9 +6,9 @@ use tokio_postgres::types::Type;
 
 use super::connection::connect_patiently;
 use crate::fault::{Fault, Result};
-use crate::lsn::Lsn;
 use crate::postgres::connect::Conninfo;
 use crate::postgres::session::{Query, Session};
+use crate::protocol::lsn::Lsn;
 
 const CREATION_TIMEOUT: Duration = Duration::from_secs(60);
 const USUAL_CREATION: Duration = Duration::from_secs(2);

@@ -6,12 +6,12 @@ use tokio_postgres::types::Type;
 use super::desired::Desired;
 use super::manifest_diff::{EntryChange, Moment, cause};
 use crate::fault::{Fault, Result};
-use crate::key::Pattern;
-use crate::lsn::Lsn;
-use crate::manifest::{FORMAT, Manifest, Settings};
-use crate::name::literal;
 use crate::postgres::session::{Params, Query, Session};
 use crate::postgres::{in_schema, manifest};
+use crate::protocol::key::Pattern;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::{FORMAT, Manifest, Settings};
+use crate::protocol::name::literal;
 
 /// Taken from the clock, so that no version comes back after a restore or a teardown.
 const NEXT_VERSION: &str = "greatest(t.version + 1, (extract(epoch FROM clock_timestamp()) * 1000)::bigint)";

@@ -12,9 +12,9 @@ use tokio_postgres::types::Type;
 use super::connection::connect;
 use super::slot::Slot;
 use crate::fault::{Fault, Result};
-use crate::name::literal;
 use crate::postgres::connect::Conninfo;
 use crate::postgres::session::{Query, Session};
+use crate::protocol::name::literal;
 
 /// A host that is down must not hold `status` up for long.
 const PATIENCE: Duration = Duration::from_secs(2);

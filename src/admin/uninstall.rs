@@ -3,10 +3,10 @@
 use tokio_postgres::types::Type;
 
 use crate::fault::Result;
-use crate::manifest::Settings;
-use crate::name::{literal, quote};
 use crate::postgres::in_schema;
 use crate::postgres::session::{Query, Session};
+use crate::protocol::manifest::Settings;
+use crate::protocol::name::{literal, quote};
 
 pub(crate) struct Uninstall<'a> {
     pub schema: &'a str,

@@ -11,9 +11,9 @@ use tokio_postgres::types::Type;
 use super::migrations;
 use super::store::{Store, json};
 use crate::fault::Result;
-use crate::manifest::Options;
 use crate::postgres::in_schema;
 use crate::postgres::session::Query;
+use crate::protocol::manifest::Options;
 
 /// By the table's name as the configuration has it.
 pub(crate) type Waiting = BTreeMap<String, WaitingTable>;

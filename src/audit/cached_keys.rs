@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use serde_json::value::RawValue;
 
 use super::cached_rows::read_each;
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
-use crate::key::{Parts, Placed};
-use crate::manifest::Shape;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::{Parts, Placed};
+use crate::protocol::manifest::Shape;
 use crate::redis::connect::Redis;
 
 /// The primary keys of up to `most` of the table's rows among `keys`. A hashed key cannot be read back, so

@@ -1,7 +1,7 @@
 //! Reads rows from Redis a few megabytes at a time, however large they turn out to be.
 
 use crate::fault::{Fault, Result};
-use crate::key::Placed;
+use crate::protocol::key::Placed;
 use crate::redis::connect::Redis;
 use crate::redis::script::Script;
 

@@ -12,11 +12,11 @@ use tokio::time::{Instant, sleep};
 
 use super::cached_rows::{read_each, read_some};
 use super::marks::Marks;
-use crate::cached_table::CachedTable;
 use crate::fault::{Fault, Kind, Result};
-use crate::fresh_value::FreshValue;
-use crate::key::{Parts, Placed};
 use crate::postgres::source::Source;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::fresh_value::FreshValue;
+use crate::protocol::key::{Parts, Placed};
 use crate::reader::Token;
 use crate::redis::connect::Redis;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use crate::fault::Result;
-use crate::key::Placed;
 use crate::lock;
+use crate::protocol::key::Placed;
 use crate::redis::connect::Redis;
 
 /// It outlives the comparison, so that whoever cancels one can still remove its marks.

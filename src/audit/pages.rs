@@ -3,9 +3,9 @@
 use tokio_postgres::types::{ToSql, Type};
 
 use crate::fault::{Fault, Kind, Result};
-use crate::key::Parts;
 use crate::postgres::param::Text;
 use crate::postgres::source::Source;
+use crate::protocol::key::Parts;
 
 #[derive(Clone, Default)]
 pub(super) struct Pages {

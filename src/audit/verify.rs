@@ -8,11 +8,11 @@ use super::compare::{Comparer, Comparison, not_served};
 use super::marks::Marks;
 use super::pace::Pace;
 use super::pages::Pages;
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::fill;
-use crate::key::Parts;
 use crate::postgres::source::Source;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::Parts;
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
 

@@ -10,8 +10,8 @@ use super::pace::Pace;
 use super::pages::Pages;
 use crate::fault::{Fault, Result};
 use crate::fill;
-use crate::key::Parts;
 use crate::postgres::source::Source;
+use crate::protocol::key::Parts;
 use crate::redis::connect::Redis;
 
 /// Enough to keep Redis busy, which has the most to do, while Postgres reads.

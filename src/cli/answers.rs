@@ -6,7 +6,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, stdin};
 use super::{one_line, say};
 use crate::config::Config;
 use crate::fault::{Fault, Kind, Result};
-use crate::key::MOST_KEY_BYTES;
+use crate::protocol::key::MOST_KEY_BYTES;
 use crate::reader::{Cache, Token};
 
 /// Leaves room for the tabs and the line's end, so that a key is refused by its own rule.

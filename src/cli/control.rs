@@ -8,8 +8,8 @@ use super::installation::Installation;
 use super::say;
 use crate::config::Config;
 use crate::fault::Result;
-use crate::fresh_value::YOUNG;
-use crate::key::Bookkeeping;
+use crate::protocol::fresh_value::YOUNG;
+use crate::protocol::key::Bookkeeping;
 use crate::redis::state::State;
 
 const POLL: Duration = Duration::from_millis(50);

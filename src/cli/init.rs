@@ -10,9 +10,9 @@ use crate::fault::{Fault, Kind, Result};
 use crate::init::proposal::propose;
 use crate::init::render::render;
 use crate::init::statistics::Statistics;
-use crate::name::TableName;
 use crate::postgres::catalog::{Catalog, no_such_table};
 use crate::postgres::session::Session;
+use crate::protocol::name::TableName;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

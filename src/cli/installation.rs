@@ -6,15 +6,15 @@ use std::time::Duration;
 use crate::admin;
 use crate::admin::slot::Slot;
 use crate::admin::store::Store;
-use crate::cached_table::CachedTable;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
 use crate::fault::{Fault, Kind, Result};
-use crate::manifest::Manifest;
-use crate::name::{TableName, suggestion};
 use crate::postgres::pool::{Limits, Pool};
 use crate::postgres::session::Session;
 use crate::postgres::source::{Database, Source};
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::manifest::Manifest;
+use crate::protocol::name::{TableName, suggestion};
 use crate::redis::connect::Redis;
 
 pub(super) struct Installation<'a> {

@@ -3,7 +3,7 @@
 use super::answers::{self, Options};
 use crate::config::Config;
 use crate::fault::{Fault, Result};
-use crate::list::{Direction, List};
+use crate::protocol::list::{Direction, List};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

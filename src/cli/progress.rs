@@ -3,9 +3,9 @@
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio_postgres::types::Type;
 
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::postgres::session::{Query, Session};
+use crate::protocol::cached_table::CachedTable;
 
 /// Its length is `rows`, or else the planner's estimate.
 pub(super) async fn bar(

@@ -16,12 +16,12 @@ use super::wants::Wants;
 use crate::admin::slot::Slot;
 use crate::admin::store::json;
 use crate::admin::waiting::WaitingTable;
-use crate::cached_table::CachedTable;
 use crate::config::Config;
 use crate::daemon::observe::condition::{Condition, Facts};
 use crate::fault::{Fault, Kind, Result};
-use crate::key::{Bookkeeping, Placed};
-use crate::manifest::Mode;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::{Bookkeeping, Placed};
+use crate::protocol::manifest::Mode;
 use crate::redis::connect::Redis;
 use crate::redis::state::State;
 

@@ -13,10 +13,10 @@ use crate::admin::uninstall::Uninstall;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
 use crate::fault::{Fault, Result};
-use crate::key::{Bookkeeping, Pattern, Placed};
-use crate::manifest::Manifest;
 use crate::postgres::manifest;
 use crate::postgres::session::Session;
+use crate::protocol::key::{Bookkeeping, Pattern, Placed};
+use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
 

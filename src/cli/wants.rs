@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::key::Bookkeeping;
-use crate::manifest::Settings;
+use crate::protocol::key::Bookkeeping;
+use crate::protocol::manifest::Settings;
 use crate::redis::connect::{Redis, Subscription};
 
 /// In JSON it is its name alone, in lower case.

@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use super::units::{Size, Span};
 use crate::fault::{Fault, Result};
-use crate::key::template::Template;
-use crate::manifest::Mode;
-use crate::name::suggestion;
+use crate::protocol::key::template::Template;
+use crate::protocol::manifest::Mode;
+use crate::protocol::name::suggestion;
 
 pub(super) const DEFAULT_FILE: &str = "walcache.toml";
 

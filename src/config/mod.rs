@@ -14,9 +14,9 @@ pub(crate) use flags::Flags;
 use url::url;
 
 use crate::fault::{Fault, Result};
-use crate::manifest::{LaterFields, Options, Settings};
-use crate::name::TableName;
 use crate::postgres::connect::Conninfo;
+use crate::protocol::manifest::{LaterFields, Options, Settings};
+use crate::protocol::name::TableName;
 use crate::redis::connect::RedisUrl;
 
 pub(crate) const DEFAULT_NAME: &str = "walcache";

@@ -9,12 +9,12 @@ use tokio::sync::SetOnce;
 use super::observe::health::Health;
 use super::observe::metrics::Metrics;
 use super::reload_queue::ReloadQueue;
-use crate::cached_table::CachedTable;
 use crate::config::Config;
 use crate::fault::{Fault, Kind, Result};
 use crate::lock;
 use crate::postgres::pool::{Limits, Pool};
 use crate::postgres::source::{Database, Source};
+use crate::protocol::cached_table::CachedTable;
 
 pub(crate) const REDIS_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -23,8 +23,8 @@ use super::takeover::Takeover;
 use super::trust::probe::{Probe, Signals};
 use super::trust::tables::Tables;
 use crate::fault::{Fault, Result};
-use crate::key::{Bookkeeping, Placed};
 use crate::postgres::session::Session;
+use crate::protocol::key::{Bookkeeping, Placed};
 use crate::redis::connect::Redis;
 
 pub(crate) const SILENT: &str = "silent";

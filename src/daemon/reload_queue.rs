@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
-use crate::cached_table::CachedTable;
 use crate::fill::MOST_KEYS;
-use crate::key::Parts;
 use crate::lock;
-use crate::manifest::Manifest;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::Parts;
+use crate::protocol::manifest::Manifest;
 
 const CAPACITY: usize = 16 << 20;
 /// About what a key costs beyond its text.

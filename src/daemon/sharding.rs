@@ -6,8 +6,8 @@
 
 use crate::admin::store::Store;
 use crate::fault::{Fault, Result};
-use crate::key::{Bookkeeping, Pattern, Placed};
-use crate::manifest::{Manifest, Settings};
+use crate::protocol::key::{Bookkeeping, Pattern, Placed};
+use crate::protocol::manifest::{Manifest, Settings};
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
 

@@ -5,7 +5,7 @@
 
 use super::observe::reason::{PUBLICATION, UNDECODABLE};
 use crate::fault::Fault;
-use crate::lsn::Lsn;
+use crate::protocol::lsn::Lsn;
 
 /// With the pauses between them, they outlast a few seconds' shortage of memory or disk.
 const MOST_TRIES: u32 = 10;

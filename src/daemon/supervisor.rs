@@ -26,9 +26,9 @@ use crate::daemon::observe::reason::{INVALIDATED, RETAINED_WAL, TWO_PHASE};
 use crate::daemon::stream::reassembly::CANNOT_SPOOL;
 use crate::daemon::stuck_slot::StuckSlot;
 use crate::fault::Result;
-use crate::manifest::Settings;
 use crate::postgres::manifest;
 use crate::postgres::session::{Query, Session};
+use crate::protocol::manifest::Settings;
 use crate::redis::connect::Redis;
 
 const STANDBY_INTERVAL: Duration = Duration::from_millis(200);

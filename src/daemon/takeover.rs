@@ -11,10 +11,10 @@ use crate::daemon::trust::continuity::{Continuity, Present, explain, has_gap, ju
 use crate::daemon::trust::probe::{Probe, Prober, Signals};
 use crate::daemon::trust::tables::Tables;
 use crate::fault::{Fault, Result};
-use crate::key::{Bookkeeping, Bucket};
-use crate::lsn::Lsn;
-use crate::manifest::Settings;
 use crate::postgres::session::Session;
+use crate::protocol::key::{Bookkeeping, Bucket};
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::Settings;
 use crate::redis::connect::Redis;
 use crate::redis::state::State;
 

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{load, store_entry};
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
-use crate::key::{Parts, Placed, short_digest};
 use crate::postgres::source::{Selection, Source};
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::{Parts, Placed, short_digest};
 use crate::redis::connect::Redis;
 
 const FORMAT: u32 = 2;

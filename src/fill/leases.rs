@@ -10,10 +10,10 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use redis::{Cmd, Value};
 
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
-use crate::key::{Bucket, Parts, Placed};
 use crate::postgres::source::{Selected, Selection, Source};
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::{Bucket, Parts, Placed};
 use crate::redis::by_bucket;
 use crate::redis::connect::Redis;
 use crate::redis::script::Script;

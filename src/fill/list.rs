@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{load, store_entry};
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
-use crate::fresh_value::FreshValue;
-use crate::key::Placed;
-use crate::list::{List, MOST_MEMBERS};
 use crate::postgres::list::Wanted;
 use crate::postgres::listed::Listed;
 use crate::postgres::source::Source;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::fresh_value::FreshValue;
+use crate::protocol::key::Placed;
+use crate::protocol::list::{List, MOST_MEMBERS};
 use crate::redis::connect::Redis;
 
 /// What the first round trip of a read asks for. They are all in one bucket.

@@ -4,8 +4,8 @@ use tokio::time::Instant;
 
 use super::leases::{Claim, Leases, MOST_KEYS};
 use crate::fault::{Fault, Result};
-use crate::key::Parts;
 use crate::postgres::source::Source;
+use crate::protocol::key::Parts;
 use crate::redis::connect::Redis;
 
 /// A script call carries each key twice.

@@ -11,9 +11,9 @@ use serde::Serialize;
 
 pub(crate) use self::leases::{Claim, Leases, MOST_KEYS};
 pub(crate) use self::load::load;
-use crate::cached_table::CachedTable;
 use crate::fault::{Fault, Kind, Result};
-use crate::key::Placed;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::Placed;
 use crate::redis::connect::Redis;
 
 /// Stores a hint or a list's entry for the table's TTL. False if Redis is full.

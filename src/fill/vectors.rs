@@ -7,12 +7,12 @@ use serde_json::{Value, from_value, json};
 
 use super::hint::{self, Hint};
 use super::list::{Entry, Keys};
-use crate::cached_table::CachedTable;
-use crate::fresh_value::FreshValue;
-use crate::key::{Placed, digest};
-use crate::list::List;
-use crate::manifest::{Manifest, sample};
-use crate::name::TableName;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::fresh_value::FreshValue;
+use crate::protocol::key::{Placed, digest};
+use crate::protocol::list::List;
+use crate::protocol::manifest::{Manifest, sample};
+use crate::protocol::name::TableName;
 
 pub(crate) fn vectors(pointer: &str) -> Vec<Value> {
     let all: Value = serde_json::from_str(include_str!("../../docs/protocol-vectors.json")).unwrap();
@@ -56,7 +56,8 @@ fn names_digests_and_row_keys() {
     }
     for case in vectors("/row_keys") {
         let mut key = Vec::new();
-        field::<crate::key::Pattern>(&case, "pattern").write(&field::<Vec<String>>(&case, "parts"), &mut key);
+        field::<crate::protocol::key::Pattern>(&case, "pattern")
+            .write(&field::<Vec<String>>(&case, "parts"), &mut key);
         assert_eq!(Some(text(&Placed::new(key, true))), tagged(&case, "key"));
     }
 }

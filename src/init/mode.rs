@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 
 use super::statistics::Statistics;
-use crate::manifest::Mode;
+use crate::protocol::manifest::Mode;
 
 /// Fewer reads or writes than this say nothing about how a table is used.
 pub(super) const ENOUGH: u64 = 1000;
@@ -36,7 +36,7 @@ pub(super) fn choose(statistics: &Statistics, memory: u64) -> (Mode, String) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::name::TableName;
+    use crate::protocol::name::TableName;
 
     #[test]
     fn each_kind_of_use_has_its_mode() {

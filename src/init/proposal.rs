@@ -11,9 +11,9 @@ use super::mode::{self, ENOUGH};
 use super::secrets::{names_a_secret, names_a_table_of_secrets};
 use super::statistics::Statistics;
 use crate::admin::shape::shape_of;
-use crate::manifest::{Form, Mode, Options};
-use crate::name::TableName;
 use crate::postgres::catalog::{Attribute, Catalog, Table};
+use crate::protocol::manifest::{Form, Mode, Options};
+use crate::protocol::name::TableName;
 
 /// Where frameworks record their migrations.
 const BOOKKEEPING: [&str; 11] = [

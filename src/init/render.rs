@@ -3,8 +3,8 @@
 use bytesize::ByteSize;
 
 use super::proposal::{Proposal, Proposed};
-use crate::manifest::Mode;
-use crate::name::TableName;
+use crate::protocol::manifest::Mode;
+use crate::protocol::name::TableName;
 
 const OPENING: &str = "\
 # Proposed by `walcache init`. Look it over, above all for secrets that it did not recognise.

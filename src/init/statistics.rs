@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::fault::{Fault, Result};
-use crate::name::TableName;
 use crate::postgres::session::Query;
+use crate::protocol::name::TableName;
 
 /// The counts run from Postgres's last reset of its statistics, and are 0 if it has none.
 #[derive(Debug, Deserialize)]

@@ -2,8 +2,8 @@
 
 use super::plan::Plan;
 use crate::fault::{Fault, Kind, excerpt};
-use crate::key::Parts;
-use crate::list::List;
+use crate::protocol::key::Parts;
+use crate::protocol::list::List;
 
 /// The class of SQLSTATEs for a value that its type cannot hold.
 const BAD_VALUE: &str = "22";
@@ -52,7 +52,10 @@ fn shorten<'a>(message: &str, values: impl Iterator<Item = &'a String>) -> Strin
 
 /// An extension's `=` can only be named through its schema.
 fn advise_grant(fault: Fault) -> Fault {
-    match fault.message.split_once("permission denied for schema ").map(|(_, name)| crate::name::quote(name))
+    match fault
+        .message
+        .split_once("permission denied for schema ")
+        .map(|(_, name)| crate::protocol::name::quote(name))
     {
         Some(schema) => fault.reword(|cause| format!("{cause}: GRANT USAGE ON SCHEMA {schema} to this role")),
         None => fault,

@@ -7,8 +7,8 @@ use tokio_postgres::types::Type;
 
 use super::session::Query;
 use crate::fault::{Fault, Kind, Result};
-use crate::manifest::{Form, Options, Shape};
-use crate::name::{TableName, suggestion};
+use crate::protocol::manifest::{Form, Options, Shape};
+use crate::protocol::name::{TableName, suggestion};
 
 #[derive(Debug, Default, Deserialize)]
 pub(crate) struct Catalog {

@@ -4,8 +4,8 @@ use tokio_postgres::types::Type;
 
 use super::select::{Operand, Writer, spelled};
 use crate::fault::{Fault, Kind, Result, excerpt};
-use crate::list::{List, MOST_MEMBERS};
-use crate::name::{TableName, quote, suggestion};
+use crate::protocol::list::{List, MOST_MEMBERS};
+use crate::protocol::name::{TableName, quote, suggestion};
 
 /// What the caller needs of a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

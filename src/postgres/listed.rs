@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 
 use super::plan::Plan;
 use crate::fault::Result;
-use crate::key::Parts;
+use crate::protocol::key::Parts;
 
 /// What Postgres answered, from one snapshot.
 pub(crate) struct Listed {

@@ -5,7 +5,7 @@ use tokio_postgres::types::Type;
 use super::in_schema;
 use super::session::Query;
 use crate::fault::{Fault, Result};
-use crate::manifest::{FORMAT, Manifest};
+use crate::protocol::manifest::{FORMAT, Manifest};
 
 pub(crate) const INSTALLED: &str = include_str!("../../sql/installed.sql");
 

@@ -29,5 +29,5 @@ pub(crate) const SPELLING: [(&str, &str); 7] = [
 
 /// Puts the name of walcache's schema into a statement from `sql/`.
 pub(crate) fn in_schema(sql: &str, schema: &str) -> String {
-    sql.replace("{schema}", &crate::name::quote(schema))
+    sql.replace("{schema}", &crate::protocol::name::quote(schema))
 }

@@ -12,9 +12,9 @@ use super::manifest;
 use super::pool::Pool;
 use super::select::{ByKeys, ManifestState, Term, Writer, layout};
 use super::session::Query;
-use crate::cached_table::CachedTable;
 use crate::fault::{Fault, Kind, Result, excerpt};
-use crate::name::{TableName, suggestion};
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::name::{TableName, suggestion};
 
 pub(crate) struct Plan {
     /// When reading the catalog began.

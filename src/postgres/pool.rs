@@ -15,7 +15,7 @@ use super::SPELLING;
 use super::connect::Conninfo;
 use super::session::{Params, Query, Session};
 use crate::fault::{Fault, Kind, Result};
-use crate::name::{literal, quote};
+use crate::protocol::name::{literal, quote};
 
 /// A server that has not answered this long after `statement_timeout` is taken to be gone.
 const GRACE: Duration = Duration::from_secs(1);

@@ -4,8 +4,8 @@ use tokio_postgres::types::Type;
 
 use super::catalog::{Attribute, Catalog, Index, Table};
 use super::param::type_of;
-use crate::manifest::Form;
-use crate::name::{literal, quote};
+use crate::protocol::manifest::Form;
+use crate::protocol::name::{literal, quote};
 
 /// A query by keys ends with the row that takes its answer past this.
 const BYTES_PER_QUERY: usize = 2 << 20;

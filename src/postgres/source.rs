@@ -17,10 +17,10 @@ use super::lock_gate::{LOCKED, LockGate};
 use super::param::{self, Text};
 use super::plan::Plan;
 use super::pool::Pool;
-use crate::cached_table::CachedTable;
 use crate::fault::{Fault, Kind, Result};
-use crate::key::Parts;
-use crate::list::List;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::Parts;
+use crate::protocol::list::List;
 
 /// A plan this young is not blamed for an error, and a table found missing this recently is taken to be so
 /// still. Otherwise every bad read would read the catalog.

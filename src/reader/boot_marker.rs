@@ -9,9 +9,9 @@ use futures_util::FutureExt;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::name::quote;
 use crate::postgres::session::Query;
 use crate::postgres::source::Database;
+use crate::protocol::name::quote;
 
 /// How long a marker that turned out to be foreign is taken for foreign without asking again.
 const RECHECK: Duration = Duration::from_millis(250);

@@ -15,12 +15,12 @@ use super::stats::Stats;
 use super::table::Table;
 use super::table_source::TableSource;
 use super::token::Token;
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::lock;
-use crate::manifest::Manifest;
-use crate::name::TableName;
 use crate::postgres::source::Source;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::manifest::Manifest;
+use crate::protocol::name::TableName;
 
 /// The connections to Postgres and Redis. Make one and clone it: clones share everything.
 ///

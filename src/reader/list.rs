@@ -10,7 +10,7 @@ use super::error::Error;
 use super::key::Key;
 use super::lists::ListReader;
 use super::token::Token;
-use crate::list::{self, Direction};
+use crate::protocol::list::{self, Direction};
 
 /// The rows of one table where some columns equal given values or are null, from
 /// [`Table::list`](crate::Table::list). Await it for the rows.

@@ -16,12 +16,12 @@ use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
 use super::token::Token;
-use crate::cached_table::CachedTable;
-use crate::fresh_value::{FreshValue, YOUNG};
-use crate::key::Bucket;
-use crate::list::List;
 use crate::lock;
-use crate::lsn::Lsn;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::fresh_value::{FreshValue, YOUNG};
+use crate::protocol::key::Bucket;
+use crate::protocol::list::List;
+use crate::protocol::lsn::Lsn;
 
 /// About what the allocator and the cache's own tables take for an answer, and for each text in it.
 const OVERHEAD_PER_ANSWER: usize = 320;

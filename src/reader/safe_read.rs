@@ -12,10 +12,10 @@ use super::local::Voucher;
 use super::route::Route;
 use super::servers::Connected;
 use super::token::Token;
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
-use crate::fresh_value::FreshValue;
-use crate::key::Bucket;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::fresh_value::FreshValue;
+use crate::protocol::key::Bucket;
 
 /// What an `MGET` gave, under fresh keys that vouch for rows.
 pub(super) struct Vouched {

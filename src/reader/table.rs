@@ -11,7 +11,7 @@ use super::list::List;
 use super::lists::ListReader;
 use super::rows::{Request, RowReader};
 use super::token::Token;
-use crate::key::Parts;
+use crate::protocol::key::Parts;
 
 /// Reads one table's rows as values of `T`. It is cheap to clone.
 ///

@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 use super::route::Route;
 use super::servers::{Connected, Servers};
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::lock;
 use crate::postgres::source::Source;
+use crate::protocol::cached_table::CachedTable;
 
 const BETWEEN_REFRESHES: Duration = Duration::from_millis(250);
 

@@ -3,11 +3,11 @@ use std::str::FromStr;
 
 use super::error::Error;
 use crate::fault::{Fault, Result};
-use crate::fresh_value::FreshValue;
-use crate::lsn::Lsn;
-use crate::name::quote;
 use crate::postgres::session::Query;
 use crate::postgres::source::Database;
+use crate::protocol::fresh_value::FreshValue;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::name::quote;
 
 const LONGEST_MARKER: usize = 64;
 

@@ -15,7 +15,7 @@ use connect::{Node, Redis};
 use futures_util::future::try_join_all;
 
 use crate::fault::Result;
-use crate::key::{Bucket, Placed};
+use crate::protocol::key::{Bucket, Placed};
 
 impl Redis {
     pub(crate) fn node(&self, bucket: Bucket) -> &Node {

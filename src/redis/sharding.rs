@@ -3,7 +3,7 @@
 use super::connect::Redis;
 use super::script::Script;
 use crate::fault::Result;
-use crate::key::{Bookkeeping, Bucket};
+use crate::protocol::key::{Bookkeeping, Bucket};
 
 static NOTHING: Script = Script::new("return 0");
 

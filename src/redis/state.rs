@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::connect::Redis;
 use crate::fault::Result;
-use crate::fresh_value::FORMAT;
-use crate::key::{Bookkeeping, Bucket};
-use crate::lsn::Lsn;
+use crate::protocol::fresh_value::FORMAT;
+use crate::protocol::key::{Bookkeeping, Bucket};
+use crate::protocol::lsn::Lsn;
 
 /// A table's field is this, followed by its spelling in keys.
 pub(crate) const TABLE_FIELD: &str = "table:";

@@ -6,9 +6,9 @@
 
 use super::publication;
 use super::shape::shape_of;
-use crate::lsn::Lsn;
-use crate::manifest::{Definition, LaterFields, Options, Settings, Shape};
 use crate::postgres::catalog::Catalog;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::{Definition, LaterFields, Options, Settings, Shape};
 
 /// Why a table is suspended, as logs and metrics name it.
 pub(crate) mod cause {

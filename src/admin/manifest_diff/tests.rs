@@ -1,6 +1,6 @@
 use super::*;
-use crate::manifest::sample::definition;
-use crate::manifest::{Member, Mode};
+use crate::protocol::manifest::sample::definition;
+use crate::protocol::manifest::{Member, Mode};
 
 const NOW: Moment = Moment { xid: 900, position: Lsn(77) };
 

@@ -14,9 +14,9 @@ use crate::admin::{self, migrations, prerequisites};
 use crate::config::Config;
 use crate::daemon::stream::replication;
 use crate::fault::Result;
-use crate::name::quote;
 use crate::postgres::manifest;
 use crate::postgres::session::{Query, Session};
+use crate::protocol::name::quote;
 
 const BY_ADMINISTRATOR: &str = "have an administrator run the output of `walcache setup --print`";
 

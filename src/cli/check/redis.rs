@@ -9,7 +9,7 @@ use crate::cli::wants::Wants;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
 use crate::fault::Result;
-use crate::key::{Bookkeeping, Bucket};
+use crate::protocol::key::{Bookkeeping, Bucket};
 use crate::redis::connect::{Node, Redis};
 use crate::redis::script::Script;
 

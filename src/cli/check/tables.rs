@@ -11,14 +11,14 @@ use crate::admin::preflight::Preflight;
 use crate::admin::setup::NOT_ALLOWED;
 use crate::config::Config;
 use crate::fault::Result;
-use crate::manifest::{Options, Shape};
-use crate::name::quote;
 use crate::postgres::catalog::Table;
 use crate::postgres::lock_gate::LOCKED;
 use crate::postgres::param::Text;
 use crate::postgres::plan::Plan;
 use crate::postgres::pool::{Limits, Pool};
 use crate::postgres::session::{Query, Session};
+use crate::protocol::manifest::{Options, Shape};
+use crate::protocol::name::quote;
 
 pub(super) async fn check(
     session: &Session,

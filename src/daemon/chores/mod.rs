@@ -23,8 +23,8 @@ use crate::daemon::trust::probe::{Probe, Signals};
 use crate::daemon::trust::table_state::{Event, Round};
 use crate::daemon::trust::tables::Tables;
 use crate::fault::{Fault, Kind, Result};
-use crate::key::{Pattern, Placed};
-use crate::manifest::Manifest;
+use crate::protocol::key::{Pattern, Placed};
+use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
 
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);

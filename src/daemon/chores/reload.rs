@@ -13,11 +13,11 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use crate::cached_table::CachedTable;
 use crate::daemon::context::Context;
 use crate::fault::Result;
 use crate::fill;
-use crate::key::Parts;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::Parts;
 use crate::redis::connect::Redis;
 
 /// How many tables are read at once. It leaves one of the daemon's connections to the other chores.

@@ -12,7 +12,7 @@ use crate::admin::{self, dropped_fields, repair::repair_when_safe};
 use crate::daemon::context::Context;
 use crate::daemon::trust::probe::{Probe, Signals};
 use crate::fault::Result;
-use crate::key::Pattern;
+use crate::protocol::key::Pattern;
 
 const RETRY: Duration = Duration::from_secs(2);
 

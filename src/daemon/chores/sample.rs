@@ -9,14 +9,14 @@ use tokio::time::{Instant, sleep};
 use crate::audit::cached_keys::primary_keys;
 use crate::audit::compare::{Comparer, NOT_SERVED};
 use crate::audit::marks::Marks;
-use crate::cached_table::CachedTable;
 use crate::daemon::context::Context;
 use crate::daemon::trust::probe::Probe;
 use crate::fault::Result;
-use crate::key::Placed;
-use crate::lsn::Lsn;
-use crate::manifest::Manifest;
 use crate::postgres::lock_gate::LOCKED;
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::Placed;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
 

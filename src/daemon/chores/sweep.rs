@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 
 use super::Report;
 use crate::fault::Result;
-use crate::key::{Bookkeeping, Pattern, Placed};
+use crate::protocol::key::{Bookkeeping, Pattern, Placed};
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
 

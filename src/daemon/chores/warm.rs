@@ -8,8 +8,8 @@ use tokio::time::sleep;
 use crate::audit::compare::NOT_SERVED;
 use crate::audit::pace::Pace;
 use crate::audit::warm::{Tally, Warming};
-use crate::cached_table::CachedTable;
 use crate::daemon::context::Context;
+use crate::protocol::cached_table::CachedTable;
 use crate::redis::connect::Redis;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::condition::{Condition, Facts};
-use crate::cached_table::CachedTable;
 use crate::lock;
+use crate::protocol::cached_table::CachedTable;
 
 /// A standby is ready for this long after it last saw another daemon hold the slot.
 const STANDBY_READINESS: Duration = Duration::from_secs(2);

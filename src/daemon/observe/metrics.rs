@@ -17,7 +17,7 @@ use super::reason;
 use super::wants::WantMeters;
 use crate::admin::manifest_diff::cause;
 use crate::lock;
-use crate::manifest::Settings;
+use crate::protocol::manifest::Settings;
 
 const LAG_BUCKETS: [f64; 17] = [
     0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0,

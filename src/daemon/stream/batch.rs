@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use foldhash::fast::RandomState;
 
-use crate::key::{Bucket, Parts};
-use crate::lsn::Lsn;
+use crate::protocol::key::{Bucket, Parts};
+use crate::protocol::lsn::Lsn;
 
 const CAPACITY: usize = 8 << 20;
 

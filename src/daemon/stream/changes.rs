@@ -11,9 +11,9 @@ use crate::admin::manifest_diff::cause;
 use crate::daemon::trust::table_state::Event;
 use crate::daemon::trust::tables::{Table, Tables};
 use crate::fault::{Fault, Result};
-use crate::key::Bucket;
-use crate::lsn::Lsn;
-use crate::manifest::Mode;
+use crate::protocol::key::Bucket;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::Mode;
 
 pub(crate) struct Changes {
     pub batch: Batch,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::lsn::Lsn;
+use crate::protocol::lsn::Lsn;
 
 const DELAY: Duration = Duration::from_secs(5);
 

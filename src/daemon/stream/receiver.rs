@@ -11,7 +11,7 @@ use super::replication::{Event, Stream};
 use super::visibility::Visibility;
 use crate::daemon::trust::tables::Tables;
 use crate::fault::Result;
-use crate::lsn::Lsn;
+use crate::protocol::lsn::Lsn;
 
 pub(crate) const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 /// Postgres is working through a backlog if it sends a commit this long after the fact.

@@ -2,8 +2,8 @@
 
 use super::pgoutput::{Datum, Relation, RelationColumn};
 use super::render;
-use crate::cached_table::CachedTable;
-use crate::manifest::{Column, Definition, Form};
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::manifest::{Column, Definition, Form};
 
 pub(crate) struct RowEncoder {
     /// Otherwise the stream is from before or after the manifest's shape, and its rows are not to be trusted.
@@ -152,7 +152,7 @@ impl<'a> Tuple<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::manifest::sample::definition;
+    use crate::protocol::manifest::sample::definition;
 
     fn bound(columns: &[(&str, u32, bool)]) -> RowEncoder {
         let column = |&(name, type_oid, in_identity): &(&str, _, _)| RelationColumn {

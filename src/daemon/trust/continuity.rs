@@ -5,7 +5,7 @@
 //! commit that was read also erases the boot marker.
 
 use crate::daemon::observe::reason::{BOOT_MARKER, SLOT_GAP, STATE_MISSING};
-use crate::lsn::Lsn;
+use crate::protocol::lsn::Lsn;
 use crate::redis::state::State;
 
 #[derive(Debug, PartialEq, Eq)]

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::lsn::Lsn;
-use crate::manifest::Manifest;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::Manifest;
 
 const MOST_WAITING: usize = 1024;
 /// Spaces renewals out so that they take a small share of Redis's time, however many keys there are.

@@ -23,12 +23,12 @@ use crate::daemon::context::Context;
 use crate::daemon::sharding;
 use crate::daemon::trust::freshness::{Clocks, Mark, tightest_bound};
 use crate::fault::{Fault, Result};
-use crate::lsn::Lsn;
-use crate::manifest::Manifest;
 use crate::postgres::catalog::Catalog;
 use crate::postgres::session::{Query, Session};
 use crate::postgres::snapshot::Snapshot;
 use crate::postgres::{in_schema, manifest};
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
 
 const USUAL_PAUSE: Duration = Duration::from_millis(200);

@@ -12,13 +12,13 @@ use super::freshness::{Freshness, Mark};
 use super::probe::Probe;
 use super::table_state::{Action, Event, Inheritance, Sighting, TableState};
 use crate::admin::store::json;
-use crate::cached_table::CachedTable;
 use crate::daemon::context::Context;
 use crate::daemon::observe::metrics::TableMeters;
-use crate::fresh_value::{FORMAT, FreshValue, Stamps};
-use crate::key::Bookkeeping;
-use crate::lsn::Lsn;
-use crate::manifest::{Definition, Manifest};
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::fresh_value::{FORMAT, FreshValue, Stamps};
+use crate::protocol::key::Bookkeeping;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::{Definition, Manifest};
 use crate::redis::state::{STAMPS_FIELD, SavedStamps, State, TABLE_FIELD};
 
 pub(crate) struct Table {

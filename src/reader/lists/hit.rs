@@ -1,8 +1,8 @@
 //! Finds a list in Redis: first its entry with its stamps, then its members with their fresh keys.
 
 use crate::fill::list::{Entry, Keys};
-use crate::key::Placed;
-use crate::list::List;
+use crate::protocol::key::Placed;
+use crate::protocol::list::List;
 use crate::reader::decode::{is_row, json_array};
 use crate::reader::route::Route;
 use crate::reader::rows::hit::CachedRows;

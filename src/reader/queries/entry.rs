@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::parameters::Parameters;
 use super::verdict::Cacheable;
-use crate::key::Placed;
+use crate::protocol::key::Placed;
 use crate::reader::route::Route;
 use crate::reader::safe_read::{self, Hit};
 use crate::reader::servers::Connected;

@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::postgres::manifest;
 use crate::postgres::source::Database;
+use crate::protocol::cached_table::CachedTable;
 
 const BETWEEN_READS: Duration = Duration::from_millis(250);
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::manifest_copy::TablesByOid;
 use super::parameters::Parameters;
 use super::run::Inspection;
-use crate::cached_table::CachedTable;
-use crate::key::{Placed, digest, short_digest};
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::{Placed, digest, short_digest};
 use crate::reader::route::Route;
 
 /// Other readers store their entries in other forms. Change it with the form of ours.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use crate::cached_table::CachedTable;
 use crate::fill::hint::{self, Hint};
-use crate::key::{Bucket, Parts, Placed};
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::{Bucket, Parts, Placed};
 use crate::reader::route::Route;
 use crate::reader::safe_read::{self, Hit};
 use crate::reader::servers::Connected;

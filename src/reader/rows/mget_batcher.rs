@@ -8,8 +8,8 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::hit::{CachedRows, Found};
-use crate::key::Parts;
 use crate::lock;
+use crate::protocol::key::Parts;
 use crate::reader::route::Route;
 use crate::reader::table_source::TableSource;
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::cached_table::CachedTable;
 use crate::fault::Result;
 use crate::fill::{Claim, Leases, hint};
-use crate::key::Parts;
 use crate::postgres::source::{Selection, Source};
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::Parts;
 use crate::reader::decode::is_row;
 use crate::reader::route::Route;
 use crate::reader::safe_read::vouching;

@@ -10,7 +10,7 @@ use super::mget_batcher::MgetBatcher;
 use super::miss;
 use crate::fault::Result;
 use crate::fill::MOST_KEYS;
-use crate::key::{Parts, check_size};
+use crate::protocol::key::{Parts, check_size};
 use crate::reader::decode::is_row;
 use crate::reader::local::Question;
 use crate::reader::route::{Answer, Route};

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::want::{Item, Kind, Lane};
-use crate::cached_table::CachedTable;
 use crate::daemon::context::Context;
 use crate::daemon::observe::wants::Outcome;
 use crate::fault::{self, Result};
 use crate::fill::{self, hint};
-use crate::key::Parts;
 use crate::postgres::pool::{Limits, Pool};
 use crate::postgres::source::{Database, Source};
+use crate::protocol::cached_table::CachedTable;
+use crate::protocol::key::Parts;
 use crate::redis::connect::Redis;
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(2);

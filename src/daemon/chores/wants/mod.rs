@@ -23,8 +23,8 @@ use crate::daemon::context::Context;
 use crate::daemon::observe::wants::Outcome;
 use crate::daemon::trust::probe::Probe;
 use crate::fault::Result;
-use crate::key::Bookkeeping;
 use crate::lock;
+use crate::protocol::key::Bookkeeping;
 use crate::redis::connect::{DENIED, Message, Redis, Subscription};
 
 /// The most bytes in a want.

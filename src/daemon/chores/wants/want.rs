@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::key::{self, Parts};
-use crate::list::{Direction, List};
-use crate::manifest::{Definition, Manifest};
+use crate::protocol::key::{self, Parts};
+use crate::protocol::list::{Direction, List};
+use crate::protocol::manifest::{Definition, Manifest};
 
 /// The wants of one table that can be answered together, or at least fail together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -93,7 +93,7 @@ mod tests {
 
     use super::*;
     use crate::fill::vectors::vectors;
-    use crate::manifest::sample;
+    use crate::protocol::manifest::sample;
 
     fn parse(want: serde_json::Value) -> Option<Want> {
         let mut definition = sample::definition();

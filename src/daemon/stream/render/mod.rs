@@ -3,7 +3,7 @@
 
 mod array;
 
-use crate::manifest::Form;
+use crate::protocol::manifest::Form;
 
 pub(crate) fn value(form: &Form, text: &[u8], json: &mut Vec<u8>) -> Option<()> {
     match form {

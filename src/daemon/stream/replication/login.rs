@@ -2,11 +2,11 @@
 
 use super::handshake;
 use crate::fault::{Fault, Result};
-use crate::name::quote;
 use crate::net::Socket;
 use crate::postgres::SPELLING;
 use crate::postgres::connect::{Conninfo, Endpoint};
 use crate::postgres::session::Session;
+use crate::protocol::name::quote;
 
 /// Connects to the server that `session` is on. Trying is the only test of the right to replicate,
 /// since managed services grant it in their own ways.

@@ -14,11 +14,11 @@ use super::handshake::server_fault;
 use super::login::open_at;
 use super::relay::Relay;
 use crate::fault::{Fault, Result};
-use crate::lsn::Lsn;
-use crate::manifest::Settings;
-use crate::name::quote;
 use crate::postgres::connect::Conninfo;
 use crate::postgres::session::Session;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::Settings;
+use crate::protocol::name::quote;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// What is read before it is decoded, unless one message is larger.

@@ -13,9 +13,9 @@ use super::batch::{Action, Write};
 use crate::daemon::trust::bulletin::{Bulletin, Grant};
 use crate::daemon::trust::tables::Tables;
 use crate::fault::{Fault, Result};
-use crate::key::{Bookkeeping, Bucket, Placed};
-use crate::lsn::Lsn;
-use crate::manifest::Mode;
+use crate::protocol::key::{Bookkeeping, Bucket, Placed};
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::Mode;
 use crate::redis::connect::Redis;
 use crate::redis::script::Script;
 

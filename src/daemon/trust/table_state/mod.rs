@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use super::freshness::Mark;
 use crate::admin::manifest_diff::cause;
 use crate::daemon::observe::condition::Facts;
-use crate::lsn::Lsn;
-use crate::manifest::Entry;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::manifest::Entry;
 use crate::redis::state::TableRecord;
 
 /// When some trouble was noticed.

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 
 use super::super::freshness::Clocks;
 use super::*;
-use crate::manifest::sample::definition;
+use crate::protocol::manifest::sample::definition;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -70,7 +70,7 @@ struct World {
 }
 
 fn entry() -> Entry {
-    let definition = crate::manifest::Definition { horizon: 0, ..definition() };
+    let definition = crate::protocol::manifest::Definition { horizon: 0, ..definition() };
     Entry { version: 1, cause: "flush".into(), paused: false, revision: "1".into(), definition }
 }
 

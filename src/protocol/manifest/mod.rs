@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) use form::Form;
 pub(crate) use later::LaterFields;
 
-use crate::key::Pattern;
-use crate::lsn::Lsn;
-use crate::name::TableName;
+use crate::protocol::key::Pattern;
+use crate::protocol::lsn::Lsn;
+use crate::protocol::name::TableName;
 
 pub(crate) const FORMAT: i32 = 1;
 

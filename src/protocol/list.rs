@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::fault::{Fault, Kind, Result, excerpt};
-use crate::key::{self, short_digest};
+use crate::protocol::key::{self, short_digest};
 
 /// A list with more members, those that its offset skips included, is not cached.
 pub(crate) const MOST_MEMBERS: usize = 1000;

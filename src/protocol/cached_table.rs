@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::fresh_value::FreshValue;
-use crate::key::{Bookkeeping, Placed};
-use crate::manifest::{Entry, Manifest, Settings};
+use crate::protocol::fresh_value::FreshValue;
+use crate::protocol::key::{Bookkeeping, Placed};
+use crate::protocol::manifest::{Entry, Manifest, Settings};
 
 const LONGEST_GUARD: Duration = Duration::from_secs(5);
 

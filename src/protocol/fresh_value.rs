@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::lsn::Lsn;
+use crate::protocol::lsn::Lsn;
 
 /// The format of every key in Redis. A reader takes another one for a miss.
 pub(crate) const FORMAT: u32 = 1;

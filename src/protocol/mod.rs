@@ -1,0 +1,9 @@
+//! What the daemon and every reader agree on, as `docs/protocol.md` specifies it. Nothing here does I/O.
+
+pub(crate) mod cached_table;
+pub(crate) mod fresh_value;
+pub(crate) mod key;
+pub(crate) mod list;
+pub(crate) mod lsn;
+pub(crate) mod manifest;
+pub(crate) mod name;
