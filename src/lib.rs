@@ -44,7 +44,7 @@ mod cli;
 mod config;
 #[cfg(feature = "daemon")]
 mod daemon;
-mod fault;
+mod error;
 mod fill;
 #[cfg(feature = "daemon")]
 mod init;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tokio_postgres::types::Type;
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::session::{Query, Session};
 use crate::protocol::name::TableName;
 
@@ -18,7 +18,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(80);
 
 /// Fails, naming the session, while a restore or a migration is under way. `schema` is walcache's own.
 pub(crate) async fn require_no_schema_work(session: &Session, schema: &str) -> Result<()> {
-    let busy = |who: &str| Fault::postgres(format!("a restore or migration is under way, by {who}"));
+    let busy = |who: &str| Error::postgres(format!("a restore or migration is under way, by {who}"));
     let mut first_count = None;
     for look in 0..LOOKS {
         if look > 0 {

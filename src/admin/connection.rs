@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::connect::Conninfo;
 use crate::postgres::session::Session;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::manifest_diff::{EntryChange, Moment, entry_change};
 use super::publication::renamed_to;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::postgres::catalog::Catalog;
 use crate::postgres::session::Query;
 use crate::protocol::manifest::{Manifest, Options, Settings};
@@ -53,7 +53,7 @@ impl Desired {
             let old = manifest.and_then(|manifest| manifest.tables.get(label)).map(|entry| &entry.definition);
             let change = entry_change(old, options, &self.settings, catalog, now)
                 // It was fit a moment ago. The next try will find it unfit in time to leave it out.
-                .map_err(|problem| Fault { definite: false, ..Fault::new(Kind::Table, problem) })?;
+                .map_err(|problem| Error { definite: false, ..Error::new(Kind::Table, problem) })?;
             Ok(change.map(|change| (label.as_str(), change)))
         });
         changes.filter_map(Result::transpose).collect()
@@ -63,7 +63,7 @@ impl Desired {
 /// A daemon must neither stream nor write under settings that it does not understand.
 pub(crate) fn require_understood(settings: &Settings) -> Result<()> {
     let Some(names) = settings.later.required() else { return Ok(()) };
-    Err(Fault::postgres(format!(
+    Err(Error::postgres(format!(
         "the manifest's settings require {names}, which this walcache does not know: upgrade it, or turn that off \
          with the version that turned it on"
     ))

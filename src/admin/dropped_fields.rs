@@ -7,7 +7,7 @@ use super::desired::Desired;
 use super::manifest_diff::current_shape;
 use super::store::Store;
 use crate::config::Config;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::manifest::{Manifest, Options, Settings};
 
 pub(crate) fn are_missing(manifest: &Manifest, config: &Config) -> bool {

@@ -7,7 +7,7 @@
 
 use tokio_postgres::types::Type;
 
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::in_schema;
 use crate::postgres::session::{Query, Session};
 

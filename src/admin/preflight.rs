@@ -9,7 +9,7 @@ use super::manifest_diff::current_shape;
 use super::waiting::{Waiting, WaitingTable};
 use super::{conflicts, migrations};
 use crate::config::{Config, WantedTable};
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::catalog::{self, Catalog, Table};
 use crate::postgres::manifest;
 use crate::postgres::session::{Query, Session};
@@ -195,5 +195,5 @@ fn keyed<'a>(
 
 fn refuse<'a>(reasons: impl Iterator<Item = &'a String>) -> Result<()> {
     let reasons: Vec<_> = reasons.map(String::as_str).collect();
-    if reasons.is_empty() { Ok(()) } else { Err(Fault::usage(reasons.join("\n"))) }
+    if reasons.is_empty() { Ok(()) } else { Err(Error::usage(reasons.join("\n"))) }
 }

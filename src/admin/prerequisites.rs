@@ -1,7 +1,7 @@
 //! What the daemon needs of the servers' own configuration. `run` stops at the first; `check` lists all.
 
 use crate::config::Config;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::session::{Query, Session};
 use crate::redis::connect::Redis;
 
@@ -12,7 +12,7 @@ pub(crate) fn no_pooler(session: &Session) -> Result<()> {
     let message = "the Postgres URL leads to a pooler such as PgBouncer, which replication cannot go through: \
         give the daemon the server's own host and port, which providers call the direct or unpooled URL, in \
         WALCACHE_POSTGRES. The application can keep the pooler's. See docs/hosting.md";
-    Err(Fault::postgres(message).definite())
+    Err(Error::postgres(message).definite())
 }
 
 pub(crate) async fn logical_wal(session: &Session) -> Result<()> {
@@ -24,7 +24,7 @@ pub(crate) async fn logical_wal(session: &Session) -> Result<()> {
         "wal_level is {level}, and walcache needs logical: turn on logical replication in your managed service \
          (docs/hosting.md says how), or run this and restart Postgres:\nALTER SYSTEM SET wal_level = logical;"
     );
-    Err(Fault::postgres(message).definite())
+    Err(Error::postgres(message).definite())
 }
 
 /// Commits would wait for us while we wait for them to become visible.
@@ -33,7 +33,7 @@ pub(crate) fn not_synchronous(standby_names: &str, application_name: &str) -> Re
     if !names.any(|name| name == "*" || name.eq_ignore_ascii_case(application_name)) {
         return Ok(());
     }
-    Err(Fault::postgres(format!(
+    Err(Error::postgres(format!(
         "synchronous_standby_names is '{standby_names}', which would make walcache a synchronous standby, so it does \
          not stream: list your standbys there by name"
     )))
@@ -46,14 +46,14 @@ pub(crate) async fn not_synchronous_now(session: &Session, config: &Config) -> R
 
 pub(crate) fn failover_slots(session: &Session, config: &Config) -> Result<()> {
     if config.failover_slot && session.connection.version < 170_000 {
-        return Err(Fault::usage("failover_slot needs Postgres 17 or later: take the setting out"));
+        return Err(Error::usage("failover_slot needs Postgres 17 or later: take the setting out"));
     }
     Ok(())
 }
 
 pub(crate) fn no_template_with_tags(config: &Config, redis: &Redis) -> Result<()> {
     match config.tables.iter().find(|table| table.template().is_some() && redis.has_tags()) {
-        Some(table) => Err(Fault::usage(format!(
+        Some(table) => Err(Error::usage(format!(
             "{} has a `key` template, which Redis Cluster or any sharded Redis rules out: there every key must end in its bucket's \
              hash tag, so it could not match your application's keys. Remove the template",
             table.typed

@@ -5,7 +5,7 @@ use super::desired::Desired;
 use super::manifest_diff::current_shape;
 use super::publication::{self, Step, additions, removals};
 use super::store::Store;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::catalog::Catalog;
 use crate::postgres::lock_gate::LOCKED;
 use crate::postgres::session::Session;
@@ -37,13 +37,13 @@ pub(crate) async fn repair_publication(store: &Store<'_>) -> Result<()> {
 
 /// The error names whoever holds the table's lock, or else gives the statement for someone who may run it.
 pub(crate) async fn run(session: &Session, step: &Step) -> Result<()> {
-    let Err(fault) = session.execute(&step.repeatable()).await else { return Ok(()) };
-    if let Some(table) = step.table.as_ref().filter(|_| fault.has_code(LOCKED))
+    let Err(error) = session.execute(&step.repeatable()).await else { return Ok(()) };
+    if let Some(table) = step.table.as_ref().filter(|_| error.has_code(LOCKED))
         && let Some(holders) = lock_holders(session, table).await?
     {
-        return Err(fault.reword(|_| format!("{table} is locked by {holders}")));
+        return Err(error.reword(|_| format!("{table} is locked by {holders}")));
     }
-    Err(fault.reword(|cause| format!("cannot change the publication ({cause}); run: {};", step.sql)))
+    Err(error.reword(|cause| format!("cannot change the publication ({cause}); run: {};", step.sql)))
 }
 
 async fn steps(store: &Store<'_>) -> Result<Vec<Step>> {

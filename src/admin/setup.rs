@@ -6,7 +6,7 @@ use super::publication::{self, Step, additions, removals};
 use super::store::Store;
 use super::{change_log, grants, migrations, repair, waiting};
 use crate::config::Config;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::in_schema;
 use crate::postgres::session::Session;
 use crate::protocol::name::{TableName, quote};
@@ -44,8 +44,8 @@ fn needless(preflight: &Preflight) -> Vec<Step> {
 /// On an existing installation a new table that cannot be published now gets its entry all the same, which hides
 /// its excluded columns from readers. The leader then keeps trying to publish it.
 pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Config) -> Result<()> {
-    let refused = |fault: Fault| match fault.has_code(NOT_ALLOWED) {
-        true => fault.definite().reword(|cause| {
+    let refused = |error: Error| match error.has_code(NOT_ALLOWED) {
+        true => error.definite().reword(|cause| {
             format!(
                 "the role {:?} may not set walcache up ({cause}).\n\n{}\n\
                  -- Have an administrator run the SQL above, which `walcache setup --print` also gives.",
@@ -53,7 +53,7 @@ pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Con
                 script(preflight, config, &[])
             )
         }),
-        false => fault,
+        false => error,
     };
     let (name, catalog) = (&config.settings.publication, &preflight.catalog);
     if preflight.manifest.is_none() {
@@ -62,8 +62,8 @@ pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Con
         session.execute(&sql).await.map_err(refused)?;
     } else if catalog.publication.is_none() {
         session.execute(&publication::script(&additions(name, catalog, []))).await.map_err(refused)?;
-    } else if let Err(fault) = publish_new_tables(session, preflight, config).await {
-        tracing::warn!("a new table has to wait: {fault}");
+    } else if let Err(error) = publish_new_tables(session, preflight, config).await {
+        tracing::warn!("a new table has to wait: {error}");
     }
     migrate(session, preflight, config).await;
 
@@ -76,8 +76,8 @@ pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Con
     };
     change_log::log(write.await.map_err(refused)?.as_ref(), &preflight.listed());
     for step in needless(preflight) {
-        if let Err(fault) = repair::run(session, &step).await {
-            tracing::warn!("a table that is not cached stays in the publication: {fault}");
+        if let Err(error) = repair::run(session, &step).await {
+            tracing::warn!("a table that is not cached stays in the publication: {error}");
         }
     }
     Ok(())
@@ -104,6 +104,6 @@ async fn migrate(session: &Session, preflight: &Preflight, config: &Config) {
     let Some(advice) = migrations::advice(version) else { return };
     match session.execute(&migrations::script(&config.schema, version)).await {
         Ok(()) => tracing::info!(from = version, to = migrations::LATEST, "migrated the schema"),
-        Err(fault) => tracing::warn!("cannot migrate ({fault}); {advice}"),
+        Err(error) => tracing::warn!("cannot migrate ({error}); {advice}"),
     }
 }

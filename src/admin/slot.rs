@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_postgres::types::Type;
 
 use super::connection::connect_patiently;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::connect::Conninfo;
 use crate::postgres::session::{Query, Session};
 use crate::protocol::lsn::Lsn;
@@ -77,11 +77,11 @@ impl Slot {
                 creating.await
             }
         };
-        created.map(drop).map_err(|fault| match fault.has_code("53400") {
-            true => fault
+        created.map(drop).map_err(|error| match error.has_code("53400") {
+            true => error
                 .definite()
                 .reword(|cause| format!("{cause}: drop an unused slot, or raise max_replication_slots")),
-            false => fault.reword(|cause| format!("cannot create the slot {name:?}: {cause}")),
+            false => error.reword(|cause| format!("cannot create the slot {name:?}: {cause}")),
         })
     }
 
@@ -90,8 +90,8 @@ impl Slot {
     }
 }
 
-pub(crate) fn someone_elses(name: &str) -> Fault {
-    Fault::usage(format!(
+pub(crate) fn someone_elses(name: &str) -> Error {
+    Error::usage(format!(
         "the slot {name:?} belongs to another database or program: set `slot` or `name` to something else"
     ))
 }

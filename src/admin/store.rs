@@ -5,7 +5,7 @@ use tokio_postgres::types::Type;
 
 use super::desired::Desired;
 use super::manifest_diff::{EntryChange, Moment, cause};
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::session::{Params, Query, Session};
 use crate::postgres::{in_schema, manifest};
 use crate::protocol::key::Pattern;
@@ -28,8 +28,8 @@ impl Store<'_> {
         manifest::read(self.session, self.schema, None).await?.ok_or_else(|| self.missing())
     }
 
-    pub fn missing(&self) -> Fault {
-        Fault::postgres(format!(
+    pub fn missing(&self) -> Error {
+        Error::postgres(format!(
             "there is no manifest in the schema {:?}: start `walcache run` first, or check `name`",
             self.schema
         ))
@@ -180,7 +180,7 @@ impl Store<'_> {
         let sql = "INSERT INTO {schema}.boot (value) VALUES (right(gen_random_uuid()::text, 12)) \
             ON CONFLICT (only_row) DO UPDATE SET value = excluded.value";
         self.write(sql, &[]).await?;
-        self.marker().await?.ok_or_else(|| Fault::postgres("the boot marker vanished as it was written"))
+        self.marker().await?.ok_or_else(|| Error::postgres("the boot marker vanished as it was written"))
     }
 
     pub(super) async fn write(&self, sql: &str, params: Params<'_>) -> Result<()> {

@@ -11,7 +11,7 @@ use tokio_postgres::types::Type;
 
 use super::connection::connect;
 use super::slot::Slot;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::connect::Conninfo;
 use crate::postgres::session::{Query, Session};
 use crate::protocol::name::literal;
@@ -39,7 +39,7 @@ impl StraySlot {
         };
         let hosts = conninfo.other_hosts(&primary.connection.endpoint);
         let looks = join_all(hosts.iter().map(|host| timeout(PATIENCE, look(host)))).await;
-        let silent = |host| Err(Fault::postgres(format!("{host} does not answer")));
+        let silent = |host| Err(Error::postgres(format!("{host} does not answer")));
         std::iter::zip(&hosts, looks)
             .filter_map(|(host, look)| look.unwrap_or_else(|_| silent(host)).transpose())
             .collect()

@@ -2,7 +2,7 @@
 
 use tokio_postgres::types::Type;
 
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::in_schema;
 use crate::postgres::session::{Query, Session};
 use crate::protocol::manifest::Settings;

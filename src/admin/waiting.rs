@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 
 use super::migrations;
 use super::store::{Store, json};
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::in_schema;
 use crate::postgres::session::Query;
 use crate::protocol::manifest::Options;

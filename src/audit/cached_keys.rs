@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::value::RawValue;
 
 use super::cached_rows::read_each;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::{Parts, Placed};
 use crate::protocol::manifest::Shape;

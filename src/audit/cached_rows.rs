@@ -1,6 +1,6 @@
 //! Reads rows from Redis a few megabytes at a time, however large they turn out to be.
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::protocol::key::Placed;
 use crate::redis::connect::Redis;
 use crate::redis::script::Script;
@@ -22,7 +22,7 @@ pub(super) async fn read_some(redis: &Redis, keys: &[Placed]) -> Result<Vec<Opti
             READ.run(redis.node(run[0].bucket), call.arg(BYTES_PER_READ - bytes)).await?;
         bytes += read.iter().flatten().map(Vec::len).sum::<usize>();
         if read.len() > run.len() || read.len() < run.len() && bytes <= BYTES_PER_READ {
-            return Err(Fault::redis("Redis gave another number of rows than it was asked for"));
+            return Err(Error::redis("Redis gave another number of rows than it was asked for"));
         }
         values.extend(read);
         if bytes > BYTES_PER_READ {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::cached_rows::{read_each, read_some};
 use super::marks::Marks;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::postgres::source::Source;
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::fresh_value::FreshValue;
@@ -44,8 +44,8 @@ pub(crate) struct Difference {
     pub actual: Option<Vec<u8>>,
 }
 
-pub(crate) fn not_served(table: &impl Display) -> Fault {
-    Fault::redis(format!("{table} is not being served: `walcache status` says why")).with_code(NOT_SERVED)
+pub(crate) fn not_served(table: &impl Display) -> Error {
+    Error::redis(format!("{table} is not being served: `walcache status` says why")).with_code(NOT_SERVED)
 }
 
 /// Compares some keys in steps, each of which holds a few megabytes of rows.
@@ -116,7 +116,7 @@ impl<'a> Comparer<'a> {
                     let rows = selection.rows.into_iter().zip(keys);
                     return Ok(rows.map(|(row, key)| row.json.filter(|_| row.key == **key)).collect());
                 }
-                Err(fault) if fault.kind != Kind::Key => return Err(fault),
+                Err(error) if error.kind != Kind::Key => return Err(error),
                 Err(_) if keys.len() == 1 => return Ok(vec![None]),
                 // One bad key fails its whole query, so it is found by halving.
                 Err(_) => keys = &keys[..keys.len() / 2],

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use crate::fault::Result;
+use crate::error::Result;
 use crate::lock;
 use crate::protocol::key::Placed;
 use crate::redis::connect::Redis;

@@ -2,7 +2,7 @@
 
 use tokio_postgres::types::{ToSql, Type};
 
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::postgres::param::Text;
 use crate::postgres::source::Source;
 use crate::protocol::key::Parts;
@@ -24,7 +24,7 @@ impl Pages {
         let rows = source
             .patiently(|| source.database.pool.query(sql, &params, &plan.pages.path))
             .await
-            .map_err(blame_key)?;
+            .map_err(explain_key_error)?;
         let Some(page) = rows.first() else { return Ok(None) };
         let (mut keys, mut last) = (Vec::new(), Parts::new());
         for column in 0..plan.pages.after.len() {
@@ -38,10 +38,10 @@ impl Pages {
     }
 }
 
-/// If the key's type changes between two pages, Postgres refuses the last key and quotes it. A fault of
+/// If the key's type changes between two pages, Postgres refuses the last key and quotes it. An error of
 /// [`Kind::Key`] is logged without its message.
-fn blame_key(fault: Fault) -> Fault {
-    if fault.is_in_class("22") { Fault { kind: Kind::Key, ..fault } } else { fault }
+fn explain_key_error(error: Error) -> Error {
+    if error.is_in_class("22") { Error { kind: Kind::Key, ..error } } else { error }
 }
 
 #[cfg(test)]
@@ -50,9 +50,9 @@ mod tests {
 
     #[test]
     fn a_refused_key_is_not_logged_and_any_other_cause_is() {
-        let blamed = |code, message| blame_key(Fault::postgres(message).with_code(code));
-        let refused = blamed("22P02", r#"invalid input syntax for type integer: "one@example.com""#);
+        let explained = |code, message| explain_key_error(Error::postgres(message).with_code(code));
+        let refused = explained("22P02", r#"invalid input syntax for type integer: "one@example.com""#);
         assert_eq!(refused.loggable(), "a key no longer fits its column");
-        assert_eq!(blamed("42501", "permission denied").loggable(), "permission denied");
+        assert_eq!(explained("42501", "permission denied").loggable(), "permission denied");
     }
 }

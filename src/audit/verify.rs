@@ -8,7 +8,7 @@ use super::compare::{Comparer, Comparison, not_served};
 use super::marks::Marks;
 use super::pace::Pace;
 use super::pages::Pages;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::fill;
 use crate::postgres::source::Source;
 use crate::protocol::cached_table::CachedTable;

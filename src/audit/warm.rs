@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::compare::not_served;
 use super::pace::Pace;
 use super::pages::Pages;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::fill;
 use crate::postgres::source::Source;
 use crate::protocol::key::Parts;
@@ -75,7 +75,7 @@ async fn load_page(
         let load = fill::load(source, redis, &keys.iter().collect::<Vec<_>>()).await?;
         tally.loaded += load.stored;
         if load.refused > 0 {
-            return Err(Fault::redis("Redis is full: raise maxmemory, or warm fewer tables"));
+            return Err(Error::redis("Redis is full: raise maxmemory, or warm fewer tables"));
         } else if !load.unserved {
             tally.too_large += load.too_large;
             keys = load.postponed;
@@ -91,7 +91,7 @@ async fn load_page(
         } else if load.unserved {
             return Err(not_served(&plan.table));
         } else {
-            return Err(Fault::postgres(format!(
+            return Err(Error::postgres(format!(
                 "some rows of {} cannot be loaded: a killed `walcache verify` has left its marks, which expire, or \
                  this role needs SELECT on the whole table to tell which partition a row is in",
                 plan.table

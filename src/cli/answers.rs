@@ -5,7 +5,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, stdin};
 
 use super::{one_line, say};
 use crate::config::Config;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::protocol::key::MOST_KEY_BYTES;
 use crate::reader::{Cache, Token};
 
@@ -30,7 +30,7 @@ impl Options {
             (true, false) => "postgres\t",
         };
         let json =
-            json.transpose().map_err(|error| Fault::postgres(format!("Postgres gave bad JSON: {error}")))?;
+            json.transpose().map_err(|error| Error::postgres(format!("Postgres gave bad JSON: {error}")))?;
         say(format_args!("{source}{}", one_line(json.as_ref().map(|json| json.get().as_bytes()))))
     }
 }
@@ -68,10 +68,10 @@ pub(super) async fn for_each(
         } else if length as u64 == LONGEST_LINE {
             let message =
                 format!("a line of input is too long: its values may have {MOST_KEY_BYTES} bytes together");
-            return Err(Fault::new(Kind::Key, message));
+            return Err(Error::new(Kind::Key, message));
         }
         let line = str::from_utf8(&line)
-            .map_err(|_| Fault::new(Kind::Local, "a line of input is not valid UTF-8"))?;
+            .map_err(|_| Error::new(Kind::Local, "a line of input is not valid UTF-8"))?;
         let line = line.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
         let values = line.split('\t').filter(|_| takes_values || !line.is_empty());
         answer(values.map(str::to_owned).collect()).await?;

@@ -6,7 +6,7 @@ use super::installation::Installation;
 use crate::admin::stray_slots::StraySlot;
 use crate::admin::waiting::{self, WaitingTable};
 use crate::admin::{blockers, migrations};
-use crate::fault::Result;
+use crate::error::Result;
 
 pub(super) struct Attention {
     /// New tables that have no entry yet.

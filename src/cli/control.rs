@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::installation::Installation;
 use super::say;
 use crate::config::Config;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::fresh_value::YOUNG;
 use crate::protocol::key::Bookkeeping;
 use crate::redis::state::State;
@@ -49,8 +49,8 @@ pub(super) async fn pause(config: &Config, arguments: Arguments) -> Result<()> {
     installation.store().set_paused(&labels, true).await?;
     // No probe from now on vouches for the tables, so by then their fresh keys have expired whatever happens.
     let expired = Instant::now() + installation.manifest.settings.max_staleness();
-    if let Err(fault) = revoke(&installation, &labels, expired).await {
-        tracing::warn!("waiting out max_staleness, because the fresh keys cannot be deleted: {fault}");
+    if let Err(error) = revoke(&installation, &labels, expired).await {
+        tracing::warn!("waiting out max_staleness, because the fresh keys cannot be deleted: {error}");
         tokio::time::sleep_until(expired).await;
     }
     sleep(YOUNG).await;

@@ -15,7 +15,7 @@ use tokio_postgres::{Client, NoTls};
 
 use super::{interrupted, say};
 use crate::Cache;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::sandbox::{Port, Postgres, Process, Redis};
 
 const SHOP: &str = include_str!("../../sql/shop.sql");
@@ -50,7 +50,7 @@ pub(crate) async fn run(keep: bool) -> Result<()> {
     };
     // Ctrl-C reaches the servers too, and the tour may notice their end before we notice the signal.
     match outcome {
-        Some(Err(fault)) if timeout(Duration::from_millis(100), stopped).await.is_err() => Err(fault),
+        Some(Err(error)) if timeout(Duration::from_millis(100), stopped).await.is_err() => Err(error),
         _ => say("\nThe servers are stopped and their files removed."),
     }
 }
@@ -77,7 +77,7 @@ async fn tour(keep: bool) -> Result<()> {
         Process::spawn(command.env_clear().arg("run").arg("--config").arg(&config), &log, Signal::SIGKILL)?;
 
     let shown = Shop { postgres, redis: connect(&redis_url).await? }.show(&postgres_url, &redis_url).await;
-    shown.map_err(|fault| fault.reword(|cause| format!("{cause}\nThe daemon's log:\n{}", daemon.log())))?;
+    shown.map_err(|error| error.reword(|cause| format!("{cause}\nThe daemon's log:\n{}", daemon.log())))?;
     if keep {
         let valkey = servers.1.program.ends_with("valkey-server");
         let redis_cli = servers.1.program.with_file_name(if valkey { "valkey-cli" } else { "redis-cli" });
@@ -231,8 +231,8 @@ async fn wait(what: &str, mut done: impl AsyncFnMut() -> Result<bool>) -> Result
     Ok(began.elapsed())
 }
 
-fn failed(error: impl Display) -> Fault {
-    Fault::new(Kind::Local, error.to_string())
+fn failed(error: impl Display) -> Error {
+    Error::new(Kind::Local, error.to_string())
 }
 
 fn step(prompt: &str, text: impl Display) -> Result<()> {

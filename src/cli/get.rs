@@ -2,7 +2,7 @@
 
 use super::answers::{self, Options};
 use crate::config::Config;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::reader::Request;
 
 #[derive(clap::Args)]

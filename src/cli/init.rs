@@ -6,7 +6,7 @@ use std::io::Write;
 use super::say;
 use crate::admin;
 use crate::config::{DEFAULT_NAME, Draft};
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::init::proposal::propose;
 use crate::init::render::render;
 use crate::init::statistics::Statistics;
@@ -24,7 +24,7 @@ pub(super) struct Arguments {
 pub(super) async fn run(draft: Draft, arguments: Arguments) -> Result<()> {
     let shown = draft.path.display();
     if !arguments.print && draft.path.exists() {
-        return Err(Fault::usage(format!(
+        return Err(Error::usage(format!(
             "{shown} exists, and init overwrites no file: compare it with `walcache init --print`, or name another with --config"
         )));
     }
@@ -35,7 +35,7 @@ pub(super) async fn run(draft: Draft, arguments: Arguments) -> Result<()> {
         propose(&Catalog::read(&session, &names, None).await?, &statistics, !draft.tables.is_empty());
     if proposal.tables.is_empty() {
         let reasons: String = proposal.left_out.iter().map(|reason| format!("\n{reason}")).collect();
-        return Err(Fault::usage(format!(
+        return Err(Error::usage(format!(
             "{} has no table to propose: run the application's migrations first, or name one with --table{reasons}",
             draft.postgres
         )));
@@ -45,7 +45,7 @@ pub(super) async fn run(draft: Draft, arguments: Arguments) -> Result<()> {
         return say(text.trim_end());
     }
     File::create_new(&draft.path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
-        Fault::new(Kind::Local, format!("cannot write {shown}: {error}; --print needs no file"))
+        Error::new(Kind::Local, format!("cannot write {shown}: {error}; --print needs no file"))
     })?;
     let (cached, all) = (proposal.tables.len(), proposal.tables.len() + proposal.left_out.len());
     say(format_args!(

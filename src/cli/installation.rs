@@ -8,7 +8,7 @@ use crate::admin::slot::Slot;
 use crate::admin::store::Store;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::postgres::pool::{Limits, Pool};
 use crate::postgres::session::Session;
 use crate::postgres::source::{Database, Source};
@@ -56,7 +56,7 @@ impl<'a> Installation<'a> {
             candidates.iter().find_map(|name| CachedTable::of(&self.manifest, &name.to_string())).ok_or_else(
                 || {
                     let nearest = suggestion(typed, labels());
-                    Fault::new(
+                    Error::new(
                         Kind::Table,
                         format!("{typed} is not a cached table{nearest}: `walcache status` lists them"),
                     )
@@ -71,7 +71,7 @@ impl<'a> Installation<'a> {
         let cached_tables =
             self.cached_tables(if named.is_empty() { &self.config.flagged_tables } else { named })?;
         if !self.has_daemon().await? {
-            return Err(Fault::postgres(
+            return Err(Error::postgres(
                 "no daemon is running, so nothing vouches for the cache: start `walcache run`",
             ));
         }
@@ -95,7 +95,7 @@ impl<'a> Installation<'a> {
         }
         Ok((
             sources,
-            if passed_over.is_empty() { Ok(()) } else { Err(Fault::postgres(passed_over.join("\n"))) },
+            if passed_over.is_empty() { Ok(()) } else { Err(Error::postgres(passed_over.join("\n"))) },
         ))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::answers::{self, Options};
 use crate::config::Config;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::protocol::list::{Direction, List};
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub(super) async fn run(config: Config, arguments: Arguments) -> Result<()> {
     let answer = async |values: Vec<String>| {
         if values.len() != conditions.len() {
             let (wanted, given) = (conditions.len(), values.len());
-            return Err(Fault::usage(format!("give one value for each --where: {wanted}, not {given}")));
+            return Err(Error::usage(format!("give one value for each --where: {wanted}, not {given}")));
         }
         let conditions = conditions.iter().cloned().zip(values.into_iter().map(answers::nullable));
         let list = List::new(conditions, order_by.clone(), limit, offset)?;

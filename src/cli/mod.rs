@@ -26,7 +26,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Config, Draft, Flags};
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -129,13 +129,13 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    outcome.unwrap_or_else(|fault| {
+    outcome.unwrap_or_else(|error| {
         if is_daemon && cli.log_format == logging::Format::Json {
-            tracing::error!("{fault}");
-        } else if !fault.has_code(OUTPUT_CLOSED) {
-            let _ = writeln!(std::io::stderr(), "error: {fault}");
+            tracing::error!("{error}");
+        } else if !error.has_code(OUTPUT_CLOSED) {
+            let _ = writeln!(std::io::stderr(), "error: {error}");
         }
-        let is_usage = is_verify || matches!(fault.kind, Kind::Usage | Kind::Table | Kind::Key | Kind::Query);
+        let is_usage = is_verify || matches!(error.kind, Kind::Usage | Kind::Table | Kind::Key | Kind::Query);
         ExitCode::from(if is_usage { WRONG_USAGE } else { FAILURE })
     })
 }
@@ -184,7 +184,7 @@ fn interrupted() -> Result<impl Future<Output = ()>> {
 fn say(line: impl std::fmt::Display) -> Result<()> {
     match writeln!(std::io::stdout(), "{line}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {
-            Err(Fault::from(error).with_code(OUTPUT_CLOSED))
+            Err(Error::from(error).with_code(OUTPUT_CLOSED))
         }
         written => Ok(written?),
     }

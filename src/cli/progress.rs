@@ -3,7 +3,7 @@
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio_postgres::types::Type;
 
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::session::{Query, Session};
 use crate::protocol::cached_table::CachedTable;
 

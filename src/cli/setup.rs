@@ -4,7 +4,7 @@ use super::say;
 use crate::admin::preflight::Preflight;
 use crate::admin::{self, grants, migrations, setup};
 use crate::config::Config;
-use crate::fault::Result;
+use crate::error::Result;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -18,7 +18,7 @@ use crate::admin::store::json;
 use crate::admin::waiting::WaitingTable;
 use crate::config::Config;
 use crate::daemon::observe::condition::{Condition, Facts};
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::{Bookkeeping, Placed};
 use crate::protocol::manifest::Mode;
@@ -86,8 +86,8 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
     let clear = if stdout().is_terminal() && !arguments.json { CLEAR_SCREEN } else { "" };
     loop {
         match show(config, arguments.json, clear).await {
-            Err(fault) if fault.kind == Kind::Local => return Err(fault),
-            Err(fault) => tracing::error!("{fault}"),
+            Err(error) if error.kind == Kind::Local => return Err(error),
+            Err(error) => tracing::error!("{error}"),
             Ok(()) => {}
         }
         tokio::time::sleep(REDRAW_INTERVAL).await;
@@ -130,7 +130,7 @@ impl Status {
     async fn read(
         installation: &Installation<'_>,
         cached_tables: &[Arc<CachedTable>],
-        cached: Result<&Cached, &Fault>,
+        cached: Result<&Cached, &Error>,
     ) -> Result<Self> {
         let settings = &installation.manifest.settings;
         let slot = Slot::read(&installation.session, &settings.slot).await?;
@@ -231,7 +231,7 @@ impl TableStatus {
 
     fn new(
         cached_table: &CachedTable,
-        states: Result<&[State], &Fault>,
+        states: Result<&[State], &Error>,
         freshness: Option<Freshness>,
         running: bool,
     ) -> Self {

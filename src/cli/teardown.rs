@@ -12,7 +12,7 @@ use crate::admin::stray_slots::StraySlot;
 use crate::admin::uninstall::Uninstall;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::manifest;
 use crate::postgres::session::Session;
 use crate::protocol::key::{Bookkeeping, Pattern, Placed};
@@ -57,7 +57,7 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
         return say(uninstall.script());
     }
     if let Some(objects) = uninstall.forbidden(&session).await? {
-        return Err(Fault::postgres(format!(
+        return Err(Error::postgres(format!(
             "nothing was removed, because the role {:?} may not drop {objects}. Run this again with the owner's URL in \
              --postgres, or have the owner run the SQL below, which `walcache teardown --print` also gives.\n\n{}",
             config.postgres.user(),
@@ -76,26 +76,26 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
         stray.drop().await?;
     }
     let keys = match &manifest {
-        Some(manifest) => delete_keys(config, manifest).await.map_err(|fault| {
-            fault.reword(|cause| {
+        Some(manifest) => delete_keys(config, manifest).await.map_err(|error| {
+            error.reword(|cause| {
                 format!("the slot is gone, but the rest needs Redis; run this again when it answers: {cause}")
             })
         })?,
         None => 0,
     };
     let (sql, drop_schema) = (uninstall.drop_objects(), uninstall.drop_schema());
-    session.execute(&sql).await.map_err(|fault| {
-        fault.reword(|cause| format!("the slot and the keys are gone, but not the rest ({cause}). Have their owner run:\n\n{sql}{drop_schema}"))
+    session.execute(&sql).await.map_err(|error| {
+        error.reword(|cause| format!("the slot and the keys are gone, but not the rest ({cause}). Have their owner run:\n\n{sql}{drop_schema}"))
     })?;
-    if let Err(fault) = session.execute(&drop_schema).await {
-        tracing::warn!("the schema {:?} stays, with nothing of walcache's in it: {fault}", config.schema);
+    if let Err(error) = session.execute(&drop_schema).await {
+        tracing::warn!("the schema {:?} stays, with nothing of walcache's in it: {error}", config.schema);
     }
     say(format_args!("Removed the slot, the publication, the manifest and {keys} keys."))
 }
 
 fn confirm(question: &str) -> Result<()> {
     if !stdin().is_terminal() {
-        return Err(Fault::usage(
+        return Err(Error::usage(
             "teardown asks before it removes anything, and there is no terminal: add --yes",
         ));
     }
@@ -104,7 +104,7 @@ fn confirm(question: &str) -> Result<()> {
     stdin().read_line(&mut answer)?;
     match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
-        _ => Err(Fault::new(crate::fault::Kind::Local, "nothing was removed")),
+        _ => Err(Error::new(crate::error::Kind::Local, "nothing was removed")),
     }
 }
 
@@ -112,11 +112,11 @@ async fn drop_slot(session: &Session, name: &str) -> Result<()> {
     let deadline = Instant::now() + PATIENCE;
     while Slot::read(session, name).await?.is_some() {
         match Slot::drop(session, name).await {
-            Err(fault) if fault.has_code(IN_USE) && Instant::now() < deadline => {
+            Err(error) if error.has_code(IN_USE) && Instant::now() < deadline => {
                 sleep(Duration::from_millis(100)).await
             }
-            Err(fault) if fault.has_code(IN_USE) => {
-                return Err(Fault::postgres(format!(
+            Err(error) if error.has_code(IN_USE) => {
+                return Err(Error::postgres(format!(
                     "a daemon is running on the slot {name:?}: stop it, and any standby, first"
                 )));
             }

@@ -11,7 +11,7 @@ use crate::audit::marks::Marks;
 use crate::audit::pace::Pace;
 use crate::audit::verify::Verifier;
 use crate::config::Config;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::redis::connect::Redis;
 
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<ExitCod
         () = interruption => {}
     }
     marks.remove(&redis).await?;
-    Err(Fault::new(Kind::Local, "interrupted before every row was compared"))
+    Err(Error::new(Kind::Local, "interrupted before every row was compared"))
 }
 
 async fn verify(

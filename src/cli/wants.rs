@@ -27,7 +27,7 @@ impl Wants {
         let channel = Bookkeeping::new(&settings.prefix).want_channel();
         match Subscription::open(&redis.nodes()[0], &config.redis, &channel, 0).await {
             Ok(_) => Self::On(channel),
-            Err(fault) => Self::Refused(fault.message),
+            Err(error) => Self::Refused(error.message),
         }
     }
 }

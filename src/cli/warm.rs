@@ -7,7 +7,7 @@ use super::{progress, say};
 use crate::audit::pace::Pace;
 use crate::audit::warm::{Tally, Warming};
 use crate::config::Config;
-use crate::fault::Result;
+use crate::error::Result;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::units::{Size, Span};
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::protocol::key::template::Template;
 use crate::protocol::manifest::Mode;
 use crate::protocol::name::suggestion;
@@ -89,7 +89,7 @@ impl TryFrom<String> for KeyTemplate {
 impl File {
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
-        Self::parse(&read(path)?).map_err(|cause| Fault::usage(format!("{}, {cause}", path.display())))
+        Self::parse(&read(path)?).map_err(|cause| Error::usage(format!("{}, {cause}", path.display())))
     }
 
     /// The error gives the line's number but not its text, which may hold a password.
@@ -105,7 +105,7 @@ impl File {
 
 pub(super) fn read(path: &Path) -> Result<String> {
     let text = std::fs::read_to_string(path).map_err(|error| {
-        Fault::usage(format!("cannot read {}: {error}; it must be a file of UTF-8 text", path.display()))
+        Error::usage(format!("cannot read {}: {error}; it must be a file of UTF-8 text", path.display()))
     })?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -13,7 +13,7 @@ use file::{DEFAULT_FILE, File, Grouping, TableSection};
 pub(crate) use flags::Flags;
 use url::url;
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::connect::Conninfo;
 use crate::protocol::manifest::{LaterFields, Options, Settings};
 use crate::protocol::name::TableName;
@@ -132,7 +132,7 @@ impl Config {
     pub fn listen(&self) -> Result<SocketAddr> {
         let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
         address.ok_or_else(|| {
-            Fault::usage(format!(
+            Error::usage(format!(
                 "listen is {:?}, which is not an address: write it like 127.0.0.1:9727",
                 self.listen
             ))
@@ -141,7 +141,7 @@ impl Config {
 
     pub fn require_tables(&self) -> Result<()> {
         if self.tables.is_empty() {
-            return Err(Fault::usage(
+            return Err(Error::usage(
                 "no table is configured: give --table NAME, or add [tables.NAME] to walcache.toml",
             ));
         }
@@ -152,7 +152,7 @@ impl Config {
         let general = self.settings.max_staleness();
         let is_higher = |table: &&WantedTable| table.section.max_staleness.is_some_and(|own| own.0 > general);
         self.tables.iter().find(is_higher).map_or(Ok(()), |table| {
-            Err(Fault::usage(format!(
+            Err(Error::usage(format!(
                 "the max_staleness of {} is above the general one, {}: lower it, or raise that",
                 table.typed,
                 humantime::format_duration(general)
@@ -163,7 +163,7 @@ impl Config {
     fn check_names(&self) -> Result<()> {
         let Settings { prefix, slot, publication, .. } = &self.settings;
         let refuse = |setting: &str, value: &str, rule: &str| {
-            Err(Fault::usage(format!("the {setting} {value:?} {rule}: change `name`, or set `{setting}`")))
+            Err(Error::usage(format!("the {setting} {value:?} {rule}: change `name`, or set `{setting}`")))
         };
         for (setting, value) in [("schema", &self.schema), ("publication", publication), ("slot", slot)] {
             if !(1..=LONGEST_NAME).contains(&value.len()) || value.contains(char::is_control) {

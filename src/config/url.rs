@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::file::{DEFAULT_FILE, read};
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 
 /// A URL, or the file that holds it.
 type UrlSource = (Option<String>, Option<PathBuf>);
@@ -21,7 +21,7 @@ pub(super) fn url(
     for source in [flags, environment, file, (variable(last_resort), None)] {
         match source {
             (Some(_), Some(_)) => {
-                return Err(Fault::usage(format!(
+                return Err(Error::usage(format!(
                     "{setting} is given both as a URL and as a file: keep one"
                 )));
             }
@@ -30,7 +30,7 @@ pub(super) fn url(
             (None, None) => {}
         }
     }
-    Err(Fault::usage(format!(
+    Err(Error::usage(format!(
         "no URL for {setting}: give --{setting} URL, set {own} or {last_resort}, or put `{setting} = \"URL\"` in {DEFAULT_FILE}"
     )))
 }

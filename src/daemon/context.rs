@@ -10,7 +10,7 @@ use super::observe::health::Health;
 use super::observe::metrics::Metrics;
 use super::reload_queue::ReloadQueue;
 use crate::config::Config;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::lock;
 use crate::postgres::pool::{Limits, Pool};
 use crate::postgres::source::{Database, Source};
@@ -25,8 +25,8 @@ pub(crate) struct Context {
     pub reloads: ReloadQueue,
     database: Arc<Database>,
     sources: Mutex<HashMap<String, Arc<Source>>>,
-    /// The last fault of each activity, so that one which repeats is logged once.
-    complaints: Mutex<HashMap<String, String>>,
+    /// The last error of each activity, so that one which repeats is logged once.
+    logged_errors: Mutex<HashMap<String, String>>,
     stop: SetOnce<()>,
 }
 
@@ -35,12 +35,12 @@ impl Context {
         let limits = Limits { connections: 4, queue_timeout: Duration::from_secs(30), ..Limits::default() };
         let pool = Pool::impatient(config.postgres.clone(), &limits)?;
         Ok(Self {
-            metrics: Arc::new(Metrics::new().map_err(|error| Fault::new(Kind::Local, error.to_string()))?),
+            metrics: Arc::new(Metrics::new().map_err(|error| Error::new(Kind::Local, error.to_string()))?),
             health: Arc::new(Health::new()),
             reloads: ReloadQueue::default(),
             database: Arc::new(Database { pool, schema: Some(config.schema.clone()) }),
             sources: Mutex::default(),
-            complaints: Mutex::default(),
+            logged_errors: Mutex::default(),
             stop: SetOnce::new(),
             config,
         })
@@ -64,25 +64,25 @@ impl Context {
     }
 
     /// For an activity that will be tried again.
-    pub fn complain(&self, activity: &str, fault: &Fault) {
-        self.log_failure(format!("{activity} failed, and will be tried again"), fault);
+    pub fn log_retry(&self, activity: &str, error: &Error) {
+        self.log_failure(format!("{activity} failed, and will be tried again"), error);
     }
 
     /// For a fill that is given up.
-    pub fn complain_of_loss(&self, activity: &str, fault: &Fault) {
-        self.log_failure(format!("{activity} failed, and was given up at the cost of a miss"), fault);
+    pub fn log_dropped(&self, activity: &str, error: &Error) {
+        self.log_failure(format!("{activity} failed, and was given up at the cost of a miss"), error);
     }
 
-    fn log_failure(&self, failure: String, fault: &Fault) {
-        let server = if fault.kind == Kind::Redis { "redis" } else { "postgres" };
+    fn log_failure(&self, failure: String, error: &Error) {
+        let server = if error.kind == Kind::Redis { "redis" } else { "postgres" };
         self.metrics.errors.with_label_values(&[server]).inc();
-        let cause = fault.loggable();
-        if lock(&self.complaints).insert(failure.clone(), cause.to_owned()).as_deref() != Some(cause) {
+        let cause = error.loggable();
+        if lock(&self.logged_errors).insert(failure.clone(), cause.to_owned()).as_deref() != Some(cause) {
             tracing::warn!("{failure}: {cause}");
         }
     }
 
-    pub fn forget_complaints(&self) {
-        lock(&self.complaints).clear();
+    pub fn forget_logged_errors(&self) {
+        lock(&self.logged_errors).clear();
     }
 }

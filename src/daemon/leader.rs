@@ -22,7 +22,7 @@ use super::stream::writer::{KeyWrite, Writer};
 use super::takeover::Takeover;
 use super::trust::probe::{Probe, Signals};
 use super::trust::tables::Tables;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::session::Session;
 use crate::protocol::key::{Bookkeeping, Placed};
 use crate::redis::connect::Redis;
@@ -75,7 +75,7 @@ pub(crate) async fn lead(
     // A chore's failure ends the term even while the loop waits for a commit to become visible.
     tokio::select! {
         ended = leader.run(probes, reports, patience) => ended,
-        Some(fault) = failures.recv() => Err(fault),
+        Some(error) = failures.recv() => Err(error),
     }
 }
 
@@ -140,7 +140,7 @@ impl Leader {
         }
         if behind_since.is_some_and(|since| since.max(self.receiver.last_heard()).elapsed() > patience) {
             let message = format!("the stream is behind and has been silent for {} s", patience.as_secs());
-            return Err(Fault::postgres(message).with_code(SILENT));
+            return Err(Error::postgres(message).with_code(SILENT));
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ use tokio::net::TcpListener;
 use tokio::time::sleep;
 
 use crate::config::Config;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use context::Context;
 use observe::http;
 use supervisor::Supervisor;
@@ -33,7 +33,7 @@ pub(crate) async fn run(config: Config, stop: impl Future<Output = ()>) -> Resul
     config.require_tables()?;
     let address = config.listen()?;
     let listener = TcpListener::bind(address).await.map_err(|error| {
-        Fault::new(
+        Error::new(
             Kind::Local,
             format!("cannot listen on {address}: {error}; choose another address with --listen"),
         )

@@ -14,7 +14,7 @@ use crate::admin::store::Store;
 use crate::admin::waiting::{self, Waiting, WaitingTable};
 use crate::admin::{self, change_log};
 use crate::config::Config;
-use crate::fault::Result;
+use crate::error::Result;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
@@ -28,7 +28,7 @@ pub(crate) async fn run(context: Arc<Context>, mut waiting: Waiting) {
                 announce(&context, &waiting, &still_waiting);
                 waiting = still_waiting;
             }
-            Err(fault) => context.complain("looking for the new tables", &fault),
+            Err(error) => context.log_retry("looking for the new tables", &error),
         }
     }
 }

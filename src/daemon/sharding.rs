@@ -5,7 +5,7 @@
 //! So a wrong or outdated `sharded` costs only hits. The keys are deleted for those who read with plain `GET`.
 
 use crate::admin::store::Store;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::protocol::key::{Bookkeeping, Pattern, Placed};
 use crate::protocol::manifest::{Manifest, Settings};
 use crate::redis::connect::Redis;
@@ -30,7 +30,7 @@ pub(super) fn still_recorded(settings: &Settings, redis: &Redis) -> Result<()> {
     if settings.sharded == redis.is_sharded() {
         return Ok(());
     }
-    Err(Fault::postgres("the manifest's `sharded` no longer suits this Redis"))
+    Err(Error::postgres("the manifest's `sharded` no longer suits this Redis"))
 }
 
 async fn delete_keys(redis: &Redis, manifest: &Manifest) -> Result<()> {

@@ -4,7 +4,7 @@
 //! output function, and that can raise any.
 
 use super::observe::reason::{PUBLICATION, UNDECODABLE};
-use crate::fault::Fault;
+use crate::error::Error;
 use crate::protocol::lsn::Lsn;
 
 /// With the pauses between them, they outlast a few seconds' shortage of memory or disk.
@@ -22,11 +22,11 @@ pub(crate) struct StuckSlot {
 }
 
 impl StuckSlot {
-    pub fn meet(&mut self, fault: &Fault) {
+    pub fn meet(&mut self, error: &Error) {
         let is_lasting = |code: &str| !PASSING.iter().any(|start| code.starts_with(start));
-        if fault.in_stream && fault.code.as_deref().is_some_and(is_lasting) {
+        if error.in_stream && error.code.as_deref().is_some_and(is_lasting) {
             self.tries += 1;
-            self.lacks_publication = fault.has_code(NO_SUCH_PUBLICATION);
+            self.lacks_publication = error.has_code(NO_SUCH_PUBLICATION);
         }
     }
 
@@ -48,7 +48,7 @@ mod tests {
         let mut stuck_slot = StuckSlot::default();
         for _ in 0..tries {
             assert_eq!(stuck_slot.verdict(Some(Lsn(1))), None);
-            stuck_slot.meet(&Fault { in_stream, ..Fault::postgres("").with_code(code) });
+            stuck_slot.meet(&Error { in_stream, ..Error::postgres("").with_code(code) });
         }
         stuck_slot
     }

@@ -25,7 +25,7 @@ use crate::admin::{self, prerequisites, setup};
 use crate::daemon::observe::reason::{INVALIDATED, RETAINED_WAL, TWO_PHASE};
 use crate::daemon::stream::reassembly::CANNOT_SPOOL;
 use crate::daemon::stuck_slot::StuckSlot;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::manifest;
 use crate::postgres::session::{Query, Session};
 use crate::protocol::manifest::Settings;
@@ -36,7 +36,7 @@ const STANDBY_INTERVAL: Duration = Duration::from_millis(200);
 pub(crate) struct Supervisor {
     context: Arc<Context>,
     is_set_up: bool,
-    /// Until the daemon has once led or stood by, a fault that needs a person ends it.
+    /// Until the daemon has once led or stood by, an error that needs a person ends it.
     has_started: bool,
     stuck_slot: StuckSlot,
     /// The backend of our last stream, which may not have noticed that we are gone.
@@ -72,21 +72,21 @@ impl Supervisor {
         let mut pauses = schedule.build();
         loop {
             let began = Instant::now();
-            let Err(fault) = self.attempt().await else { return Ok(()) };
+            let Err(error) = self.attempt().await else { return Ok(()) };
             self.context.metrics.leader.set(0);
-            if fault.definite && !self.has_started {
-                return Err(fault);
+            if error.definite && !self.has_started {
+                return Err(error);
             }
             if self.context.health.vouched_at() > began {
                 (pauses, self.silences) = (schedule.build(), 0);
-                self.context.forget_complaints();
+                self.context.forget_logged_errors();
             }
-            self.stuck_slot.meet(&fault);
-            self.silences += u32::from(fault.has_code(SILENT));
-            self.can_spool &= !fault.has_code(CANNOT_SPOOL);
+            self.stuck_slot.meet(&error);
+            self.silences += u32::from(error.has_code(SILENT));
+            self.can_spool &= !error.has_code(CANNOT_SPOOL);
             // Losing the race for the slot is how a daemon becomes the standby.
-            if !fault.has_code(IN_USE) {
-                self.context.complain("streaming", &fault);
+            if !error.has_code(IN_USE) {
+                self.context.log_retry("streaming", &error);
             }
             sleep(pauses.next().unwrap_or(STANDBY_INTERVAL)).await;
         }
@@ -155,8 +155,8 @@ impl Supervisor {
             return Err(someone_elses(&config.settings.slot));
         }
         replication::open(&config.postgres, session).await?;
-        if let Some(fault) = self.redis().await.err().filter(|fault| fault.definite) {
-            return Err(fault);
+        if let Some(error) = self.redis().await.err().filter(|error| error.definite) {
+            return Err(error);
         }
         setup::apply(session, &preflight, config).await?;
         self.is_set_up = true;
@@ -223,10 +223,10 @@ async fn create_slot(context: &Context, session: &Session, settings: &Settings) 
     let exists = "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1)";
     let name = [(&settings.publication as _, Type::TEXT)];
     let store = Store { session, schema: &context.config.schema };
-    if let Err(fault) = repair_when_safe(&store).await
+    if let Err(error) = repair_when_safe(&store).await
         && !session.value::<bool>(exists, &name).await?
     {
-        return Err(fault);
+        return Err(error);
     }
     store.clear_horizons(&settings.slot).await?;
     Slot::create(&context.config.postgres, session, &settings.slot, context.config.failover_slot).await?;

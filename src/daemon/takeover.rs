@@ -10,7 +10,7 @@ use crate::daemon::stream::writer::Ledger;
 use crate::daemon::trust::continuity::{Continuity, Present, explain, has_gap, judge};
 use crate::daemon::trust::probe::{Probe, Prober, Signals};
 use crate::daemon::trust::tables::Tables;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::session::Session;
 use crate::protocol::key::{Bookkeeping, Bucket};
 use crate::protocol::lsn::Lsn;
@@ -47,7 +47,7 @@ impl Takeover {
         let slot = Slot::read(&session, &settings.slot).await?;
         let (sender, confirmed) = slot
             .and_then(|slot| Some((slot.holder, slot.confirmed?)))
-            .ok_or_else(|| Fault::postgres("the slot vanished as streaming began"))?;
+            .ok_or_else(|| Error::postgres("the slot vanished as streaming began"))?;
         let states = State::read(redis, &bookkeeping).await?;
         let found_marker = store.marker().await?;
         let position = store.position().await?;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{load, store_entry};
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::source::{Selection, Source};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::{Parts, Placed, short_digest};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use redis::{Cmd, Value};
 
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::source::{Selected, Selection, Source};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::{Bucket, Parts, Placed};

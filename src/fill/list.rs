@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{load, store_entry};
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::list::Wanted;
 use crate::postgres::listed::Listed;
 use crate::postgres::source::Source;
@@ -102,7 +102,7 @@ pub(crate) async fn fill(source: &Source, redis: &Redis, list: &List) -> (Result
     let before = match Before::read(source, redis, list).await {
         Ok(Ok(before)) => before,
         Ok(Err(outcome)) => return (source.list(list, Wanted::Rows).await, Ok(outcome)),
-        Err(fault) => return (source.list(list, Wanted::Rows).await, Err(fault)),
+        Err(error) => return (source.list(list, Wanted::Rows).await, Err(error)),
     };
     let listed = source.list(list, Wanted::RowsAndMembers).await;
     let outcome = match &listed {
@@ -185,7 +185,7 @@ async fn make_group_stamp(redis: &Redis, table: &CachedTable, key: &Placed) -> R
     set.arg("PX").arg(table.entry.definition.options.ttl_ms);
     match redis.node(key.bucket).query::<Option<Vec<u8>>>(&set).await {
         Ok(theirs) => Ok(Some(theirs.unwrap_or_else(|| ours.into_bytes()))),
-        Err(fault) if fault.has_code("OOM") => Ok(None),
-        Err(fault) => Err(fault),
+        Err(error) if error.has_code("OOM") => Ok(None),
+        Err(error) => Err(error),
     }
 }

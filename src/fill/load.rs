@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::leases::{Claim, Leases, MOST_KEYS};
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::source::Source;
 use crate::protocol::key::Parts;
 use crate::redis::connect::Redis;
@@ -42,7 +42,7 @@ pub(crate) async fn load(source: &Source, redis: &Redis, mut keys: &[&Parts]) ->
             // The leases may have expired before the store, so the same rows are tried again, fewer at a time.
             Some(_) if lapses < MOST_LAPSES => (size, lapses) = (done.div_ceil(4), lapses + 1),
             Some(lease) => {
-                return Err(Fault::postgres(format!(
+                return Err(Error::postgres(format!(
                     "loading rows keeps taking longer than their leases of {lease:?}: try when the servers are less busy"
                 )));
             }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 pub(crate) use self::leases::{Claim, Leases, MOST_KEYS};
 pub(crate) use self::load::load;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::Placed;
 use crate::redis::connect::Redis;
@@ -23,11 +23,11 @@ async fn store_entry(
     key: &Placed,
     entry: &impl Serialize,
 ) -> Result<bool> {
-    let json = serde_json::to_vec(entry).map_err(|error| Fault::new(Kind::Local, error.to_string()))?;
+    let json = serde_json::to_vec(entry).map_err(|error| Error::new(Kind::Local, error.to_string()))?;
     let mut set = redis::cmd("SET");
     set.arg(key.key.as_slice()).arg(json).arg("PX").arg(table.entry.definition.options.jittered_ttl_ms());
     match redis.node(key.bucket).query::<()>(&set).await {
-        Err(fault) if fault.has_code("OOM") => Ok(false),
+        Err(error) if error.has_code("OOM") => Ok(false),
         answer => answer.map(|()| true),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::session::Query;
 use crate::protocol::name::TableName;
 
@@ -28,7 +28,7 @@ pub(crate) struct Statistics {
 impl Statistics {
     /// One for each of the application's tables.
     pub async fn read(postgres: &impl Query) -> Result<Vec<Self>> {
-        let unexpected = |error| Fault::postgres(format!("Postgres gave unexpected statistics: {error}"));
+        let unexpected = |error| Error::postgres(format!("Postgres gave unexpected statistics: {error}"));
         let rows = postgres.rows(include_str!("../../sql/statistics.sql"), &[]).await?;
         rows.iter().map(|row| serde_json::from_str(row.try_get(0)?).map_err(unexpected)).collect()
     }

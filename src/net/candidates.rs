@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use crate::fault::Fault;
+use crate::error::Error;
 
 /// How long one candidate has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -30,13 +30,13 @@ pub(crate) async fn first_success<T, E>(
     }
 }
 
-/// One fault for several candidates: the one that a person must act on, or else all of them.
-pub(crate) fn summarise(mut faults: Vec<Fault>) -> Fault {
-    if let Some(definite) = faults.iter().position(|fault| fault.definite) {
-        return faults.swap_remove(definite);
+/// One error for several candidates: the one that a person must act on, or else all of them.
+pub(crate) fn summarise(mut errors: Vec<Error>) -> Error {
+    if let Some(definite) = errors.iter().position(|error| error.definite) {
+        return errors.swap_remove(definite);
     }
-    let all = faults.iter().map(|fault| fault.message.as_str()).collect::<Vec<_>>().join("; ");
-    faults.pop().map_or_else(|| Fault::usage("the URL names no host"), |last| last.reword(|_| all))
+    let all = errors.iter().map(|error| error.message.as_str()).collect::<Vec<_>>().join("; ");
+    errors.pop().map_or_else(|| Error::usage("the URL names no host"), |last| last.reword(|_| all))
 }
 
 #[cfg(test)]

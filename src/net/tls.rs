@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
-    AlertDescription, CertificateError, ClientConfig, Error, InconsistentKeys, RootCertStore,
+    AlertDescription, CertificateError, ClientConfig, InconsistentKeys, RootCertStore,
     SupportedProtocolVersion,
 };
 use tokio_rustls::TlsConnector;
@@ -18,7 +18,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::socket::Socket;
 use super::verifier::{Trust, Verifier};
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 
 /// Always passed by hand: the process-wide default is the application's to choose.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds anywhere")]
@@ -53,7 +53,7 @@ impl Settings {
         let verifier = Verifier { trust, algorithms: PROVIDER.signature_verification_algorithms };
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_protocol_versions(&self.versions)
-            .map_err(|error| Fault::usage(format!("no TLS version is left to use: {error}")))?
+            .map_err(|error| Error::usage(format!("no TLS version is left to use: {error}")))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         Ok(match &self.identity {
@@ -73,7 +73,7 @@ impl Settings {
         let chains = WebPkiServerVerifier::builder_with_provider(Arc::new(store), PROVIDER.clone())
             .with_crls(revocations.transpose()?.unwrap_or_default())
             .build()
-            .map_err(|error| Fault::usage(format!("the trusted roots cannot be used: {error}")))?;
+            .map_err(|error| Error::usage(format!("the trusted roots cannot be used: {error}")))?;
         Ok(Trust { chains, roots, check_name: self.check_name, alias: self.alias.clone() })
     }
 }
@@ -89,7 +89,7 @@ pub(crate) async fn handshake(
 
 fn identity(certificate: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>> {
     let chain = read_pem(certificate, "client certificate")?;
-    let unusable = |why: &str| Fault::usage(format!("the private key in {} {why}", key.display()));
+    let unusable = |why: &str| Error::usage(format!("the private key in {} {why}", key.display()));
     let private = read_pem::<PrivateKeyDer<'_>>(key, "unencrypted private key")?.swap_remove(0);
     let signer = PROVIDER.key_provider.load_private_key(private);
     let signer = signer.map_err(|_| unusable("must be RSA of 2048 bits or more, P-256, P-384 or Ed25519"))?;
@@ -105,10 +105,10 @@ fn identity(certificate: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>> {
 fn read_pem<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>> {
     let shown = path.display();
     let text = std::fs::read(path)
-        .map_err(|error| Fault::usage(format!("cannot read the {what} from {shown}: {error}")))?;
+        .map_err(|error| Error::usage(format!("cannot read the {what} from {shown}: {error}")))?;
     // The parser's own error is left out because it can quote a key.
     let items = T::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>().ok().filter(|all| !all.is_empty());
-    items.ok_or_else(|| Fault::usage(format!("{shown} holds no {what} in PEM format")))
+    items.ok_or_else(|| Error::usage(format!("{shown} holds no {what} in PEM format")))
 }
 
 /// What one server's URL calls the TLS parameters, for advice.
@@ -122,11 +122,11 @@ pub(crate) struct Vocabulary {
 
 impl Vocabulary {
     /// Any I/O error of a new connection. It is definite when a certificate is to blame.
-    pub fn explain(&self, error: &io::Error) -> Fault {
-        let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<Error>());
+    pub fn explain(&self, error: &io::Error) -> Error {
+        let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>());
         let message = match cause {
-            Some(Error::InvalidCertificate(problem)) => self.server_certificate(problem),
-            Some(Error::AlertReceived(
+            Some(rustls::Error::InvalidCertificate(problem)) => self.server_certificate(problem),
+            Some(rustls::Error::AlertReceived(
                 alert @ (AlertDescription::CertificateRequired
                 | AlertDescription::BadCertificate
                 | AlertDescription::UnknownCA
@@ -135,10 +135,10 @@ impl Vocabulary {
                 | AlertDescription::CertificateRevoked
                 | AlertDescription::CertificateUnknown),
             )) => format!("it wants a client certificate that it trusts ({alert:?}); set {}", self.identity),
-            Some(other) => return Fault::new(self.kind, format!("the TLS handshake failed: {other}")),
-            None => return Fault::new(self.kind, format!("cannot connect: {error}")),
+            Some(other) => return Error::new(self.kind, format!("the TLS handshake failed: {other}")),
+            None => return Error::new(self.kind, format!("cannot connect: {error}")),
         };
-        Fault::new(self.kind, message).definite()
+        Error::new(self.kind, message).definite()
     }
 
     fn server_certificate(&self, problem: &CertificateError) -> String {

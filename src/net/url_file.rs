@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::fault::Result;
+use crate::error::Result;
 
 /// What the file holds now. `None` if the URL from the start must do: the file was a pipe, is gone, or is
 /// half written.
@@ -11,6 +11,6 @@ pub(crate) fn reread<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> O
     let text = path.is_file().then(|| std::fs::read_to_string(path).ok())??;
     // To libpq's rules an empty string is valid, and means the server on this machine.
     let url = Some(text.trim_start_matches('\u{feff}').trim()).filter(|url| !url.is_empty())?;
-    let complain = |fault: &_| tracing::warn!("ignoring what is now in {}: {fault}", path.display());
+    let complain = |error: &_| tracing::warn!("ignoring what is now in {}: {error}", path.display());
     parse(url).inspect_err(complain).ok()
 }

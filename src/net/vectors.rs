@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::dialect::Dialect;
-use crate::fault::Result;
+use crate::error::Result;
 
 pub(crate) fn check(server: &str, dialect: &Dialect, meaning: impl Fn(&str) -> Result<Value>) {
     let vectors: Value = serde_json::from_str(include_str!("../../docs/url-vectors.json")).unwrap();
@@ -11,7 +11,7 @@ pub(crate) fn check(server: &str, dialect: &Dialect, meaning: impl Fn(&str) -> R
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     for case in cases("accepted") {
         assert_eq!(
-            meaning(&text(&case["url"])).map_err(|fault| fault.message),
+            meaning(&text(&case["url"])).map_err(|error| error.message),
             Ok(case["means"].clone()),
             "{case}"
         );

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use tokio_postgres::types::Type;
 
 use super::session::Query;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::protocol::manifest::{Form, Options, Shape};
 use crate::protocol::name::{TableName, suggestion};
 
@@ -160,7 +160,7 @@ impl Catalog {
         let row = postgres.row(include_str!("../../sql/catalog.sql"), params).await?;
         *digest = row.try_get(0)?;
         let unexpected =
-            |error| Fault::postgres(format!("Postgres described its catalog unexpectedly: {error}"));
+            |error| Error::postgres(format!("Postgres described its catalog unexpectedly: {error}"));
         row.try_get::<_, Option<&str>>(1)?.map(serde_json::from_str).transpose().map_err(unexpected)
     }
 
@@ -300,7 +300,7 @@ impl Table {
 }
 
 /// The error for a table that does not exist, with the nearest one that does.
-pub(crate) async fn no_such_table(postgres: &impl Query, typed: &str) -> Fault {
+pub(crate) async fn no_such_table(postgres: &impl Query, typed: &str) -> Error {
     let sql = "SELECT concat_ws('.', nullif(n.nspname, 'public'), c.relname) FROM pg_class c \
         JOIN pg_namespace n ON n.oid = c.relnamespace \
         WHERE c.relkind IN ('r', 'p') AND n.nspname NOT IN ('pg_catalog', 'information_schema') LIMIT 20000";
@@ -308,7 +308,7 @@ pub(crate) async fn no_such_table(postgres: &impl Query, typed: &str) -> Fault {
     let names: Vec<&str> = rows.iter().filter_map(|row| row.try_get(0).ok()).collect();
     let elsewhere = names.iter().find(|name| name.ends_with(&format!(".{typed}")));
     let nearest = suggestion(elsewhere.unwrap_or(&typed), &names);
-    Fault::new(
+    Error::new(
         Kind::Table,
         format!("table {typed} does not exist in this database{nearest}: correct the name, or create it"),
     )

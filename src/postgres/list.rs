@@ -3,7 +3,7 @@
 use tokio_postgres::types::Type;
 
 use super::select::{Operand, Writer, spelled};
-use crate::fault::{Fault, Kind, Result, excerpt};
+use crate::error::{Error, Kind, Result, excerpt};
 use crate::protocol::list::{List, MOST_MEMBERS};
 use crate::protocol::name::{TableName, quote, suggestion};
 
@@ -118,6 +118,6 @@ impl ListWriter {
                 format!("{table} has no column {shown:?}{nearest}: correct the list")
             }
         };
-        Err(Fault::new(Kind::Table, message))
+        Err(Error::new(Kind::Table, message))
     }
 }

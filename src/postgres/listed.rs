@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use tokio_postgres::Row;
 
 use super::plan::Plan;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::key::Parts;
 
 /// What Postgres answered, from one snapshot.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 
 /// The SQLSTATE of a lock timeout.
 pub(crate) const LOCKED: &str = "55P03";
@@ -30,7 +30,7 @@ impl LockGate {
     ) -> Result<T> {
         let deadline = Instant::now() + patience;
         let locked = || {
-            Fault::postgres(format!("{table} is locked, as by a migration: try again once that has ended"))
+            Error::postgres(format!("{table} is locked, as by a migration: try again once that has ended"))
                 .with_code(LOCKED)
         };
         loop {
@@ -42,8 +42,8 @@ impl LockGate {
             let _turn = turn.take_if(|_| self.is_locked.load(Relaxed));
             drop(turn);
             match attempt().await {
-                Err(fault) if fault.has_code(LOCKED) => self.is_locked.store(true, Relaxed),
-                Err(fault) => return Err(fault),
+                Err(error) if error.has_code(LOCKED) => self.is_locked.store(true, Relaxed),
+                Err(error) => return Err(error),
                 Ok(answer) => {
                     self.is_locked.store(false, Relaxed);
                     return Ok(answer);

@@ -4,7 +4,7 @@ use tokio_postgres::types::Type;
 
 use super::in_schema;
 use super::session::Query;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::protocol::manifest::{FORMAT, Manifest};
 
 pub(crate) const INSTALLED: &str = include_str!("../../sql/installed.sql");
@@ -41,10 +41,10 @@ pub(crate) async fn read_if_changed(
         let message = format!(
             "the manifest in schema {schema:?} has format {format}, and this walcache knows only {FORMAT}: upgrade it"
         );
-        return Err(Fault::postgres(message).definite());
+        return Err(Error::postgres(message).definite());
     }
     let damaged = |error| {
-        Fault::postgres(format!(
+        Error::postgres(format!(
             "the manifest in schema {schema:?} is damaged ({error}): drop the schema and start the daemon again"
         ))
         .definite()

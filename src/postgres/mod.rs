@@ -1,6 +1,5 @@
 //! Talking to Postgres: connections, the catalog, the manifest, and the queries that read rows.
 
-mod blame;
 pub(crate) mod catalog;
 pub(crate) mod connect;
 pub(crate) mod list;
@@ -10,6 +9,7 @@ pub(crate) mod manifest;
 pub(crate) mod param;
 pub(crate) mod plan;
 pub(crate) mod pool;
+mod read_errors;
 mod select;
 pub(crate) mod session;
 #[cfg(feature = "daemon")]

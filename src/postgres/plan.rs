@@ -12,7 +12,7 @@ use super::manifest;
 use super::pool::Pool;
 use super::select::{ByKeys, ManifestState, Term, Writer, layout};
 use super::session::Query;
-use crate::fault::{Fault, Kind, Result, excerpt};
+use crate::error::{Error, Kind, Result, excerpt};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::name::{TableName, suggestion};
 
@@ -68,7 +68,7 @@ impl Plan {
         };
         let label = table.table.to_string();
         let primary_key = table.primary_key().ok_or_else(|| {
-            Fault::new(
+            Error::new(
                 Kind::Table,
                 format!("{label} has no primary key, so it cannot be read by key: add one"),
             )
@@ -101,7 +101,7 @@ impl Plan {
         });
         let indexes = IndexTerms::read(pool, &writer).await?;
         let Some(key) = indexes.get(&primary_key.oid).filter(|key| key.terms.len() == key_names.len()) else {
-            return Err(Fault::postgres(format!("the primary key of {label} is being replaced: try again")));
+            return Err(Error::postgres(format!("the primary key of {label} is being replaced: try again")));
         };
         let lookups = table.lookups().filter_map(|(name, index)| {
             let found = indexes.get(&index.oid).filter(|found| found.terms.len() == index.columns.len())?;
@@ -138,8 +138,8 @@ impl Plan {
     pub fn select(&self, lookup: Option<&str>) -> Result<&Select> {
         let Some(name) = lookup else { return Ok(&self.by_key) };
         match self.lookups.get(name) {
-            Some(found) => found.as_ref().map_err(Fault::clone),
-            None => Err(Fault::new(Kind::Table, no_such_lookup(&self.table, name, self.lookups.keys()))),
+            Some(found) => found.as_ref().map_err(Error::clone),
+            None => Err(Error::new(Kind::Table, no_such_lookup(&self.table, name, self.lookups.keys()))),
         }
     }
 }
@@ -222,7 +222,7 @@ fn lookup(writer: &Writer, name: &str, index: &Index, found: &IndexTerms) -> Res
     if let Some(hidden) =
         depends_on.iter().find(|name| writer.columns.iter().all(|column| column.name != **name))
     {
-        return Err(Fault::new(Kind::Table, hidden_dependency(&table.table, name, hidden)));
+        return Err(Error::new(Kind::Table, hidden_dependency(&table.table, name, hidden)));
     }
     let sql = writer.by_index(index, &found.terms, found.predicate.as_deref(), "'{}'");
     Ok(Select::new(sql, found, depends_on))

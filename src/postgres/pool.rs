@@ -14,7 +14,7 @@ use tokio_postgres::Row;
 use super::SPELLING;
 use super::connect::Conninfo;
 use super::session::{Params, Query, Session};
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::protocol::name::{literal, quote};
 
 /// A server that has not answered this long after `statement_timeout` is taken to be gone.
@@ -81,7 +81,7 @@ impl Pool {
         }
         let sessions = managed::Pool::builder(opener).max_size(limits.connections).build();
         Ok(Self {
-            sessions: sessions.map_err(|error| Fault::usage(error.to_string()))?,
+            sessions: sessions.map_err(|error| Error::usage(error.to_string()))?,
             permits: Semaphore::new(limits.queries.unwrap_or(usize::MAX).min(limits.connections)),
             queue_timeout: limits.queue_timeout,
             lock_patience,
@@ -138,23 +138,23 @@ impl Pool {
     {
         let permit = timeout_at(Instant::now() + self.queue_timeout, self.permits.acquire()).await;
         let _permit =
-            permit.map_err(|_| Fault::new(Kind::Overloaded, "too many queries are waiting for Postgres"))?;
+            permit.map_err(|_| Error::new(Kind::Overloaded, "too many queries are waiting for Postgres"))?;
         loop {
             let mut borrowed = Borrowed(Some(self.sessions.get().await.map_err(|error| match error {
-                PoolError::Backend(fault) => fault,
-                other => Fault::postgres(other.to_string()),
+                PoolError::Backend(error) => error,
+                other => Error::postgres(other.to_string()),
             })?));
             let Some(session) = &borrowed.0 else { continue };
             let was_idle = Object::metrics(session).recycle_count > 0;
             let result = work(Arc::clone(session)).await;
-            let has_ended = |fault: &Fault| {
-                session.connection.client.is_closed() || GOODBYES.iter().any(|code| fault.has_code(code))
+            let has_ended = |error: &Error| {
+                session.connection.client.is_closed() || GOODBYES.iter().any(|code| error.has_code(code))
             };
             match &result {
                 // The server closed it while it lay in the pool. A new connection is never retried.
-                Err(fault) if was_idle && has_ended(fault) => continue,
+                Err(error) if was_idle && has_ended(error) => continue,
                 // With no answer from Postgres, the statement may still be running.
-                Err(fault) if fault.code.is_none() => {}
+                Err(error) if error.code.is_none() => {}
                 _ => borrowed.give_back(),
             }
             return result;
@@ -231,7 +231,7 @@ impl Opener {
 
 impl managed::Manager for Opener {
     type Type = Arc<Session>;
-    type Error = Fault;
+    type Error = Error;
 
     async fn create(&self) -> Result<Arc<Session>> {
         let settings = self.settings();
@@ -247,7 +247,7 @@ impl managed::Manager for Opener {
         Ok(Arc::new(session))
     }
 
-    async fn recycle(&self, session: &mut Arc<Session>, _: &Metrics) -> RecycleResult<Fault> {
+    async fn recycle(&self, session: &mut Arc<Session>, _: &Metrics) -> RecycleResult<Error> {
         if session.connection.client.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
     }
 }

@@ -8,7 +8,7 @@ use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{Row, Statement};
 
 use super::connect::Connection;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::lock;
 
 pub(crate) type Params<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
@@ -63,7 +63,7 @@ impl Session {
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
-        let silent = |_| Fault::postgres(format!("Postgres did not answer within {:?}", self.timeout));
+        let silent = |_| Error::postgres(format!("Postgres did not answer within {:?}", self.timeout));
         Ok(tokio::time::timeout(self.timeout, work).await.map_err(silent)??)
     }
 }
@@ -75,7 +75,7 @@ pub(crate) trait Query: Sync {
     fn row(&self, sql: &str, params: Params<'_>) -> impl Future<Output = Result<Row>> + Send {
         async {
             let first = self.rows(sql, params).await?.into_iter().next();
-            first.ok_or_else(|| Fault::postgres("Postgres returned no row where one was expected"))
+            first.ok_or_else(|| Error::postgres("Postgres returned no row where one was expected"))
         }
     }
 

@@ -1,6 +1,6 @@
 //! Which transactions a query can see.
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 
 /// The value of `pg_current_snapshot()`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ impl Snapshot {
                 running: numbers.collect::<Option<_>>()?,
             })
         };
-        parsed().ok_or_else(|| Fault::postgres(format!("Postgres gave {text:?} for a snapshot")))
+        parsed().ok_or_else(|| Error::postgres(format!("Postgres gave {text:?} for a snapshot")))
     }
 
     /// For a transaction that is known to have committed. The stream has only the low 32 bits of its ID,

@@ -10,14 +10,14 @@ use tokio::time::Instant;
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::blame::{blame_key, blame_list, shown};
 use super::list::Wanted;
 use super::listed::Listed;
 use super::lock_gate::{LOCKED, LockGate};
 use super::param::{self, Text};
 use super::plan::Plan;
 use super::pool::Pool;
-use crate::fault::{Fault, Kind, Result};
+use super::read_errors::{explain_key_error, explain_list_error, shown};
+use crate::error::{Error, Kind, Result};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::Parts;
 use crate::protocol::list::List;
@@ -40,7 +40,7 @@ pub(crate) struct Source {
     pub cached_table: ArcSwapOption<CachedTable>,
     plan: ArcSwapOption<Plan>,
     /// Held while a plan is built. It keeps the last failure, for those who queued behind it.
-    building: Mutex<Option<(Instant, Fault)>>,
+    building: Mutex<Option<(Instant, Error)>>,
     gate: LockGate,
     warned: AtomicBool,
     pub queries: AtomicU64,
@@ -117,15 +117,15 @@ impl Source {
             return Ok(plan);
         }
         // With no manifest this is `Cache::direct`, whose tests read a table right after they create it.
-        let stays_missing = |fault: &Fault| fault.kind == Kind::Table && self.database.schema.is_some();
-        if let Some((failed_at, fault)) = &*failure
-            && (*failed_at > queued_at || stays_missing(fault) && failed_at.elapsed() < YOUNG)
+        let stays_missing = |error: &Error| error.kind == Kind::Table && self.database.schema.is_some();
+        if let Some((failed_at, error)) = &*failure
+            && (*failed_at > queued_at || stays_missing(error) && failed_at.elapsed() < YOUNG)
         {
-            return Err(fault.clone());
+            return Err(error.clone());
         }
         let schema = self.database.schema.as_deref();
         let built = Plan::build(&self.database.pool, schema, &self.typed).await;
-        let plan = Arc::new(built.inspect_err(|fault| *failure = Some((Instant::now(), fault.clone())))?);
+        let plan = Arc::new(built.inspect_err(|error| *failure = Some((Instant::now(), error.clone())))?);
         if plan.cached_table.is_none() && schema.is_some() && !self.warned.swap(true, Relaxed) {
             tracing::warn!(table = %plan.table, "not in walcache's manifest, so it is read from Postgres with all its columns");
         }
@@ -156,7 +156,7 @@ impl Source {
             let select = plan.select(lookup)?;
             if let Some(key) = keys.iter().find(|key| key.len() != select.terms.len()) {
                 let (key, wanted) = (shown(key), select.terms.join(", "));
-                return Err(Fault::new(
+                return Err(Error::new(
                     Kind::Key,
                     format!("{key} is not a key of {}: give ({wanted})", plan.table),
                 ));
@@ -170,7 +170,7 @@ impl Source {
             let sql = if keys.len() == 1 { &select.sql.one } else { &select.sql.many };
             let asked_at = Instant::now();
             let answer = counted(&self.queries, self.database.pool.query(sql, &params, &[]).await);
-            read_answer(&plan, asked_at, answer.map_err(|fault| blame_key(fault, &plan, keys))?)
+            read_answer(&plan, asked_at, answer.map_err(|error| explain_key_error(error, &plan, keys))?)
         })
         .await
     }
@@ -183,7 +183,7 @@ impl Source {
             let asked_at = Instant::now();
             let answer =
                 counted(&self.list_queries, self.database.pool.query_with_own_plan(&sql, &params).await);
-            Listed::read(&plan, asked_at, answer.map_err(|fault| blame_list(fault, &plan, list))?)
+            Listed::read(&plan, asked_at, answer.map_err(|error| explain_list_error(error, &plan, list))?)
         })
         .await
     }
@@ -202,11 +202,11 @@ impl Source {
             for _ in 0..MOST_PLANS {
                 match query(plan.clone()).await {
                     Ok(Some(answer)) => return Ok(answer),
-                    Err(fault) if !may_be_outdated(&plan, began, &fault) => return Err(fault),
+                    Err(error) if !may_be_outdated(&plan, began, &error) => return Err(error),
                     _ => plan = self.plan_since(Some(plan.built)).await?,
                 }
             }
-            Err(Fault::postgres(format!("{} kept changing while it was read: try again", self.typed)))
+            Err(Error::postgres(format!("{} kept changing while it was read: try again", self.typed)))
         })
         .await
     }
@@ -214,7 +214,7 @@ impl Source {
 
 /// Counts a query, unless it never got as far as the table.
 pub(crate) fn counted<T>(queries: &AtomicU64, answer: Result<T>) -> Result<T> {
-    if !answer.as_ref().is_err_and(|fault| fault.kind == Kind::Overloaded || fault.has_code(LOCKED)) {
+    if !answer.as_ref().is_err_and(|error| error.kind == Kind::Overloaded || error.has_code(LOCKED)) {
         queries.fetch_add(1, Relaxed);
     }
     answer
@@ -225,13 +225,13 @@ fn max_row_size(plan: &Plan) -> i64 {
     limit.and_then(|limit| limit.try_into().ok()).unwrap_or(i64::MAX)
 }
 
-/// Whether a newer plan might not have met this fault.
-fn may_be_outdated(plan: &Plan, read_began: Instant, fault: &Fault) -> bool {
-    if fault.has_code("42501") || fault.kind == Kind::Key {
+/// Whether a newer plan might not have met this error.
+fn may_be_outdated(plan: &Plan, read_began: Instant, error: &Error) -> bool {
+    if error.has_code("42501") || error.kind == Kind::Key {
         plan.built + YOUNG < read_began
     } else {
         // A missing table, column, operator or lookup. A parameter's type that was dropped is an internal error.
-        (fault.is_in_class("42") || fault.has_code("XX000") || fault.kind == Kind::Table)
+        (error.is_in_class("42") || error.has_code("XX000") || error.kind == Kind::Table)
             && plan.built < read_began
     }
 }
@@ -244,7 +244,7 @@ fn read_answer(plan: &Arc<Plan>, asked_at: Instant, answer: Vec<Row>) -> Result<
     let mut rows = Vec::with_capacity(answer.len());
     for (number, row) in (1..).zip(answer) {
         if row.try_get::<_, i64>(0)? != number {
-            return Err(Fault::postgres("Postgres gave rows in another order than their keys were asked in"));
+            return Err(Error::postgres("Postgres gave rows in another order than their keys were asked in"));
         }
         let json = row.try_get::<_, Option<String>>(1)?.map(String::into_bytes);
         rows.push(Selected { json, key: row.try_get(2)?, relation: row.try_get(3)? });

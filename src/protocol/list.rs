@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::fault::{Fault, Kind, Result, excerpt};
+use crate::error::{Error, Kind, Result, excerpt};
 use crate::protocol::key::{self, short_digest};
 
 /// A list with more members, those that its offset skips included, is not cached.
@@ -50,7 +50,7 @@ impl List {
             if list.conditions.contains_key(&column) {
                 let column = excerpt(&column);
                 let message = format!("a list has two conditions on the column {column:?}: keep one");
-                return Err(Fault::new(Kind::Table, message));
+                return Err(Error::new(Kind::Table, message));
             }
             list.conditions.insert(column, value);
         }

@@ -6,7 +6,7 @@ use percent_encoding::percent_encode_byte;
 pub(crate) use postgres_protocol::escape::{escape_identifier as quote, escape_literal as literal};
 use serde::{Deserialize, Serialize};
 
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 
 /// A table in the catalog's own spelling.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ impl TableName {
             Some([names]) => (&vec!["public".to_owned()], names),
             Some([schemas, names]) => (schemas, names),
             _ => {
-                return Err(Fault::new(
+                return Err(Error::new(
                     Kind::Table,
                     format!(
                         "{text:?} is not a table name: write table or schema.table, with double quotes as in SQL"

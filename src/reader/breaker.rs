@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::{self, Instant, sleep};
 
-use crate::fault::{Fault, Kind};
+use crate::error::{Error, Kind};
 use crate::redis::connect::{Redis, RedisUrl};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
@@ -54,16 +54,16 @@ impl Breaker {
         self.shared.missed_fresh_key.store(true, Relaxed);
     }
 
-    pub fn report(&self, redis: &Arc<Redis>, fault: &Fault) {
-        if fault.kind != Kind::Redis
-            || fault.has_code("TRYAGAIN")
-            || fault.has_code("ASK")
-            || fault.has_code("OOM")
+    pub fn report(&self, redis: &Arc<Redis>, error: &Error) {
+        if error.kind != Kind::Redis
+            || error.has_code("TRYAGAIN")
+            || error.has_code("ASK")
+            || error.has_code("OOM")
         {
             return;
         }
-        self.shared.warn_once(fault);
-        if fault.code.as_deref().is_none_or(|code| FINAL_CODES.contains(&code)) {
+        self.shared.warn_once(error);
+        if error.code.as_deref().is_none_or(|code| FINAL_CODES.contains(&code)) {
             self.shared.current.compare_and_swap(&Some(redis.clone()), None);
             self.shared.broken.notify_one();
         }
@@ -77,9 +77,9 @@ impl Drop for Breaker {
 }
 
 impl Shared {
-    fn warn_once(&self, fault: &Fault) {
+    fn warn_once(&self, error: &Error) {
         if !self.warned.swap(true, Relaxed) {
-            tracing::warn!("reading from Postgres where Redis fails: {fault}");
+            tracing::warn!("reading from Postgres where Redis fails: {error}");
         }
     }
 
@@ -117,7 +117,7 @@ async fn stay_connected(shared: Arc<Shared>, url: RedisUrl, timeout: Duration, t
         let connected = Instant::now();
         match attempt {
             Ok(redis) => shared.watch(&redis).await,
-            Err(fault) => shared.warn_once(&fault),
+            Err(error) => shared.warn_once(&error),
         }
         if connected.elapsed() > CHECK_INTERVAL {
             pauses = schedule.build();

@@ -7,7 +7,7 @@ use super::cache::Cache;
 use super::error::Error;
 use super::local::Local;
 use super::servers::Servers;
-use crate::fault::{Fault, Result};
+use crate::error::{self as internal, Result};
 use crate::postgres::connect::Conninfo;
 use crate::postgres::manifest;
 use crate::postgres::pool::{Limits, Pool};
@@ -155,13 +155,13 @@ impl Builder {
     fn pool(&self, postgres: Conninfo) -> Result<Pool> {
         let Limits { connections, queries, queue_timeout, query_timeout } = self.limits;
         if !(1..=MOST_CONNECTIONS).contains(&connections) || queries == Some(0) {
-            return Err(Fault::usage(format!(
+            return Err(internal::Error::usage(format!(
                 "pool_size must be from 1 to {MOST_CONNECTIONS}, and max_queries at least 1"
             )));
         }
         let usable = |timeout| (Duration::from_millis(1)..=LONGEST_TIMEOUT).contains(&timeout);
         if !usable(query_timeout) || !usable(self.redis_timeout) || queue_timeout > LONGEST_TIMEOUT {
-            return Err(Fault::usage("a timeout must be from a millisecond to a day"));
+            return Err(internal::Error::usage("a timeout must be from a millisecond to a day"));
         }
         Pool::new(postgres, &self.limits)
     }

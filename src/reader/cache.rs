@@ -15,7 +15,7 @@ use super::stats::Stats;
 use super::table::Table;
 use super::table_source::TableSource;
 use super::token::Token;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::lock;
 use crate::postgres::source::Source;
 use crate::protocol::cached_table::CachedTable;

@@ -1,4 +1,4 @@
-use crate::fault::{Fault, Kind};
+use crate::error::{self as internal, Kind};
 
 /// Why a call failed. Trouble with Redis is never one of these: the read goes to Postgres instead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,15 +38,15 @@ pub enum Error {
     Postgres(String),
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        match fault.kind {
-            Kind::Usage | Kind::Local | Kind::Redis => Self::Config(fault.message),
-            Kind::Table => Self::Table(fault.message),
-            Kind::Key => Self::Key(fault.message),
-            Kind::Query => Self::Query(fault.message),
+impl From<internal::Error> for Error {
+    fn from(error: internal::Error) -> Self {
+        match error.kind {
+            Kind::Usage | Kind::Local | Kind::Redis => Self::Config(error.message),
+            Kind::Table => Self::Table(error.message),
+            Kind::Key => Self::Key(error.message),
+            Kind::Query => Self::Query(error.message),
             Kind::Overloaded => Self::Overloaded,
-            Kind::Postgres => Self::Postgres(fault.message),
+            Kind::Postgres => Self::Postgres(error.message),
         }
     }
 }

@@ -12,7 +12,7 @@ use super::local::Voucher;
 use super::route::Route;
 use super::servers::Connected;
 use super::token::Token;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::fresh_value::FreshValue;
 use crate::protocol::key::Bucket;

@@ -6,7 +6,7 @@ use super::boot_marker::BootMarker;
 use super::breaker::Breaker;
 use super::local::Local;
 use super::route::Route;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::source::Database;
 use crate::redis::connect::Redis;
 
@@ -37,8 +37,8 @@ impl Servers {
 }
 
 impl Connected<'_> {
-    /// Tells the breaker of a fault of Redis, which no caller sees as an error.
+    /// Tells the breaker of an error of Redis, which no caller sees as an error.
     pub fn survive<T>(&self, result: Result<T>) -> Option<T> {
-        result.inspect_err(|fault| self.breaker.report(&self.original, fault)).ok()
+        result.inspect_err(|error| self.breaker.report(&self.original, error)).ok()
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::route::Route;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::lock;
 
 /// A caller whom the first load does not suit joins the next, which began after it did. Then it loads alone.
@@ -98,7 +98,7 @@ impl<Q: Clone + Eq + Hash + Send + 'static> SingleFlight<Q> {
                         all.get(share.position).filter(|one| is_own || need.is_met_by(one)).cloned()
                     }
                     // Somebody else's bad key is not our error.
-                    Ok(Some(Err(fault))) if is_own || fault.kind != Kind::Key => return Err(fault.clone()),
+                    Ok(Some(Err(error))) if is_own || error.kind != Kind::Key => return Err(error.clone()),
                     _ => None,
                 };
                 if is_own && loaded[position].is_none() {
@@ -120,8 +120,8 @@ impl<Q: Clone + Eq + Hash + Send + 'static> SingleFlight<Q> {
     }
 }
 
-fn cut_short() -> Fault {
-    Fault::postgres("the read was cut short because the runtime is shutting down")
+fn cut_short() -> Error {
+    Error::postgres("the read was cut short because the runtime is shutting down")
 }
 
 /// Gives each question a share, and says whether that is in the load which this call starts.

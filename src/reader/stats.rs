@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::route::{Answer, Route};
-use crate::fault::Result;
+use crate::error::Result;
 
 const BOUNDS_MICROS: [u64; 14] = [
     100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::route::Route;
 use super::servers::{Connected, Servers};
-use crate::fault::Result;
+use crate::error::Result;
 use crate::lock;
 use crate::postgres::source::Source;
 use crate::protocol::cached_table::CachedTable;

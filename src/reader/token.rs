@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::error::Error;
-use crate::fault::{Fault, Result};
+use crate::error::{self as internal, Result};
 use crate::postgres::session::Query;
 use crate::postgres::source::Database;
 use crate::protocol::fresh_value::FreshValue;
@@ -32,11 +32,11 @@ impl Token {
         let unmarked = Self::uncovered();
         let Some(schema) = &database.schema else { return Ok(unmarked) };
         match database.pool.value::<String>(&format!("SELECT {}.token()", quote(schema)), &[]).await {
-            Ok(text) => text
-                .parse()
-                .map_err(|_| Fault::postgres("Postgres gave a token of a later format: upgrade walcache")),
-            Err(fault) if fault.has_code("3F000") || fault.has_code("42883") => Ok(unmarked),
-            Err(fault) => Err(fault),
+            Ok(text) => text.parse().map_err(|_| {
+                internal::Error::postgres("Postgres gave a token of a later format: upgrade walcache")
+            }),
+            Err(error) if error.has_code("3F000") || error.has_code("42883") => Ok(unmarked),
+            Err(error) => Err(error),
         }
     }
 

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use connect::{Node, Redis};
 use futures_util::future::try_join_all;
 
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::key::{Bucket, Placed};
 
 impl Redis {

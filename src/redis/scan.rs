@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::connect::{Node, Redis};
-use crate::fault::Result;
+use crate::error::Result;
 
 /// Finds every key that exists from its start to its end, some more than once.
 pub(crate) struct Scan {
@@ -37,8 +37,8 @@ impl Scan {
         let mut keys = match self.page(node, fastrand::u32(..).into()).await {
             Ok((0, last)) => last,
             Ok((_, keys)) => return Ok(keys),
-            Err(fault) if fault.has_code("ERR") => Vec::new(),
-            Err(fault) => return Err(fault),
+            Err(error) if error.has_code("ERR") => Vec::new(),
+            Err(error) => return Err(error),
         };
         // Left at 0 if this fails, in case the cursor is the cause.
         let (cursor, more) = self.page(node, node.sampling_cursor().swap(0, Relaxed)).await?;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use redis::{Cmd, FromRedisValue};
 
 use super::connect::Node;
-use crate::fault::Result;
+use crate::error::Result;
 
 pub(crate) struct Script {
     source: &'static str,
@@ -27,7 +27,7 @@ impl Script {
 
     pub async fn run<T: FromRedisValue>(&self, node: &Node, call: &Cmd) -> Result<T> {
         match node.query(call).await {
-            Err(fault) if fault.has_code("NOSCRIPT") => {
+            Err(error) if error.has_code("NOSCRIPT") => {
                 node.query::<String>(redis::cmd("SCRIPT").arg("LOAD").arg(self.source)).await?;
                 node.query(call).await
             }

@@ -2,7 +2,7 @@
 
 use super::connect::Redis;
 use super::script::Script;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::key::{Bookkeeping, Bucket};
 
 static NOTHING: Script = Script::new("return 0");
@@ -21,8 +21,8 @@ impl Redis {
         }
         match NOTHING.run::<i64>(&self.nodes()[0], &call).await {
             Ok(_) => Ok(self.with_sharded(false)),
-            Err(fault) if fault.has_code("CROSSSLOT") => Ok(self.with_sharded(true)),
-            Err(fault) => Err(fault),
+            Err(error) if error.has_code("CROSSSLOT") => Ok(self.with_sharded(true)),
+            Err(error) => Err(error),
         }
     }
 }

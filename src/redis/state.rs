@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use super::connect::Redis;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::fresh_value::FORMAT;
 use crate::protocol::key::{Bookkeeping, Bucket};
 use crate::protocol::lsn::Lsn;
@@ -62,7 +62,7 @@ impl State {
         try_join_all(Bucket::all(redis.has_tags()).into_iter().map(|bucket| async move {
             let key = bucket.tagged(bookkeeping.state());
             match redis.node(bucket).query(redis::cmd("HGETALL").arg(key)).await {
-                Err(fault) if fault.has_code("WRONGTYPE") => Ok(Self::default()),
+                Err(error) if error.has_code("WRONGTYPE") => Ok(Self::default()),
                 fields => fields.map(Self::from_fields),
             }
         }))

@@ -10,15 +10,15 @@ use std::process::ExitCode;
 use self::report::{Report, Verdict};
 use super::{FAILURE, say};
 use crate::config::Config;
-use crate::fault::Result;
+use crate::error::Result;
 
 pub(super) async fn run(config: &Config) -> Result<ExitCode> {
     let mut report = Report::default();
-    if let Err(fault) = postgres::check(config, &mut report).await {
-        report.add(Verdict::Failed, "Postgres", fault);
+    if let Err(error) = postgres::check(config, &mut report).await {
+        report.add(Verdict::Failed, "Postgres", error);
     }
-    if let Err(fault) = redis::check(config, &mut report).await {
-        report.add(Verdict::Failed, "Redis", fault);
+    if let Err(error) = redis::check(config, &mut report).await {
+        report.add(Verdict::Failed, "Redis", error);
     }
     report.require("listen", config.listen(), "a valid address");
     say(&report)?;

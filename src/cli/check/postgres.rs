@@ -13,7 +13,7 @@ use crate::admin::stray_slots::StraySlot;
 use crate::admin::{self, migrations, prerequisites};
 use crate::config::Config;
 use crate::daemon::stream::replication;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::manifest;
 use crate::postgres::session::{Query, Session};
 use crate::protocol::name::quote;
@@ -63,7 +63,7 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
             tables::check(&session, &preflight, config, report).await?;
             privileges(&session, &preflight, config, report).await?;
         }
-        Err(fault) => report.add(Failed, "tables", fault),
+        Err(error) => report.add(Failed, "tables", error),
     }
     Ok(())
 }
@@ -77,7 +77,7 @@ async fn capacity(session: &Session, config: &Config, report: &mut Report) -> Re
         )
     };
     match Slot::read(session, &config.settings.slot).await {
-        Err(fault) => report.add(Failed, "slot", fault),
+        Err(error) => report.add(Failed, "slot", error),
         Ok(Some(slot)) if slot.two_phase => match manifest::read(session, &config.schema, Some(&[])).await? {
             Some(_) => report.add(
                 Warned,
@@ -140,8 +140,8 @@ async fn other_hosts(session: &Session, config: &Config, report: &mut Report) {
     for found in StraySlot::find(&config.postgres, session, &config.settings.slot).await {
         let detail = match found {
             Ok(stray) => stray.warning(),
-            Err(fault) => {
-                format!("a former primary keeps its slot, and this host cannot be looked at: {fault}")
+            Err(error) => {
+                format!("a former primary keeps its slot, and this host cannot be looked at: {error}")
             }
         };
         report.add(Warned, "other hosts", detail);

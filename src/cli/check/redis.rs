@@ -8,7 +8,7 @@ use crate::admin::prerequisites;
 use crate::cli::wants::Wants;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::key::{Bookkeeping, Bucket};
 use crate::redis::connect::{Node, Redis};
 use crate::redis::script::Script;
@@ -36,7 +36,7 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
     let redis = Redis::connect(&config.redis, REDIS_TIMEOUT).await?;
     let redis = match redis.detect_sharding(&config.settings.prefix).await {
         // The look at the ACL below says more about that.
-        Err(fault) if fault.has_code("NOPERM") => redis,
+        Err(error) if error.has_code("NOPERM") => redis,
         detected => detected?,
     };
     let kind = if redis.speaks_cluster() {
@@ -66,7 +66,7 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
                 format!("refuses {refused}:\nACL SETUSER name {rules}\n{HOSTED}"),
             );
         }
-        Err(fault) => report.add(Failed, "Redis ACL", fault),
+        Err(error) => report.add(Failed, "Redis ACL", error),
     }
     let wants = Wants::try_channel(config, &config.settings, &redis).await;
     report.add(if matches!(wants, Wants::Refused(_)) { Warned } else { Passed }, "wants", wants);
@@ -113,8 +113,8 @@ async fn refused_commands(config: &Config, redis: &Redis) -> Result<Option<BTree
         let answer: Option<Vec<String>> =
             match PERMISSIONS.run(node, &call(Some(bucket.tagged(&*state)))).await {
                 // The ACL may be refusing that very key.
-                Err(fault) if fault.has_code("NOPERM") => {
-                    PERMISSIONS.run(node, &call(None)).await.or(Err(fault))?
+                Err(error) if error.has_code("NOPERM") => {
+                    PERMISSIONS.run(node, &call(None)).await.or(Err(error))?
                 }
                 answer => answer?,
             };

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::fault::Result;
+use crate::error::Result;
 
 /// Follows any fix that only the server's own administrator can apply.
 pub(super) const HOSTED: &str =
@@ -23,11 +23,11 @@ impl Report {
         self.0.push((verdict, format!("{subject}: {detail}")));
     }
 
-    /// Passes with `fine`, or fails with the fault.
+    /// Passes with `fine`, or fails with the error.
     pub fn require<T>(&mut self, subject: &str, outcome: Result<T>, fine: impl Display) -> Option<T> {
         match &outcome {
             Ok(_) => self.add(Verdict::Passed, subject, fine),
-            Err(fault) => self.add(Verdict::Failed, subject, fault),
+            Err(error) => self.add(Verdict::Failed, subject, error),
         }
         outcome.ok()
     }

@@ -10,7 +10,7 @@ use crate::admin::grants;
 use crate::admin::preflight::Preflight;
 use crate::admin::setup::NOT_ALLOWED;
 use crate::config::Config;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::lock_gate::LOCKED;
 use crate::postgres::param::Text;
@@ -121,14 +121,14 @@ impl Checker<'_> {
         if !lacks_grants && !has_policies {
             match run_queries(&self.pool, options).await {
                 Ok(()) => self.report.add(Passed, subject, "its queries run"),
-                Err(fault) if fault.has_code(NOT_ALLOWED) && !closed_schemas.is_empty() => {
+                Err(error) if error.has_code(NOT_ALLOWED) && !closed_schemas.is_empty() => {
                     lacks_grants = true
                 }
-                Err(fault) if fault.has_code(LOCKED) => {
+                Err(error) if error.has_code(LOCKED) => {
                     self.report.add(Warned, subject, "is locked, so its queries were not tried")
                 }
-                Err(fault) => {
-                    self.report.add(Failed, subject, format!("its queries fail, so misses would: {fault}"))
+                Err(error) => {
+                    self.report.add(Failed, subject, format!("its queries fail, so misses would: {error}"))
                 }
             }
         }

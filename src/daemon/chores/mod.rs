@@ -22,7 +22,7 @@ use crate::daemon::context::Context;
 use crate::daemon::trust::probe::{Probe, Signals};
 use crate::daemon::trust::table_state::{Event, Round};
 use crate::daemon::trust::tables::Tables;
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::protocol::key::{Pattern, Placed};
 use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
@@ -50,7 +50,7 @@ pub(crate) struct Chores {
     redis: Redis,
     tasks: JoinSet<()>,
     reports: mpsc::Sender<Report>,
-    failures: mpsc::Sender<Fault>,
+    failures: mpsc::Sender<Error>,
     /// The patterns that are still to be swept, and those that have been but are not struck off yet.
     retired: Vec<Pattern>,
     finished: Vec<Pattern>,
@@ -68,7 +68,7 @@ impl Chores {
         redis: &Redis,
         signals: &Arc<Signals>,
         probes: &watch::Receiver<Probe>,
-    ) -> (Self, mpsc::Receiver<Report>, mpsc::Receiver<Fault>) {
+    ) -> (Self, mpsc::Receiver<Report>, mpsc::Receiver<Error>) {
         let ((reports, report_receiver), (failures, failure_receiver)) = (mpsc::channel(2), mpsc::channel(1));
         let mut chores = Self {
             context: context.clone(),
@@ -98,15 +98,15 @@ impl Chores {
     pub fn spawn(&mut self, task: impl Future<Output = Result<()>> + Send + 'static) {
         let failures = self.failures.clone();
         self.tasks.spawn(async move {
-            if let Err(fault) = task.await {
-                let _ = failures.try_send(fault);
+            if let Err(error) = task.await {
+                let _ = failures.try_send(error);
             }
         });
     }
 
     pub fn reap(&mut self) -> Result<()> {
         while let Some(ended) = self.tasks.try_join_next() {
-            ended.map_err(|error| Fault::new(Kind::Local, format!("a background task failed: {error}")))?;
+            ended.map_err(|error| Error::new(Kind::Local, format!("a background task failed: {error}")))?;
         }
         Ok(())
     }
@@ -194,5 +194,5 @@ async fn follow_sentinel(redis: Redis) -> Result<()> {
     while redis.still_current().await {
         sleep(SENTINEL_INTERVAL).await;
     }
-    Err(Fault::redis("Sentinel names another primary"))
+    Err(Error::redis("Sentinel names another primary"))
 }

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use crate::daemon::context::Context;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::fill;
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::Parts;
@@ -68,21 +68,21 @@ async fn reload(
         let turn = turns.acquire().await;
         let loaded = fill::load(&source, redis, &keys).await;
         drop(turn);
-        let fault = match loaded {
+        let error = match loaded {
             Ok(load) if !load.unserved => return load.refused,
             Ok(_) => {
                 let refused = keys.iter().filter(|key| !context.reloads.push(&table.label, key)).count();
                 sleep(UNSERVED_PAUSE).await;
                 return refused;
             }
-            Err(fault) => fault,
+            Err(error) => error,
         };
         let activity = format!("reloading rows of {}", table.label);
-        let Some(pause) = pauses.next().filter(|_| !fault.definite) else {
-            context.complain_of_loss(&activity, &fault);
+        let Some(pause) = pauses.next().filter(|_| !error.definite) else {
+            context.log_dropped(&activity, &error);
             return keys.len();
         };
-        context.complain(&activity, &fault);
+        context.log_retry(&activity, &error);
         sleep(pause).await;
     }
 }

@@ -11,7 +11,7 @@ use crate::admin::store::Store;
 use crate::admin::{self, dropped_fields, repair::repair_when_safe};
 use crate::daemon::context::Context;
 use crate::daemon::trust::probe::{Probe, Signals};
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::key::Pattern;
 
 const RETRY: Duration = Duration::from_secs(2);
@@ -52,8 +52,8 @@ enum Job<'a> {
 }
 
 async fn until_done(context: &Context, activity: &str, job: Job<'_>) {
-    while let Err(fault) = attempt(context, job).await {
-        context.complain(activity, &fault);
+    while let Err(error) = attempt(context, job).await {
+        context.log_retry(activity, &error);
         sleep(RETRY).await;
     }
 }

@@ -11,7 +11,7 @@ use crate::audit::compare::{Comparer, NOT_SERVED};
 use crate::audit::marks::Marks;
 use crate::daemon::context::Context;
 use crate::daemon::trust::probe::Probe;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::lock_gate::LOCKED;
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::Placed;
@@ -37,8 +37,8 @@ pub(crate) async fn run(context: Arc<Context>, redis: Redis, probes: watch::Rece
         }
         last = Some((mark.position, Instant::now()));
         match sample(&context, &redis, &manifest).await {
-            Err(fault) if !fault.has_code(NOT_SERVED) && !fault.has_code(LOCKED) => {
-                context.complain("sampling", &fault)
+            Err(error) if !error.has_code(NOT_SERVED) && !error.has_code(LOCKED) => {
+                context.log_retry("sampling", &error)
             }
             _ => {}
         }

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use crate::admin::{self, stray_slots::StraySlot};
 use crate::daemon::context::Context;
-use crate::fault::Result;
+use crate::error::Result;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -16,9 +16,9 @@ pub(crate) async fn run(context: Arc<Context>) -> Result<()> {
     let mut pause = FIRST_PAUSE;
     loop {
         if context.config.postgres.has_several_hosts()
-            && let Err(fault) = drop_all(&context).await
+            && let Err(error) = drop_all(&context).await
         {
-            context.complain("dropping a former primary's slot", &fault);
+            context.log_retry("dropping a former primary's slot", &error);
         }
         sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);

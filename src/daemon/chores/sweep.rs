@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 use tokio::sync::mpsc;
 
 use super::Report;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::key::{Bookkeeping, Pattern, Placed};
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;

@@ -23,17 +23,17 @@ pub(super) async fn run(context: &Context, redis: &Redis, turn: &Semaphore, tabl
         let turn = turn.acquire().await;
         let warmed = warming.run(&source, redis, Pace::new(None), |_| {}).await;
         drop(turn);
-        let fault = match warmed {
+        let error = match warmed {
             Ok(Tally { rows, loaded, too_large }) => {
                 tracing::info!(table = %table.label, rows, loaded, too_large, "warmed");
                 return true;
             }
-            Err(fault) => fault,
+            Err(error) => error,
         };
-        context.complain(&format!("warming {}", table.label), &fault);
+        context.log_retry(&format!("warming {}", table.label), &error);
         sleep(pause).await;
         pause = LONGEST_PAUSE.min(2 * pause);
-        if fault.definite || fault.has_code(NOT_SERVED) {
+        if error.definite || error.has_code(NOT_SERVED) {
             return false;
         }
     }

@@ -10,7 +10,7 @@ use super::row_encoder::{RowEncoder, Tuple, Unrendered};
 use crate::admin::manifest_diff::cause;
 use crate::daemon::trust::table_state::Event;
 use crate::daemon::trust::tables::{Table, Tables};
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::protocol::key::Bucket;
 use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::Mode;
@@ -84,7 +84,7 @@ impl Changes {
     }
 
     pub fn take(&mut self, message: Message<'_>, tables: &mut Tables) -> Result<()> {
-        let malformed = || Fault::postgres("Postgres sent a change outside a transaction");
+        let malformed = || Error::postgres("Postgres sent a change outside a transaction");
         match message {
             Message::Begin { commit_lsn, commit_micros, xid } => {
                 self.batch.begin(Transaction { xid, commit_lsn: Lsn(commit_lsn), commit_micros });

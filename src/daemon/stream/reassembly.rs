@@ -11,9 +11,9 @@ use std::collections::{HashMap, HashSet};
 
 use super::pgoutput::{self, Change, Message, Operation, Streaming};
 use super::spool::{Replay, Spool};
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 
-/// The code of a fault that the stream would not have with streaming off.
+/// The code of an error that the stream would not have with streaming off.
 pub(crate) const CANNOT_SPOOL: &str = "cannot_spool";
 /// Keeps the notes on aborted subtransactions to about 10 MB.
 const MOST_ABORTED: usize = 1 << 20;
@@ -39,17 +39,17 @@ struct Committed {
     end_lsn: u64,
 }
 
-fn malformed() -> Fault {
-    Fault::postgres("Postgres sent a replication message that walcache cannot decode")
+fn malformed() -> Error {
+    Error::postgres("Postgres sent a replication message that walcache cannot decode")
 }
 
-fn cannot_spool(cause: impl std::fmt::Display) -> Fault {
+fn cannot_spool(cause: impl std::fmt::Display) -> Error {
     let folder = std::env::temp_dir();
     let message = format!(
         "cannot keep a large transaction in {} ({cause}), so from now on each holds the stream up at its commit: set TMPDIR to a folder with room",
         folder.display()
     );
-    Fault { definite: false, ..Fault::new(Kind::Local, message).with_code(CANNOT_SPOOL) }
+    Error { definite: false, ..Error::new(Kind::Local, message).with_code(CANNOT_SPOOL) }
 }
 
 impl Reassembly {

@@ -10,7 +10,7 @@ use super::reassembly::Reassembly;
 use super::replication::{Event, Stream};
 use super::visibility::Visibility;
 use crate::daemon::trust::tables::Tables;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::protocol::lsn::Lsn;
 
 pub(crate) const STATUS_INTERVAL: Duration = Duration::from_secs(1);

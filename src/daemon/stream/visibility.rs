@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use tokio_postgres::types::Type;
 
 use super::batch::Transaction;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::session::{Query, Session};
 use crate::postgres::snapshot::Snapshot;
 

@@ -22,7 +22,7 @@ use crate::admin::store::Store;
 use crate::daemon::context::Context;
 use crate::daemon::sharding;
 use crate::daemon::trust::freshness::{Clocks, Mark, tightest_bound};
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::catalog::Catalog;
 use crate::postgres::session::{Query, Session};
 use crate::postgres::snapshot::Snapshot;
@@ -212,14 +212,14 @@ impl Prober {
             (SELECT (pg_current_wal_insert_lsn() - restart_lsn)::bigint FROM pg_replication_slots WHERE slot_name = $1)";
         let row = self.session.row(&in_schema(sql, &config.schema), &[(&settings.slot, Type::TEXT)]).await?;
         if row.try_get::<_, Option<&str>>(1)? != Some(&self.marker) {
-            return Err(Fault::postgres("the boot marker has changed"));
+            return Err(Error::postgres("the boot marker has changed"));
         }
         not_synchronous(row.try_get(2)?, config.postgres.application_name())?;
         let retained = row.try_get::<_, Option<i64>>(3)?.unwrap_or(0).max(0) as u64;
         self.context.metrics.show_limits(settings, retained);
         if retained > settings.max_retained_wal {
             let writers = open_writers(&self.session).await?;
-            return Err(Fault::postgres(format!(
+            return Err(Error::postgres(format!(
                 "the slot retains more than max_retained_wal; open transactions: {writers}"
             )));
         }

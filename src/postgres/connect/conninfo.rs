@@ -16,7 +16,7 @@ use tokio_postgres::config::ChannelBinding;
 use super::parameters::{Environment, Parameters, invalid};
 use super::passfile;
 use super::security::Security;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::net::url::parse_port;
 use crate::net::{Address, Keepalive, url_file};
 

@@ -5,7 +5,7 @@ use std::iter::Peekable;
 use std::str::{Chars, FromStr};
 
 use super::dialect;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::net::dialect::Pairs;
 use crate::net::url::Url;
 
@@ -53,8 +53,8 @@ struct Given {
     label: String,
 }
 
-pub(super) fn invalid(why: impl std::fmt::Display) -> Fault {
-    Fault::usage(format!("the Postgres URL cannot be used: {why}"))
+pub(super) fn invalid(why: impl std::fmt::Display) -> Error {
+    Error::usage(format!("the Postgres URL cannot be used: {why}"))
 }
 
 impl Parameters {

@@ -1,9 +1,9 @@
 //! Says why Postgres would not let us in, and what to do about it.
 
-use std::error::Error;
+use std::error::Error as _;
 use std::io;
 
-use crate::fault::{Fault, Kind, chain};
+use crate::error::{Error, Kind, chain};
 use crate::net::tls::Vocabulary;
 
 pub(super) const TLS: Vocabulary = Vocabulary {
@@ -24,7 +24,7 @@ pub(crate) const UNSUPPORTED_METHOD: &str =
 pub(super) const NOT_AUTHORISED: &str = "28000";
 
 /// An error that the server sent before the session was ready.
-pub(crate) fn explain_refusal(code: &str, message: &str) -> Fault {
+pub(crate) fn explain_refusal(code: &str, message: &str) -> Error {
     let says = |words| message.contains(words);
     let fix = match code {
         // PgBouncer gives every refusal the same code.
@@ -47,12 +47,12 @@ pub(crate) fn explain_refusal(code: &str, message: &str) -> Fault {
         _ => None,
     };
     match fix {
-        Some(fix) => Fault::postgres(format!("{message}; {fix}")).definite().with_code(code),
-        None => Fault::postgres(message).with_code(code),
+        Some(fix) => Error::postgres(format!("{message}; {fix}")).definite().with_code(code),
+        None => Error::postgres(message).with_code(code),
     }
 }
 
-pub(super) fn explain(error: &tokio_postgres::Error) -> Fault {
+pub(super) fn explain(error: &tokio_postgres::Error) -> Error {
     if let Some(db) = error.as_db_error() {
         return explain_refusal(db.code().code(), db.message());
     }
@@ -67,7 +67,7 @@ pub(super) fn explain(error: &tokio_postgres::Error) -> Fault {
         ("unsupported", UNSUPPORTED_METHOD),
     ];
     match known.iter().find(|(words, _)| text.contains(words)) {
-        Some((_, message)) => Fault::postgres(*message).definite(),
-        None => Fault::postgres(text),
+        Some((_, message)) => Error::postgres(*message).definite(),
+        None => Error::postgres(text),
     }
 }

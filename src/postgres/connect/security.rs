@@ -6,7 +6,7 @@ use rustls::ClientConfig;
 use rustls::version::{TLS12, TLS13};
 
 use super::parameters::{Parameters, invalid};
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::net::tls::{Roots, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,7 +95,7 @@ impl Security {
         // As in libpq, roots are checked whenever there are any, whatever the mode.
         let roots = self.roots.clone().or_else(|| default("root.crt").map(Roots::File));
         if roots.is_none() && (self.mode >= Mode::VerifyCa || self.revocations.is_some()) {
-            return Err(Fault::usage(
+            return Err(Error::usage(
                 "there is no root certificate to check its certificate against; set `sslrootcert` to a file, \
                  or to `system`",
             ));
@@ -104,7 +104,7 @@ impl Security {
         let key = self.key.clone().or_else(|| default("postgresql.key"));
         let identity = match certificate.filter(|_| self.send_certificate) {
             Some(certificate) => {
-                Some((certificate, key.ok_or_else(|| Fault::usage("`sslcert` needs `sslkey` as well; if it is the authority's certificate, as in Prisma, call it `sslrootcert`"))?))
+                Some((certificate, key.ok_or_else(|| Error::usage("`sslcert` needs `sslkey` as well; if it is the authority's certificate, as in Prisma, call it `sslrootcert`"))?))
             }
             None => None,
         };

@@ -9,7 +9,7 @@ use super::conninfo::{Conninfo, Host};
 use super::refusal::{NOT_AUTHORISED, explain};
 use super::security::Mode;
 use super::transport::{AlreadyNegotiated, Endpoint};
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::net::{self, Driver};
 
 const OLDEST_VERSION: i32 = 14_00_00;
@@ -69,7 +69,7 @@ impl Conninfo {
         let rejected = self.options_rejected.load(Ordering::Relaxed);
         let (users_own, alone) = (self.options(&[]), self.hosts.len() == 1);
         let mut connection = match self.negotiate(host, if rejected { &users_own } else { &marked }).await {
-            Err(fault) if !rejected && rejects_options(&fault) => {
+            Err(error) if !rejected && rejects_options(&error) => {
                 let connection = self.negotiate(host, &users_own).await?;
                 // Remembered only for a single host: of several, the next to answer may take the options.
                 self.options_rejected.store(alone, Ordering::Relaxed);
@@ -79,7 +79,7 @@ impl Conninfo {
         };
         let messages = connection.client.simple_query(DESCRIBE).await.map_err(|error| explain(&error))?;
         let server = Server::described_by(&messages)
-            .ok_or_else(|| Fault::postgres("it does not answer as Postgres does; check the port"))?;
+            .ok_or_else(|| Error::postgres("it does not answer as Postgres does; check the port"))?;
         let ours_is_read_only = settings.iter().any(|(name, _)| name.ends_with("transaction_read_only"));
         if !self.accepts_standby {
             server.judge(self.writable_only && !ours_is_read_only)?;
@@ -101,7 +101,7 @@ impl Conninfo {
         let first = self.start(&mut endpoint, options).await;
         let has_another_way = if endpoint.encrypted { mode == Mode::Prefer } else { mode == Mode::Allow };
         let refused_by_hba =
-            |fault: &Fault| fault.has_code(NOT_AUTHORISED) && fault.message.contains("pg_hba");
+            |error: &Error| error.has_code(NOT_AUTHORISED) && error.message.contains("pg_hba");
         match first {
             Err(first) if over_tcp && has_another_way && refused_by_hba(&first) => {
                 endpoint.encrypted = !endpoint.encrypted;
@@ -142,8 +142,8 @@ impl Conninfo {
 
 /// Poolers agree on no code for this: PgBouncer says "unsupported startup parameter", and RDS Proxy
 /// that it does not support "command-line options".
-fn rejects_options(fault: &Fault) -> bool {
-    ["startup parameter", "command-line options"].iter().any(|words| fault.message.contains(words))
+fn rejects_options(error: &Error) -> bool {
+    ["startup parameter", "command-line options"].iter().any(|words| error.message.contains(words))
 }
 
 #[derive(Clone, Copy)]
@@ -176,14 +176,14 @@ impl<'a> Server<'a> {
     pub fn judge(&self, writable_only: bool) -> Result<()> {
         Err(if self.version < OLDEST_VERSION {
             let version = self.version_name;
-            Fault::postgres(format!("it runs version {version}, and walcache needs 14 or later")).definite()
+            Error::postgres(format!("it runs version {version}, and walcache needs 14 or later")).definite()
         } else if self.encoding == "SQL_ASCII" {
             let why = "the database's encoding is SQL_ASCII, whose text may not be valid UTF-8; use a UTF8 database";
-            Fault::postgres(why).definite()
+            Error::postgres(why).definite()
         } else if self.standby {
-            Fault::postgres("it is a standby, and walcache uses only a primary; put the primary in the URL")
+            Error::postgres("it is a standby, and walcache uses only a primary; put the primary in the URL")
         } else if self.read_only && writable_only {
-            Fault::postgres("it is read-only by default, which `target_session_attrs=read-write` rules out")
+            Error::postgres("it is read-only by default, which `target_session_attrs=read-write` rules out")
         } else {
             return Ok(());
         })

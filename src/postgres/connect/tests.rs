@@ -4,11 +4,11 @@ use std::time::Duration;
 use super::security::Mode;
 use super::session::Server;
 use super::*;
-use crate::fault::{Fault, Kind};
+use crate::error::{Error, Kind};
 use crate::net::Address;
 use crate::net::tls::Roots;
 
-fn parse_with(text: &str, variables: &[(&str, &str)]) -> Result<Conninfo, Fault> {
+fn parse_with(text: &str, variables: &[(&str, &str)]) -> Result<Conninfo, Error> {
     let all = [variables, &[("USER", "login"), ("HOME", "/home/login")]].concat();
     Conninfo::parse_in(text, &|name| all.iter().find(|(n, _)| *n == name).map(|(_, value)| value.to_string()))
 }
@@ -18,9 +18,9 @@ fn parse(text: &str) -> Conninfo {
 }
 
 fn refusal(text: &str, variables: &[(&str, &str)]) -> String {
-    let fault = parse_with(text, variables).err().unwrap_or_else(|| panic!("{text} was accepted"));
-    assert_eq!(fault.kind, Kind::Usage);
-    fault.message
+    let error = parse_with(text, variables).err().unwrap_or_else(|| panic!("{text} was accepted"));
+    assert_eq!(error.kind, Kind::Usage);
+    error.message
 }
 
 #[test]

@@ -16,7 +16,7 @@ use x509_cert::der::oid::db::rfc5912 as oid;
 use super::conninfo::{Conninfo, Host};
 use super::refusal::TLS;
 use super::security::Mode;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::net::{Socket, tls};
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
@@ -51,15 +51,15 @@ pub(crate) struct Transport {
 }
 
 impl Conninfo {
-    /// Bounds `attempt` by `connect_timeout`, and names the host in its fault.
+    /// Bounds `attempt` by `connect_timeout`, and names the host in its error.
     pub async fn attempt<T>(
         &self,
         host: impl fmt::Display,
         attempt: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let late = |_| Err(Fault::postgres(format!("no answer within {:?} (connect_timeout)", self.timeout)));
+        let late = |_| Err(Error::postgres(format!("no answer within {:?} (connect_timeout)", self.timeout)));
         let outcome = tokio::time::timeout(self.timeout, attempt).await.unwrap_or_else(late);
-        outcome.map_err(|fault| fault.reword(|why| format!("Postgres at {host}: {why}")))
+        outcome.map_err(|error| error.reword(|why| format!("Postgres at {host}: {why}")))
     }
 
     pub fn password(&self, endpoint: &Endpoint) -> Option<String> {
@@ -82,9 +82,9 @@ impl Conninfo {
                 b'N' if self.security.mode < Mode::Require => return Ok(plain(socket)),
                 b'N' => {
                     let why = "it does not offer TLS, which `sslmode` requires; set `ssl = on` on the server";
-                    return Err(Fault::postgres(why).definite());
+                    return Err(Error::postgres(why).definite());
                 }
-                _ => return Err(Fault::postgres("it does not answer as Postgres does; check the port")),
+                _ => return Err(Error::postgres("it does not answer as Postgres does; check the port")),
             }
         }
         let stream =

@@ -8,7 +8,7 @@ pub(crate) mod template;
 pub(crate) use digest::{digest, short_digest};
 pub(crate) use pattern::Pattern;
 
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 
 /// A primary key, or a lookup's values: one text for each column.
 pub(crate) type Parts = Vec<String>;
@@ -25,7 +25,7 @@ pub(crate) fn check_size<'a>(parts: impl IntoIterator<Item = &'a String>) -> Res
     }
     let message =
         format!("a key or a list's values may have 32 KiB, and this has {bytes} bytes: give a shorter one");
-    Err(Fault::new(Kind::Key, message))
+    Err(Error::new(Kind::Key, message))
 }
 
 /// The keys that share a state key and fresh keys, and so live and fail over together.

@@ -8,7 +8,7 @@ use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
 use super::hit::{self, Found};
-use crate::fault::Result;
+use crate::error::Result;
 use crate::fill::list::{Outcome, fill};
 use crate::postgres::list::Wanted;
 use crate::protocol::list::List;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::manifest;
 use crate::postgres::source::Database;
 use crate::protocol::cached_table::CachedTable;
@@ -31,8 +31,8 @@ impl ManifestCopy {
     pub async fn tables(&self, database: &Database) -> Arc<TablesByOid> {
         let mut state = self.0.lock().await;
         if state.read_at.is_none_or(|at| at.elapsed() > BETWEEN_READS) {
-            if let Err(fault) = state.read(database).await {
-                tracing::debug!("the manifest could not be read: {fault}");
+            if let Err(error) = state.read(database).await {
+                tracing::debug!("the manifest could not be read: {error}");
             }
             state.read_at = Some(Instant::now());
         }

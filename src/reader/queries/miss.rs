@@ -11,7 +11,7 @@ use super::parameters::Parameters;
 use super::run::{Inspection, Outcome, Purpose, run};
 use super::statement::Statement;
 use super::verdict::judge;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::postgres::source::counted;
 use crate::reader::route::Route;
 use crate::reader::servers::Servers;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::fault::{Fault, Kind, Result};
+use crate::error::{Error, Kind, Result};
 
 /// Postgres's own limit.
 const MOST_DIMENSIONS: usize = 6;
@@ -32,8 +32,8 @@ impl Parameters {
     }
 }
 
-fn unusable(cause: impl std::fmt::Display) -> Fault {
-    Fault::new(Kind::Query, format!("the query's parameters cannot be sent: {cause}"))
+fn unusable(cause: impl std::fmt::Display) -> Error {
+    Error::new(Kind::Query, format!("the query's parameters cannot be sent: {cause}"))
 }
 
 fn elements(array: &str) -> Result<Vec<&str>> {

@@ -9,7 +9,7 @@ use super::miss::Loader;
 use super::parameters::Parameters;
 use super::statement::{Statement, Statements};
 use super::text::names_relative_time;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::reader::local::Question;
 use crate::reader::route::{Answer, Route};
 use crate::reader::servers::Servers;

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
-use crate::fault::{Fault, Kind, Result, excerpt};
+use crate::error::{Error, Kind, Result, excerpt};
 use crate::postgres::param::Text;
 use crate::postgres::source::Database;
 use crate::reader::boot_marker::BootMarker;
@@ -57,7 +57,7 @@ pub(super) async fn run(
     purpose: Purpose,
 ) -> Result<Outcome> {
     if sql.contains('\0') {
-        return Err(Fault::new(Kind::Query, "the statement holds a NUL character: remove it"));
+        return Err(Error::new(Kind::Query, "the statement holds a NUL character: remove it"));
     }
     let statement = sql.trim_end_matches(|last: char| last == ';' || last.is_whitespace());
     let limit = if purpose == Purpose::Plan { " LIMIT 0" } else { "" };
@@ -79,7 +79,7 @@ pub(super) async fn run(
     let (rows, after) = answers.map_err(blame)?;
     let inspection = inspection(&after)?;
     if inspection.as_ref().is_some_and(|inspection| inspection.wrote) {
-        return Err(Fault::new(
+        return Err(Error::new(
             Kind::Query,
             format!("the statement wrote, and was rolled back: {ONLY_SELECT}"),
         ));
@@ -99,15 +99,15 @@ fn inspection(answers: &[Row]) -> Result<Option<Inspection>> {
     }))
 }
 
-fn blame(mut fault: Fault) -> Fault {
+fn blame(mut error: Error) -> Error {
     // A write in a read-only transaction, and the two errors that other statements give inside `WITH`.
-    let may_write = ["25006", "0A000", "42601"].iter().any(|code| fault.has_code(code));
+    let may_write = ["25006", "0A000", "42601"].iter().any(|code| error.has_code(code));
     // Bad data, several rows where one was expected, a wrong name, or the wrong number of parameters.
-    let is_wrong = ["22", "21", "42"].iter().any(|class| fault.is_in_class(class)) || fault.has_code("08P01");
-    if (may_write || is_wrong) && !fault.has_code("42501") {
-        fault.kind = Kind::Query;
+    let is_wrong = ["22", "21", "42"].iter().any(|class| error.is_in_class(class)) || error.has_code("08P01");
+    if (may_write || is_wrong) && !error.has_code("42501") {
+        error.kind = Kind::Query;
     }
-    fault.reword(|cause| {
+    error.reword(|cause| {
         // Postgres quotes a whole value.
         let cause = cause.split('"').map(excerpt).take(MOST_PIECES).collect::<Vec<_>>().join("\"");
         if may_write { format!("{cause} ({ONLY_SELECT})") } else { cause }

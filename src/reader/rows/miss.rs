@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::fault::Result;
+use crate::error::Result;
 use crate::fill::{Claim, Leases, hint};
 use crate::postgres::source::{Selection, Source};
 use crate::protocol::cached_table::CachedTable;

@@ -8,7 +8,7 @@ use tracing::{Instrument, Level, Span};
 use super::hit::{CachedRows, Found};
 use super::mget_batcher::MgetBatcher;
 use super::miss;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::fill::MOST_KEYS;
 use crate::protocol::key::{Parts, check_size};
 use crate::reader::decode::is_row;

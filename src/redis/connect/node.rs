@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::refusal::{TLS, explain, explain_reply};
 use super::url::Login;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::net::tls::{self, Settings};
 use crate::net::{Address, Driver, Keepalive, Socket};
 
@@ -51,12 +51,17 @@ impl Node {
     }
 
     pub async fn query<T: FromRedisValue>(&self, cmd: &Cmd) -> Result<T> {
-        cmd.query_async(&mut self.0.connection.clone()).await.map_err(|error| self.blame(explain(error)))
+        cmd.query_async(&mut self.0.connection.clone())
+            .await
+            .map_err(|error| self.with_address(explain(error)))
     }
 
-    /// If several commands fail, the fault is the first one's.
+    /// If several commands fail, the error is the first one's.
     pub async fn pipeline<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<T> {
-        pipeline.query_async(&mut self.0.connection.clone()).await.map_err(|error| self.blame(explain(error)))
+        pipeline
+            .query_async(&mut self.0.connection.clone())
+            .await
+            .map_err(|error| self.with_address(explain(error)))
     }
 
     /// Another socket to this server, logged in with what `url` holds now.
@@ -68,18 +73,18 @@ impl Node {
             let mut socket = dialer.socket(address).await?;
             dialer.greet(&mut socket).await.map(|_| socket)
         };
-        let late = |_| Err(Fault::redis("no answer in time"));
+        let late = |_| Err(Error::redis("no answer in time"));
         let opened = tokio::time::timeout(dialer.timeout.max(SHORTEST_OPENING), opening).await;
-        opened.unwrap_or_else(late).map_err(|fault| self.blame(fault))
+        opened.unwrap_or_else(late).map_err(|error| self.with_address(error))
     }
 
-    pub(super) fn blame(&self, fault: Fault) -> Fault {
-        blame(self.address(), fault)
+    pub(super) fn with_address(&self, error: Error) -> Error {
+        with_address(self.address(), error)
     }
 }
 
-fn blame(address: &str, fault: Fault) -> Fault {
-    fault.reword(|why| format!("Redis at {address}: {why}"))
+fn with_address(address: &str, error: Error) -> Error {
+    error.reword(|why| format!("Redis at {address}: {why}"))
 }
 
 /// What a server says of itself in answer to `HELLO`.
@@ -110,9 +115,9 @@ impl Dialer {
         // A server without TLS never answers a handshake, so a timeout has to mention TLS.
         let over = if self.tls.is_some() { " over TLS" } else { "" };
         let patience = self.timeout.max(SHORTEST_OPENING);
-        let late = |_| Err(Fault::redis(format!("no answer{over} within {patience:?}")));
+        let late = |_| Err(Error::redis(format!("no answer{over} within {patience:?}")));
         let outcome = tokio::time::timeout(patience, self.try_open(address)).await.unwrap_or_else(late);
-        outcome.map_err(|fault| blame(&address.to_string(), fault))
+        outcome.map_err(|error| with_address(&address.to_string(), error))
     }
 
     async fn try_open(&self, address: &Address) -> Result<(Node, Greeting)> {
@@ -156,7 +161,7 @@ impl Dialer {
             {
                 let needless = reply.details().is_some_and(|why| why.contains("without any password"));
                 let why = "it has no password, but the Redis URL gives one; remove it";
-                return Err(if needless { Fault::redis(why).definite() } else { explain_reply(&reply) });
+                return Err(if needless { Error::redis(why).definite() } else { explain_reply(&reply) });
             }
         }
         let greeting = match self.ask(socket, redis::cmd("HELLO").arg(2)).await? {
@@ -167,7 +172,7 @@ impl Dialer {
                 let info: String = redis::from_redis_value(info).unwrap_or_default();
                 check_version(info.lines().find_map(|line| line.strip_prefix("redis_version:")))?;
                 return Err(
-                    Fault::redis("it lacks HELLO, as a proxy might; connect to Redis itself").definite()
+                    Error::redis("it lacks HELLO, as a proxy might; connect to Redis itself").definite()
                 );
             }
             Value::ServerError(reply) => return Err(explain_reply(&reply)),
@@ -176,8 +181,8 @@ impl Dialer {
         if *database != 0
             && let Value::ServerError(reply) = self.ask(socket, redis::cmd("SELECT").arg(database)).await?
         {
-            let fault = explain_reply(&reply).reword(|why| format!("cannot use database {database}: {why}"));
-            return Err(if reply.code() == "ERR" { fault.definite() } else { fault });
+            let error = explain_reply(&reply).reword(|why| format!("cannot use database {database}: {why}"));
+            return Err(if reply.code() == "ERR" { error.definite() } else { error });
         }
         Ok(greeting)
     }
@@ -193,7 +198,7 @@ impl Dialer {
                     .await
                     .map_err(explain);
             }
-            Ok([]) => Fault::redis("it closed the connection"),
+            Ok([]) => Error::redis("it closed the connection"),
             Err(error) => TLS.explain(&error),
         };
         Err(if self.tls.is_some() {
@@ -226,7 +231,7 @@ fn check_version(version: Option<&str>) -> Result<()> {
     let version = version.unwrap_or("unknown");
     match version.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
         Some(OLDEST_MAJOR_VERSION..) => Ok(()),
-        _ => Err(Fault::redis(format!(
+        _ => Err(Error::redis(format!(
             "its version is {version}, and walcache needs Redis 7 or later; see docs/hosting.md"
         ))
         .definite()),
@@ -240,7 +245,7 @@ mod tests {
     #[test]
     fn an_old_server_is_refused_with_its_version() {
         assert!(check_version(Some("7.0.0")).is_ok() && check_version(Some("10.1.0")).is_ok());
-        let fault = check_version(Some("6.2.14")).unwrap_err();
-        assert!(fault.definite && fault.message.contains("6.2.14"));
+        let error = check_version(Some("6.2.14")).unwrap_err();
+        assert!(error.definite && error.message.contains("6.2.14"));
     }
 }

@@ -1,8 +1,8 @@
-//! Turns what Redis answered into a fault with the fix.
+//! Turns what Redis answered into an error with the fix.
 
 use redis::{RedisError, ServerError};
 
-use crate::fault::{Fault, Kind};
+use crate::error::{Error, Kind};
 use crate::net::tls::Vocabulary;
 
 pub(super) const TLS: Vocabulary = Vocabulary {
@@ -20,35 +20,35 @@ const CODES_BY_WORDING: [(&str, &str); 4] = [
     ("CROSSSLOT", "CROSSSLOT"),
 ];
 
-pub(super) fn explain(error: RedisError) -> Fault {
+pub(super) fn explain(error: RedisError) -> Error {
     let text = if error.is_timeout() { "no answer in time".to_owned() } else { error.to_string() };
     // A reply of the wrong shape is quoted in the error, and it may be a row.
     let unreadable = matches!(error.kind(), redis::ErrorKind::Parse | redis::ErrorKind::UnexpectedReturnType);
     match error.into_server_errors().as_deref() {
         Some([(_, first), ..]) => explain_reply(first),
-        _ if unreadable => Fault::redis("its answer is not what walcache expects of Redis"),
-        _ => Fault::redis(text),
+        _ if unreadable => Error::redis("its answer is not what walcache expects of Redis"),
+        _ => Error::redis(text),
     }
 }
 
-pub(super) fn explain_reply(reply: &ServerError) -> Fault {
+pub(super) fn explain_reply(reply: &ServerError) -> Error {
     let details = reply.details().unwrap_or_default();
     // An unknown command is echoed with its arguments, which can be a password or a row.
     let details = details.split(", with args beginning with").next().unwrap_or_default();
     let known = CODES_BY_WORDING.iter().find(|(words, _)| details.contains(words));
     let code = known.map_or(reply.code(), |(_, code)| code);
-    let fault = match code {
-        "WRONGPASS" => Fault::redis("the user or password is wrong; correct it in the Redis URL").definite(),
+    let error = match code {
+        "WRONGPASS" => Error::redis("the user or password is wrong; correct it in the Redis URL").definite(),
         "NOAUTH" => {
-            Fault::redis("it asks for a password; give one, as in redis://user:password@host").definite()
+            Error::redis("it asks for a password; give one, as in redis://user:password@host").definite()
         }
-        "NOPERM" => Fault::redis(format!(
+        "NOPERM" => Error::redis(format!(
             "its ACL refuses this user ({details}); allow walcache's keys and commands with ACL SETUSER, or in \
              your provider's access settings"
         ))
         .definite(),
-        "DENIED" => Fault::redis("it is in protected mode; give it a password").definite(),
-        _ => Fault::redis(format!("{code} {details}")),
+        "DENIED" => Error::redis("it is in protected mode; give it a password").definite(),
+        _ => Error::redis(format!("{code} {details}")),
     };
-    fault.with_code(code)
+    error.with_code(code)
 }

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 
 use super::node::{Dialer, Node};
 use super::url::Service;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::lock;
 use crate::net::{self, Address};
 
@@ -33,13 +33,13 @@ impl Sentinels {
 
     /// The primary according to the sentinel at `address`.
     pub async fn ask_at(&self, address: &Address) -> Result<Address> {
-        let (sentinel, greeting) = self.dialer.open(address).await.map_err(|fault| {
+        let (sentinel, greeting) = self.dialer.open(address).await.map_err(|error| {
             let hint = "a sentinel's own login goes in `sentinel_user` and `sentinel_password`";
-            let about_login = fault.has_code("NOAUTH") || fault.has_code("WRONGPASS");
-            if about_login { fault.reword(|why| format!("{why} ({hint})")) } else { fault }
+            let about_login = error.has_code("NOAUTH") || error.has_code("WRONGPASS");
+            if about_login { error.reword(|why| format!("{why} ({hint})")) } else { error }
         })?;
         if !greeting.sentinel {
-            return Err(sentinel.blame(Fault::redis("it is not a sentinel; use redis://").definite()));
+            return Err(sentinel.with_address(Error::redis("it is not a sentinel; use redis://").definite()));
         }
         self.ask(sentinel).await
     }
@@ -57,7 +57,7 @@ impl Sentinels {
         question.arg("GET-MASTER-ADDR-BY-NAME").arg(&self.service);
         let Some((host, port)) = sentinel.query::<Option<(String, u16)>>(&question).await? else {
             let why = format!("this sentinel monitors nothing named {:?}; correct the URL", self.service);
-            return Err(sentinel.blame(Fault::redis(why).definite()));
+            return Err(sentinel.with_address(Error::redis(why).definite()));
         };
         *lock(&self.last) = Some(sentinel);
         Ok(Address::tcp(host, port))

@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::net::Address;
 
 const SLOT_COUNT: usize = 16384;
@@ -27,7 +27,7 @@ impl Slots {
     /// A member that gives no host shares that of the node that was asked.
     pub fn read(reply: &[Vec<Value>], asked: &Address) -> Result<Self> {
         let ranges = reply.iter().map(|range| read_range(range, asked)).collect::<Option<Vec<_>>>();
-        let mut ranges = ranges.ok_or_else(|| Fault::redis("its answer to CLUSTER SLOTS cannot be read"))?;
+        let mut ranges = ranges.ok_or_else(|| Error::redis("its answer to CLUSTER SLOTS cannot be read"))?;
         ranges.sort_by_key(|(first, ..)| *first);
         let mut slots = Self { primaries: Vec::new(), owners: Vec::new(), members: Vec::new() };
         for (first, last, members) in ranges {
@@ -40,7 +40,7 @@ impl Slots {
         }
         match slots.owners.len() {
             SLOT_COUNT => Ok(slots),
-            slot => Err(Fault::redis(format!("no node of the cluster serves hash slot {slot}"))),
+            slot => Err(Error::redis(format!("no node of the cluster serves hash slot {slot}"))),
         }
     }
 }

@@ -11,10 +11,10 @@ use tokio::time::timeout;
 
 use super::node::Node;
 use super::url::RedisUrl;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::net::Socket;
 
-/// The code of a fault that only a change to Redis's ACL can mend.
+/// The code of an error that only a change to Redis's ACL can mend.
 pub(crate) const DENIED: &str = "subscription denied";
 /// A quiet subscription is tested this often, which also keeps proxies from closing it.
 const QUIET: Duration = Duration::from_secs(30);
@@ -74,12 +74,12 @@ impl Subscription {
         };
         let channel = &self.channel;
         if !refusal.starts_with("NOPERM") {
-            return Err(Fault::redis(format!("Redis refuses a subscription to {channel}: {refusal}")));
+            return Err(Error::redis(format!("Redis refuses a subscription to {channel}: {refusal}")));
         }
         let rules = format!("&{channel} +subscribe +publish");
         let message =
             format!("Redis's ACL denies the channel {channel}; allow it with: ACL SETUSER name {rules}");
-        Err(Fault::redis(message).with_code(DENIED))
+        Err(Error::redis(message).with_code(DENIED))
     }
 
     /// Every reply is an error, which is the inner one, or an array of a kind, the channel, and a count or a message.
@@ -129,5 +129,5 @@ fn unexpected() -> io::Error {
 
 async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> Result<T> {
     let outcome = timeout(ANSWER_TIMEOUT, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-    outcome.map_err(|error| Fault::redis(format!("the subscription to Redis ended: {error}")))
+    outcome.map_err(|error| Error::redis(format!("the subscription to Redis ended: {error}")))
 }

@@ -14,7 +14,7 @@ use super::node::{Dialer, Greeting, Node};
 use super::sentinel::Sentinels;
 use super::slots::{Member, Slots};
 use super::url::{RedisUrl, Service};
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::lock;
 use crate::net::{self, Address};
 
@@ -129,9 +129,9 @@ async fn through_node(dialer: Dialer, seed: &Address, remembered: Option<&Member
         return primary((node, greeting)).map(Topology::Single);
     }
     let reply: Vec<_> = node.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
-    let slots = Slots::read(&reply, seed).map_err(|fault| node.blame(fault))?;
+    let slots = Slots::read(&reply, seed).map_err(|error| node.with_address(error))?;
     if remembered.is_some_and(|member| slots.members.iter().all(|now| now.id != member.id)) {
-        return Err(node.blame(Fault::redis("it has left the cluster")));
+        return Err(node.with_address(Error::redis("it has left the cluster")));
     }
     let dialer = if remembered.is_some() { dialer } else { dialer.introduced_by(seed) };
     let opened = slots.primaries.iter().map(|address| async {
@@ -143,10 +143,12 @@ async fn through_node(dialer: Dialer, seed: &Address, remembered: Option<&Member
 
 fn primary((node, greeting): (Node, Greeting)) -> Result<Node> {
     if greeting.sentinel {
-        return Err(node.blame(Fault::redis("it is a sentinel; use redis+sentinel://host/name").definite()));
+        return Err(
+            node.with_address(Error::redis("it is a sentinel; use redis+sentinel://host/name").definite())
+        );
     }
     if greeting.replica {
-        return Err(node.blame(Fault::redis("it is a replica, and walcache uses only a primary")));
+        return Err(node.with_address(Error::redis("it is a replica, and walcache uses only a primary")));
     }
     Ok(node)
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use super::dialect::DIALECT;
 use super::slots::Member;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::net::Address;
 use crate::net::tls::{Roots, Settings};
 use crate::net::url::{Url, parse_port};
@@ -53,7 +53,7 @@ type Parameters = BTreeMap<String, String>;
 
 impl RedisUrl {
     pub fn parse(text: &str) -> Result<Self> {
-        Self::read(text.trim()).map_err(|why| Fault::usage(format!("the Redis URL cannot be used: {why}")))
+        Self::read(text.trim()).map_err(|why| Error::usage(format!("the Redis URL cannot be used: {why}")))
     }
 
     #[cfg(feature = "daemon")]

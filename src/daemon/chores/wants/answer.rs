@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::want::{Item, Kind, Lane};
 use crate::daemon::context::Context;
 use crate::daemon::observe::wants::Outcome;
-use crate::fault::{self, Result};
+use crate::error::{self, Result};
 use crate::fill::{self, hint};
 use crate::postgres::pool::{Limits, Pool};
 use crate::postgres::source::{Database, Source};
@@ -46,18 +46,18 @@ impl<'a> Answerer<'a> {
             match self.fill(&source, &lane.kind, items).await {
                 Ok(outcome) => meters.count(outcome, items.len()),
                 // One bad key fails its whole query, so it is found by halving.
-                Err(fault) if fault.kind == fault::Kind::Key && items.len() > 1 => {
+                Err(error) if error.kind == error::Kind::Key && items.len() > 1 => {
                     pending.extend(<[_; 2]>::from(items.split_at(items.len() / 2)));
                 }
-                Err(fault) if matches!(fault.kind, fault::Kind::Key | fault::Kind::Table) => {
+                Err(error) if matches!(error.kind, error::Kind::Key | error::Kind::Table) => {
                     meters.count(Outcome::Invalid, items.len());
                 }
-                Err(fault) => {
+                Err(error) => {
                     meters.count(
                         Outcome::Failed,
                         items.len() + pending.iter().map(|rest| rest.len()).sum::<usize>(),
                     );
-                    self.context.complain_of_loss(&format!("answering wants for {}", lane.table), &fault);
+                    self.context.log_dropped(&format!("answering wants for {}", lane.table), &error);
                     return false;
                 }
             }

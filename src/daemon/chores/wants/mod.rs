@@ -22,7 +22,7 @@ use self::want::Want;
 use crate::daemon::context::Context;
 use crate::daemon::observe::wants::Outcome;
 use crate::daemon::trust::probe::Probe;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::lock;
 use crate::protocol::key::Bookkeeping;
 use crate::redis::connect::{DENIED, Message, Redis, Subscription};
@@ -69,13 +69,13 @@ impl Wants<'_> {
         let (mut pause, mut was_denied) = (FIRST_RETRY, false);
         loop {
             let began = Instant::now();
-            let Err(fault) = self.subscribe().await;
-            let is_denied = fault.has_code(DENIED);
+            let Err(error) = self.subscribe().await;
+            let is_denied = error.has_code(DENIED);
             if !is_denied {
-                self.context.complain("listening for wants", &fault);
+                self.context.log_retry("listening for wants", &error);
             } else if !was_denied {
                 // Not counted as an error, since an installation whose readers are all in Rust loses nothing.
-                tracing::warn!("misses in Python and Node are not filled, because {fault}");
+                tracing::warn!("misses in Python and Node are not filled, because {error}");
             }
             pause = if began.elapsed() > LAST_RETRY { FIRST_RETRY } else { LAST_RETRY.min(2 * pause) };
             was_denied = is_denied;

@@ -12,7 +12,7 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{self, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
 use tokio_postgres::config::ChannelBinding;
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 pub(crate) use crate::net::Socket;
 use crate::postgres::connect::{
     Conninfo, Endpoint, NO_CHANNEL_BINDING, NO_PASSWORD, Transport, UNSUPPORTED_METHOD, explain_refusal,
@@ -47,17 +47,17 @@ pub(super) async fn execute(mut socket: Box<dyn Socket>, command: &str) -> Resul
     loop {
         let message = reader.read(&mut socket).await.map_err(broken)?;
         if message.is_error() {
-            return Err(server_fault(&message.payload));
+            return Err(server_error(&message.payload));
         } else if message.is_ready_for_query() {
             return Ok(());
         }
     }
 }
 
-/// The fault for an ErrorResponse. Its detail is left out because it can quote a row.
-pub(crate) fn server_fault(error_response_payload: &[u8]) -> Fault {
+/// The error for an ErrorResponse. Its detail is left out because it can quote a row.
+pub(crate) fn server_error(error_response_payload: &[u8]) -> Error {
     let (code, message) = code_and_message(error_response_payload);
-    Fault::postgres(format!("Postgres: {message}")).with_code(code)
+    Error::postgres(format!("Postgres: {message}")).with_code(code)
 }
 
 fn code_and_message(payload: &[u8]) -> (String, String) {
@@ -92,7 +92,7 @@ impl<'a> Handshake<'a> {
     }
 
     async fn authenticate(&mut self, password: Option<String>) -> Result<()> {
-        let password = password.as_deref().ok_or_else(|| Fault::postgres(NO_PASSWORD).definite());
+        let password = password.as_deref().ok_or_else(|| Error::postgres(NO_PASSWORD).definite());
         let (method, data) = self.request().await?;
         if method != auth::SASL {
             self.go_without_binding()?;
@@ -105,7 +105,7 @@ impl<'a> Handshake<'a> {
                 self.send(&[hash.as_bytes(), b"\0"]).await?;
             }
             (auth::SASL, _) => self.scram(password?, &data).await?,
-            _ => return Err(Fault::postgres(UNSUPPORTED_METHOD).definite()),
+            _ => return Err(Error::postgres(UNSUPPORTED_METHOD).definite()),
         }
         self.expect(auth::OK).await.map(drop)
     }
@@ -116,7 +116,7 @@ impl<'a> Handshake<'a> {
             Some(hash) if offers(SCRAM_SHA_256_PLUS) => {
                 (SCRAM_SHA_256_PLUS, sasl::ChannelBinding::tls_server_end_point(hash))
             }
-            _ if !offers(SCRAM_SHA_256) => return Err(Fault::postgres(UNSUPPORTED_METHOD).definite()),
+            _ if !offers(SCRAM_SHA_256) => return Err(Error::postgres(UNSUPPORTED_METHOD).definite()),
             // Saying that we could have bound lets the server notice a stripped offer.
             Some(_) => (SCRAM_SHA_256, sasl::ChannelBinding::unrequested()),
             None => (SCRAM_SHA_256, sasl::ChannelBinding::unsupported()),
@@ -124,7 +124,7 @@ impl<'a> Handshake<'a> {
         if mechanism != SCRAM_SHA_256_PLUS {
             self.go_without_binding()?;
         }
-        let unproven = |error: io::Error| Fault::postgres(format!("it failed its side of SCRAM: {error}"));
+        let unproven = |error: io::Error| Error::postgres(format!("it failed its side of SCRAM: {error}"));
         let mut scram = ScramSha256::new(password.as_bytes(), binding);
         let length = (scram.message().len() as u32).to_be_bytes();
         self.send(&[mechanism.as_bytes(), b"\0", &length, scram.message()]).await?;
@@ -135,7 +135,7 @@ impl<'a> Handshake<'a> {
 
     fn go_without_binding(&self) -> Result<()> {
         match self.conninfo.channel_binding() {
-            ChannelBinding::Require => Err(Fault::postgres(NO_CHANNEL_BINDING).definite()),
+            ChannelBinding::Require => Err(Error::postgres(NO_CHANNEL_BINDING).definite()),
             _ => Ok(()),
         }
     }
@@ -167,10 +167,10 @@ impl<'a> Handshake<'a> {
     }
 }
 
-fn broken(error: PgWireError) -> Fault {
-    Fault::postgres(format!("cannot connect: {error}"))
+fn broken(error: PgWireError) -> Error {
+    Error::postgres(format!("cannot connect: {error}"))
 }
 
-fn out_of_turn() -> Fault {
-    Fault::postgres("it sent a message out of turn during authentication")
+fn out_of_turn() -> Error {
+    Error::postgres("it sent a message out of turn during authentication")
 }

@@ -1,7 +1,7 @@
 //! Opens a replication connection, and says what to do when Postgres refuses one.
 
 use super::handshake;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::net::Socket;
 use crate::postgres::SPELLING;
 use crate::postgres::connect::{Conninfo, Endpoint};
@@ -23,18 +23,18 @@ pub(crate) async fn enable_failover(conninfo: &Conninfo, session: &Session, slot
 
 pub(super) async fn open_at(conninfo: &Conninfo, endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
     let conninfo = &*conninfo.current();
-    let explain = |fault: Fault| {
-        match fault.code.as_deref() {
-        Some("42501") => fault.definite().reword(|cause| {
+    let explain = |error: Error| {
+        match error.code.as_deref() {
+        Some("42501") => error.definite().reword(|cause| {
             let role = quote(conninfo.user());
             format!(
                 "{cause}:\nALTER ROLE {role} REPLICATION; -- on Amazon RDS: GRANT rds_replication TO {role}; elsewhere see docs/hosting.md"
             )
         }),
-        Some("53300") => fault.reword(|cause| {
+        Some("53300") => error.reword(|cause| {
             format!("{cause}: end an unused replication connection, or raise max_wal_senders")
         }),
-        _ => fault,
+        _ => error,
     }
     };
     let mut settings = SPELLING.to_vec();

@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::sync::oneshot;
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::net::Socket;
 
 const CAPACITY: usize = 1 << 20;
@@ -48,7 +48,7 @@ impl Relay {
         let work = async move {
             let socket = match open.await {
                 Ok(socket) => socket,
-                Err(fault) => return drop(opened.send(Err(fault))),
+                Err(error) => return drop(opened.send(Err(error))),
             };
             let _ = opened.send(Ok(()));
             let (from_postgres, mut to_postgres) = tokio::io::split(socket);
@@ -69,7 +69,7 @@ impl Relay {
             runtime.block_on(futures_util::future::select(Box::pin(work), dropped));
             io::Result::Ok(())
         })?;
-        outcome.await.map_err(|_| Fault::postgres("cannot start the replication thread"))?.map(|()| relay)
+        outcome.await.map_err(|_| Error::postgres("cannot start the replication thread"))?.map(|()| relay)
     }
 
     pub fn set_backlog(&self, in_backlog: bool) {

@@ -10,10 +10,10 @@ use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::handshake::server_fault;
+use super::handshake::server_error;
 use super::login::open_at;
 use super::relay::Relay;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::postgres::connect::Conninfo;
 use crate::postgres::session::Session;
 use crate::protocol::lsn::Lsn;
@@ -96,7 +96,7 @@ impl Stream {
     /// The next event that has been received whole.
     pub fn event(&mut self) -> Result<Option<Event>> {
         loop {
-            return match self.frame().map_err(|fault| Fault { in_stream: true, ..fault })? {
+            return match self.frame().map_err(|error| Error { in_stream: true, ..error })? {
                 None => Ok(None),
                 Some((b'd', payload)) => {
                     Ok(Some(match parse_copy_data(payload.freeze()).map_err(broken)? {
@@ -160,7 +160,7 @@ impl Stream {
         let tag = self.buffer[0];
         self.buffer.advance(HEADER);
         let payload = self.buffer.split_to(length - HEADER);
-        if tag == b'E' { Err(server_fault(&payload)) } else { Ok(Some((tag, payload))) }
+        if tag == b'E' { Err(server_error(&payload)) } else { Ok(Some((tag, payload))) }
     }
 }
 
@@ -169,6 +169,6 @@ pub(crate) fn postgres_micros() -> i64 {
     unix_to_pg_timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64)
 }
 
-fn broken(cause: impl std::fmt::Display) -> Fault {
-    Fault::postgres(format!("the replication connection failed: {cause}"))
+fn broken(cause: impl std::fmt::Display) -> Error {
+    Error::postgres(format!("the replication connection failed: {cause}"))
 }

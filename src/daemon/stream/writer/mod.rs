@@ -12,7 +12,7 @@ use redis::Cmd;
 use super::batch::{Action, Write};
 use crate::daemon::trust::bulletin::{Bulletin, Grant};
 use crate::daemon::trust::tables::Tables;
-use crate::fault::{Fault, Result};
+use crate::error::{Error, Result};
 use crate::protocol::key::{Bookkeeping, Bucket, Placed};
 use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::Mode;
@@ -157,7 +157,7 @@ impl Job<'_> {
             );
             match APPLY.run::<u8>(self.redis.node(ledger.bucket), &call).await? {
                 0 => {
-                    return Err(Fault::redis(
+                    return Err(Error::redis(
                         "the state in Redis is not what this daemon wrote: Redis lost data, or another daemon took over",
                     ));
                 }

@@ -1,7 +1,7 @@
 //! Rewords what Postgres says of a read, so that it names the cause and the fix and quotes no long value.
 
 use super::plan::Plan;
-use crate::fault::{Fault, Kind, excerpt};
+use crate::error::{Error, Kind, excerpt};
 use crate::protocol::key::Parts;
 use crate::protocol::list::List;
 
@@ -14,32 +14,32 @@ pub(super) fn shown(key: &Parts) -> String {
     excerpt(&format!("{key:?}"))
 }
 
-pub(super) fn blame_key(fault: Fault, plan: &Plan, keys: &[&Parts]) -> Fault {
-    if !fault.is_in_class(BAD_VALUE) {
-        return advise_grant(fault);
+pub(super) fn explain_key_error(error: Error, plan: &Plan, keys: &[&Parts]) -> Error {
+    if !error.is_in_class(BAD_VALUE) {
+        return advise_grant(error);
     }
-    let quoted = |key: &&&Parts| key.iter().any(|part| fault.message.contains(&format!("\"{part}\"")));
+    let quoted = |key: &&&Parts| key.iter().any(|part| error.message.contains(&format!("\"{part}\"")));
     let culprit =
         keys.iter().find(quoted).or(keys.iter().find(|key| key.iter().any(|part| part.contains('\0'))));
     let shown = match (culprit, keys) {
         (Some(key), _) | (None, [key]) => shown(key),
         _ => format!("one of {} keys", keys.len()),
     };
-    let cause = shorten(&fault.message, keys.iter().copied().flatten());
-    Fault { kind: Kind::Key, message: format!("{shown} cannot be a key of {}: {cause}", plan.table), ..fault }
+    let cause = shorten(&error.message, keys.iter().copied().flatten());
+    Error { kind: Kind::Key, message: format!("{shown} cannot be a key of {}: {cause}", plan.table), ..error }
 }
 
-pub(super) fn blame_list(fault: Fault, plan: &Plan, list: &List) -> Fault {
-    let (table, cause) = (&plan.table, shorten(&fault.message, list.values()));
-    if fault.is_in_class(BAD_VALUE) {
+pub(super) fn explain_list_error(error: Error, plan: &Plan, list: &List) -> Error {
+    let (table, cause) = (&plan.table, shorten(&error.message, list.values()));
+    if error.is_in_class(BAD_VALUE) {
         let message = format!("a value in a list of {table} does not fit its column: {cause}");
-        Fault { kind: Kind::Key, message, ..fault }
-    } else if fault.has_code(NO_OPERATOR) {
+        Error { kind: Kind::Key, message, ..error }
+    } else if error.has_code(NO_OPERATOR) {
         let message =
             format!("a list of {table} uses a column whose type cannot be compared ({cause}): leave it out");
-        Fault { kind: Kind::Table, message, ..fault }
+        Error { kind: Kind::Table, message, ..error }
     } else {
-        advise_grant(fault)
+        advise_grant(error)
     }
 }
 
@@ -51,13 +51,13 @@ fn shorten<'a>(message: &str, values: impl Iterator<Item = &'a String>) -> Strin
 }
 
 /// An extension's `=` can only be named through its schema.
-fn advise_grant(fault: Fault) -> Fault {
-    match fault
+fn advise_grant(error: Error) -> Error {
+    match error
         .message
         .split_once("permission denied for schema ")
         .map(|(_, name)| crate::protocol::name::quote(name))
     {
-        Some(schema) => fault.reword(|cause| format!("{cause}: GRANT USAGE ON SCHEMA {schema} to this role")),
-        None => fault,
+        Some(schema) => error.reword(|cause| format!("{cause}: GRANT USAGE ON SCHEMA {schema} to this role")),
+        None => error,
     }
 }

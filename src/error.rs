@@ -1,8 +1,6 @@
 //! The crate's internal error: whose fault it is, and a message with the cause and the fix.
 
-use std::error::Error;
-
-pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Decides what is retried, and a command's exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +24,7 @@ pub(crate) enum Kind {
 /// The message never holds a password.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct Fault {
+pub(crate) struct Error {
     pub kind: Kind,
     /// Postgres's SQLSTATE, the first word of Redis's error reply, or a tag of our own.
     pub code: Option<String>,
@@ -37,7 +35,7 @@ pub(crate) struct Fault {
     pub message: String,
 }
 
-impl Fault {
+impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
         Self {
             kind,
@@ -101,12 +99,12 @@ pub(crate) fn excerpt(text: &str) -> String {
 }
 
 /// An error with its sources, which the client crates leave out of their own text.
-pub(crate) fn chain(error: &(dyn Error + 'static)) -> String {
+pub(crate) fn chain(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-impl From<tokio_postgres::Error> for Fault {
+impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.as_db_error() {
             // The detail is left out because it can quote a row.
@@ -116,7 +114,7 @@ impl From<tokio_postgres::Error> for Fault {
     }
 }
 
-impl From<std::io::Error> for Fault {
+impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::new(Kind::Local, error.to_string())
     }
