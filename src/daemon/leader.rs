@@ -11,8 +11,10 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
-use super::chores::{Chores, Report};
+use super::background::{Background, Report};
 use super::context::Context;
+use super::freshness::probe::{Probe, Signals};
+use super::freshness::tables::Tables;
 use super::stream::batch::{Action, Write};
 use super::stream::changes::Changes;
 use super::stream::receiver::{Receiver, STATUS_INTERVAL};
@@ -20,8 +22,6 @@ use super::stream::replication::postgres_micros;
 use super::stream::visibility::Visibility;
 use super::stream::writer::{KeyWrite, Writer};
 use super::takeover::Takeover;
-use super::trust::probe::{Probe, Signals};
-use super::trust::tables::Tables;
 use crate::error::{Error, Result};
 use crate::postgres::session::Session;
 use crate::protocol::key::{Bookkeeping, Placed};
@@ -36,7 +36,7 @@ struct Leader {
     visibility: Visibility,
     tables: Tables,
     writer: Writer,
-    chores: Chores,
+    background: Background,
     signals: Arc<Signals>,
     /// What a sweep has found, for the next write to delete.
     swept_keys: Vec<Placed>,
@@ -52,27 +52,30 @@ pub(crate) async fn lead(
     patience: Duration,
     claimed: impl FnOnce(),
 ) -> Result<()> {
-    let Takeover { stream, confirmed, ledgers, tables, prober, signals, first_probe, .. } = takeover;
+    let Takeover { stream, confirmed, bucket_states, tables, prober, signals, first_probe, .. } = takeover;
     let (probe_sender, mut probes) = watch::channel(first_probe.clone());
     probes.mark_changed();
-    let (mut chores, reports, mut failures) = Chores::start(&context, &redis, &signals, &probes);
-    chores.spawn(prober.run(probe_sender));
-    chores.retire(&first_probe.manifest);
+    let (mut background, reports, mut failures) = Background::start(&context, &redis, &signals, &probes);
+    background.spawn(prober.run(probe_sender));
+    background.retire(&first_probe.manifest);
     let settings = &first_probe.manifest.settings;
     let mut leader = Leader {
         receiver: Receiver::new(stream, confirmed, settings.max_retained_wal),
-        changes: Changes::new(confirmed, ledgers.iter().map(|ledger| ledger.applied).collect()),
+        changes: Changes::new(
+            confirmed,
+            bucket_states.iter().map(|bucket_state| bucket_state.applied).collect(),
+        ),
         visibility: Visibility::new(session, first_probe.snapshot.clone()),
         tables,
-        writer: Writer::new(redis, Bookkeeping::new(&settings.prefix), ledgers),
-        chores,
+        writer: Writer::new(redis, Bookkeeping::new(&settings.prefix), bucket_states),
+        background,
         signals,
         swept_keys: Vec::new(),
         context,
     };
     leader.apply().await?;
     claimed();
-    // A chore's failure ends the term even while the loop waits for a commit to become visible.
+    // A task's failure ends the term even while the loop waits for a commit to become visible.
     tokio::select! {
         ended = leader.run(probes, reports, patience) => ended,
         Some(error) = failures.recv() => Err(error),
@@ -103,7 +106,7 @@ impl Leader {
             if std::mem::take(&mut self.tables.wants_probe) {
                 self.signals.hurry.notify_one();
             }
-            let renewal = self.tables.freshness.renewal_due();
+            let renewal = self.tables.renewals.renewal_due();
             tokio::select! {
                 ready = self.receiver.ready() => {
                     ready?;
@@ -113,7 +116,7 @@ impl Leader {
                     let probe = probes.borrow_and_update().clone();
                     self.take_probe(probe);
                 }
-                Some(report) = reports.recv() => self.chores.take(report, &mut self.tables, &mut self.swept_keys),
+                Some(report) = reports.recv() => self.background.take(report, &mut self.tables, &mut self.swept_keys),
                 () = sleep_until(renewal.unwrap_or_else(Instant::now)), if renewal.is_some() => {}
                 _ = ticks.tick() => self.tick(patience).await?,
                 () = &mut stopped => return self.hand_over().await,
@@ -122,18 +125,18 @@ impl Leader {
     }
 
     fn take_probe(&mut self, probe: Probe) {
-        let behind = probe.mark.position.0.saturating_sub(self.changes.batch.checkpoint().0);
+        let behind = probe.point.position.0.saturating_sub(self.changes.batch.checkpoint().0);
         self.context.metrics.lag_bytes.set(behind as i64);
         self.visibility.learn(probe.snapshot.clone());
         if let Some(manifest) = self.tables.probed(probe, self.changes.batch.frontier()) {
             self.changes.follow(&self.tables);
-            self.chores.retire(&manifest);
+            self.background.retire(&manifest);
         }
     }
 
     async fn tick(&mut self, patience: Duration) -> Result<()> {
-        self.chores.reap()?;
-        let behind_since = self.tables.freshness.behind_since();
+        self.background.reap()?;
+        let behind_since = self.tables.renewals.behind_since();
         self.receiver.send_status(self.writer.applied(), behind_since.is_some()).await?;
         if self.writer.applied() < self.changes.batch.checkpoint() {
             self.tables.force_write();
@@ -162,17 +165,17 @@ impl Leader {
         let changed = self.changes.announce(&mut self.tables);
         let (batch, swept) = (&self.changes.batch, std::mem::take(&mut self.swept_keys));
         let writes = batch.ready_writes();
-        // Before the bulletin can resume a table: what was gathered up to now may be from before its trouble.
+        // Before the state update can resume a table: what was gathered up to now may be from before its trouble.
         let streamed = writes.iter().filter_map(|write| KeyWrite::of(write, &batch.bytes, &self.tables));
         let keys = swept.iter().map(KeyWrite::deletion).chain(streamed).collect();
-        let (bulletin, is_reviewed) =
-            self.tables.bulletin(batch.checkpoint(), self.writer.buckets(), &changed);
-        if self.writer.write(keys, &bulletin, batch.checkpoint()).await? {
+        let (update, is_reviewed) =
+            self.tables.take_update(batch.checkpoint(), self.writer.buckets(), &changed);
+        if self.writer.write(keys, &update, batch.checkpoint()).await? {
             self.context.metrics.note_full_redis();
         }
         if is_reviewed {
             self.tables.show();
-            self.chores.dispatch(&self.tables);
+            self.background.dispatch(&self.tables);
         }
         self.follow_up(&writes, &changed);
         self.changes.batch.clear_ready();
@@ -193,7 +196,7 @@ impl Leader {
             }
         }
         // While the stream has not reached one position, a later one would help no token.
-        if !changed.is_empty() && self.tables.freshness.behind_since().is_none() {
+        if !changed.is_empty() && self.tables.renewals.behind_since().is_none() {
             self.signals.committed.notify_one();
         }
     }

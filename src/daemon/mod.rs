@@ -1,7 +1,8 @@
 //! The daemon. `supervisor` gets it to the slot, `takeover` decides what Redis is worth, and `leader` streams.
 
-mod chores;
+mod background;
 pub(crate) mod context;
+mod freshness;
 mod leader;
 mod new_tables;
 pub(crate) mod observe;
@@ -11,7 +12,6 @@ pub(crate) mod stream;
 mod stuck_slot;
 mod supervisor;
 mod takeover;
-mod trust;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -31,7 +31,7 @@ impl StuckSlot {
     }
 
     /// Why the slot, which is now at `position`, must be dropped.
-    pub fn verdict(&mut self, position: Option<Lsn>) -> Option<&'static str> {
+    pub fn reason_to_drop(&mut self, position: Option<Lsn>) -> Option<&'static str> {
         if position != self.position {
             *self = Self { position, ..Self::default() };
         }
@@ -47,7 +47,7 @@ mod tests {
     fn after(tries: u32, code: &str, in_stream: bool) -> StuckSlot {
         let mut stuck_slot = StuckSlot::default();
         for _ in 0..tries {
-            assert_eq!(stuck_slot.verdict(Some(Lsn(1))), None);
+            assert_eq!(stuck_slot.reason_to_drop(Some(Lsn(1))), None);
             stuck_slot.meet(&Error { in_stream, ..Error::postgres("").with_code(code) });
         }
         stuck_slot
@@ -55,16 +55,16 @@ mod tests {
 
     #[test]
     fn only_an_error_that_decoding_keeps_meeting_condemns_the_slot() {
-        assert_eq!(after(MOST_TRIES, "XX000", true).verdict(Some(Lsn(1))), Some(UNDECODABLE));
-        assert_eq!(after(1, "42704", true).verdict(Some(Lsn(1))), Some(PUBLICATION));
+        assert_eq!(after(MOST_TRIES, "XX000", true).reason_to_drop(Some(Lsn(1))), Some(UNDECODABLE));
+        assert_eq!(after(1, "42704", true).reason_to_drop(Some(Lsn(1))), Some(PUBLICATION));
         for (code, in_stream) in [("XX000", false), ("57P01", true), ("55P03", true), ("40P01", true)] {
-            assert_eq!(after(MOST_TRIES, code, in_stream).verdict(Some(Lsn(1))), None, "{code}");
+            assert_eq!(after(MOST_TRIES, code, in_stream).reason_to_drop(Some(Lsn(1))), None, "{code}");
         }
     }
 
     #[test]
     fn a_slot_that_has_moved_has_a_clean_record() {
-        assert_eq!(after(MOST_TRIES, "XX000", true).verdict(Some(Lsn(2))), None);
-        assert_eq!(after(1, "42704", true).verdict(Some(Lsn(2))), None);
+        assert_eq!(after(MOST_TRIES, "XX000", true).reason_to_drop(Some(Lsn(2))), None);
+        assert_eq!(after(1, "42704", true).reason_to_drop(Some(Lsn(2))), None);
     }
 }

@@ -77,7 +77,7 @@ impl Supervisor {
             if error.definite && !self.has_started {
                 return Err(error);
             }
-            if self.context.health.vouched_at() > began {
+            if self.context.health.fresh_at() > began {
                 (pauses, self.silences) = (schedule.build(), 0);
                 self.context.forget_logged_errors();
             }
@@ -202,11 +202,12 @@ impl Supervisor {
         }
         let Some(slot) = slot else { return Ok((settings, None)) };
         context.metrics.lag_bytes.set(slot.unconfirmed_bytes as i64);
-        let condemned = self.stuck_slot.verdict(slot.confirmed);
+        let reason_to_drop = self.stuck_slot.reason_to_drop(slot.confirmed);
         let over_limit = slot.retained_bytes > settings.max_retained_wal;
         let flaws =
             [(slot.invalidated, INVALIDATED), (over_limit, RETAINED_WAL), (slot.two_phase, TWO_PHASE)];
-        let Some(reason) = flaws.into_iter().find_map(|(has, reason)| has.then_some(reason)).or(condemned)
+        let Some(reason) =
+            flaws.into_iter().find_map(|(has, reason)| has.then_some(reason)).or(reason_to_drop)
         else {
             return Ok((settings, Some(slot)));
         };

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use crate::admin::slot::Slot;
 use crate::admin::store::Store;
 use crate::daemon::context::Context;
+use crate::daemon::freshness::continuity::{Continuity, PostgresState, explain, has_gap, judge};
+use crate::daemon::freshness::probe::{Probe, Prober, Signals};
+use crate::daemon::freshness::tables::Tables;
 use crate::daemon::stream::replication::Stream;
-use crate::daemon::stream::writer::Ledger;
-use crate::daemon::trust::continuity::{Continuity, Present, explain, has_gap, judge};
-use crate::daemon::trust::probe::{Probe, Prober, Signals};
-use crate::daemon::trust::tables::Tables;
+use crate::daemon::stream::writer::BucketState;
 use crate::error::{Error, Result};
 use crate::postgres::session::Session;
 use crate::protocol::key::{Bookkeeping, Bucket};
@@ -23,7 +23,7 @@ pub(crate) struct Takeover {
     /// The backend that sends it.
     pub sender: Option<i32>,
     pub confirmed: Lsn,
-    pub ledgers: Vec<Ledger>,
+    pub bucket_states: Vec<BucketState>,
     pub tables: Tables,
     pub prober: Prober,
     pub signals: Arc<Signals>,
@@ -51,7 +51,8 @@ impl Takeover {
         let states = State::read(redis, &bookkeeping).await?;
         let found_marker = store.marker().await?;
         let position = store.position().await?;
-        let continuity = judge(&states, &Present { marker: found_marker.as_deref(), confirmed, position });
+        let continuity =
+            judge(&states, &PostgresState { marker: found_marker.as_deref(), confirmed, position });
         let marker = match found_marker {
             Some(marker) if continuity == Continuity::Unbroken => marker,
             _ => store.replace_marker().await?,
@@ -71,16 +72,16 @@ impl Takeover {
             Prober::new(context.clone(), session, redis.clone(), signals.clone(), marker.clone(), manifest);
         let first_probe = prober.probe().await?;
 
-        let ledgers = Bucket::all(redis.has_tags()).into_iter().zip(&states).map(|(bucket, state)| {
+        let bucket_states = Bucket::all(redis.has_tags()).into_iter().zip(&states).map(|(bucket, state)| {
             let checkpoint = state.checkpoint.as_ref().filter(|_| !is_reset);
-            Ledger {
+            BucketState {
                 bucket,
                 fence: state.fence.clone(),
                 applied: checkpoint.map_or(confirmed, |old| old.applied),
             }
         });
-        let ledgers = ledgers.collect();
+        let bucket_states = bucket_states.collect();
         let tables = Tables::new(context.clone(), &first_probe, marker, &states, is_reset, confirmed);
-        Ok(Self { stream, sender, confirmed, ledgers, tables, prober, signals, first_probe })
+        Ok(Self { stream, sender, confirmed, bucket_states, tables, prober, signals, first_probe })
     }
 }

@@ -1,4 +1,4 @@
-//! Whether the daemon is ready, how long ago it could last vouch for the cache, and each table's condition.
+//! Whether the daemon is ready, how long ago it last renewed the fresh keys, and each table's condition.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -19,7 +19,7 @@ type Shown = (Arc<CachedTable>, Facts, Option<Instant>);
 pub(crate) struct Health(Mutex<Record>);
 
 struct Record {
-    vouched_at: Instant,
+    fresh_at: Instant,
     ready_until: Option<Instant>,
     has_served_all: bool,
     tables: Vec<Shown>,
@@ -33,15 +33,15 @@ fn condition((_, facts, fresh_until): &Shown, now: Instant) -> Condition {
 
 impl Health {
     pub fn new() -> Self {
-        let (vouched_at, tables, waiting) = (Instant::now(), Vec::new(), Vec::new());
-        Self(Mutex::new(Record { vouched_at, ready_until: None, has_served_all: false, tables, waiting }))
+        let (fresh_at, tables, waiting) = (Instant::now(), Vec::new(), Vec::new());
+        Self(Mutex::new(Record { fresh_at, ready_until: None, has_served_all: false, tables, waiting }))
     }
 
     /// `passed` is when the newest probe that the stream has passed began.
     pub fn lead(&self, tables: Vec<Shown>, passed: Option<Instant>, max_staleness: Duration) {
         let (mut record, now) = (lock(&self.0), Instant::now());
         if let Some(began) = passed {
-            record.vouched_at = began;
+            record.fresh_at = began;
             record.has_served_all |= tables
                 .iter()
                 .all(|table| table.1.is_set_aside() || condition(table, now) == Condition::Serving);
@@ -62,13 +62,13 @@ impl Health {
 
     pub fn stand_by(&self) {
         let mut record = lock(&self.0);
-        record.vouched_at = Instant::now();
-        record.ready_until = Some(record.vouched_at + STANDBY_READINESS);
+        record.fresh_at = Instant::now();
+        record.ready_until = Some(record.fresh_at + STANDBY_READINESS);
     }
 
     /// When the last probe passed began, or another daemon was last seen to lead.
-    pub fn vouched_at(&self) -> Instant {
-        lock(&self.0).vouched_at
+    pub fn fresh_at(&self) -> Instant {
+        lock(&self.0).fresh_at
     }
 
     pub fn is_ready(&self) -> bool {

@@ -196,7 +196,7 @@ impl Metrics {
 
     pub fn text(&self, health: &Health) -> prometheus::Result<String> {
         self.ready.set(health.is_ready().into());
-        self.staleness.set(health.vouched_at().elapsed().as_secs_f64());
+        self.staleness.set(health.fresh_at().elapsed().as_secs_f64());
         let (conditions, mut tables) = (health.conditions(), lock(&self.tables));
         tables.extend(conditions.keys().cloned());
         for table in tables.iter() {

@@ -9,7 +9,7 @@ use super::confirm::Confirmations;
 use super::reassembly::Reassembly;
 use super::replication::{Event, Stream};
 use super::visibility::Visibility;
-use crate::daemon::trust::tables::Tables;
+use crate::daemon::freshness::tables::Tables;
 use crate::error::Result;
 use crate::protocol::lsn::Lsn;
 

@@ -10,8 +10,8 @@ use futures_util::future::try_join_all;
 use redis::Cmd;
 
 use super::batch::{Action, Write};
-use crate::daemon::trust::bulletin::{Bulletin, Grant};
-use crate::daemon::trust::tables::Tables;
+use crate::daemon::freshness::state_update::{FreshKeyWrite, StateUpdate};
+use crate::daemon::freshness::tables::Tables;
 use crate::error::{Error, Result};
 use crate::protocol::key::{Bookkeeping, Bucket, Placed};
 use crate::protocol::lsn::Lsn;
@@ -68,7 +68,7 @@ impl<'a> KeyWrite<'a> {
 }
 
 /// One bucket's state key, as we last saw or wrote it.
-pub(crate) struct Ledger {
+pub(crate) struct BucketState {
     pub bucket: Bucket,
     pub fence: Vec<u8>,
     pub applied: Lsn,
@@ -79,43 +79,49 @@ pub(crate) struct Writer {
     bookkeeping: Bookkeeping,
     owner: String,
     sequence: u64,
-    ledgers: Vec<Ledger>,
+    bucket_states: Vec<BucketState>,
 }
 
 /// One bucket's share of a write.
 struct Job<'a> {
     redis: &'a Redis,
     bookkeeping: &'a Bookkeeping,
-    bulletin: &'a Bulletin,
+    update: &'a StateUpdate,
     fence_head: &'a str,
     checkpoint: Lsn,
 }
 
 impl Writer {
-    pub fn new(redis: Redis, bookkeeping: Bookkeeping, ledgers: Vec<Ledger>) -> Self {
-        Self { redis, bookkeeping, owner: uuid::Uuid::new_v4().simple().to_string(), sequence: 0, ledgers }
+    pub fn new(redis: Redis, bookkeeping: Bookkeeping, bucket_states: Vec<BucketState>) -> Self {
+        Self {
+            redis,
+            bookkeeping,
+            owner: uuid::Uuid::new_v4().simple().to_string(),
+            sequence: 0,
+            bucket_states,
+        }
     }
 
     pub fn buckets(&self) -> usize {
-        self.ledgers.len()
+        self.bucket_states.len()
     }
 
     /// The lowest checkpoint that a bucket has recorded.
     pub fn applied(&self) -> Lsn {
-        self.ledgers.iter().map(|ledger| ledger.applied).min().unwrap_or_default()
+        self.bucket_states.iter().map(|bucket_state| bucket_state.applied).min().unwrap_or_default()
     }
 
     /// Writes to the buckets side by side. Gives whether Redis was too full to take the rows.
     pub async fn write(
         &mut self,
         rows: Vec<KeyWrite<'_>>,
-        bulletin: &Bulletin,
+        update: &StateUpdate,
         checkpoint: Lsn,
     ) -> Result<bool> {
-        if rows.is_empty() && !bulletin.concerns_every_bucket() {
+        if rows.is_empty() && !update.concerns_every_bucket() {
             return Ok(false);
         }
-        let mut shares: Vec<_> = self.ledgers.iter().map(|_| Vec::new()).collect();
+        let mut shares: Vec<_> = self.bucket_states.iter().map(|_| Vec::new()).collect();
         for row in rows {
             shares[row.bucket.index()].push(row);
         }
@@ -124,38 +130,42 @@ impl Writer {
         let job = Job {
             redis: &self.redis,
             bookkeeping: &self.bookkeeping,
-            bulletin,
+            update,
             fence_head: &fence_head,
             checkpoint,
         };
         let due = self
-            .ledgers
+            .bucket_states
             .iter_mut()
             .zip(&shares)
-            .filter(|(_, rows)| !rows.is_empty() || bulletin.concerns_every_bucket());
-        Ok(try_join_all(due.map(|(ledger, rows)| job.run(ledger, rows))).await?.contains(&true))
+            .filter(|(_, rows)| !rows.is_empty() || update.concerns_every_bucket());
+        Ok(try_join_all(due.map(|(bucket_state, rows)| job.run(bucket_state, rows))).await?.contains(&true))
     }
 }
 
 impl Job<'_> {
-    async fn run(&self, ledger: &mut Ledger, mut rows: &[KeyWrite<'_>]) -> Result<bool> {
+    async fn run(&self, bucket_state: &mut BucketState, mut rows: &[KeyWrite<'_>]) -> Result<bool> {
         let mut was_full = false;
         let changed: BTreeSet<_> = rows.iter().filter_map(|row| row.table).collect();
-        let restamped = self.bulletin.restamped.iter().filter(|(table, _)| changed.contains(table));
-        let granted: Vec<_> = self.bulletin.granted.iter().chain(restamped.map(|(_, grant)| grant)).collect();
+        let restamped = self.update.restamped.iter().filter(|(table, _)| changed.contains(table));
+        let granted: Vec<_> = self.update.granted.iter().chain(restamped.map(|(_, grant)| grant)).collect();
         for number in 0.. {
             let (now, later) = rows.split_at(call_length(rows));
             let fence = format!("{}.{number}", self.fence_head);
-            let applied = if later.is_empty() { ledger.applied.max(self.checkpoint) } else { ledger.applied };
+            let applied = if later.is_empty() {
+                bucket_state.applied.max(self.checkpoint)
+            } else {
+                bucket_state.applied
+            };
             let call = self.call(
-                ledger,
+                bucket_state,
                 &fence,
                 applied,
                 now,
                 number == 0,
                 later.is_empty().then_some(&granted[..]),
             );
-            match APPLY.run::<u8>(self.redis.node(ledger.bucket), &call).await? {
+            match APPLY.run::<u8>(self.redis.node(bucket_state.bucket), &call).await? {
                 0 => {
                     return Err(Error::redis(
                         "the state in Redis is not what this daemon wrote: Redis lost data, or another daemon took over",
@@ -163,7 +173,7 @@ impl Job<'_> {
                 }
                 outcome => was_full |= outcome == 2 && now.iter().any(|row| row.value.is_some()),
             }
-            (ledger.fence, ledger.applied, rows) = (fence.into_bytes(), applied, later);
+            (bucket_state.fence, bucket_state.applied, rows) = (fence.into_bytes(), applied, later);
             if rows.is_empty() {
                 break;
             }
@@ -174,17 +184,17 @@ impl Job<'_> {
     /// `last` has the fresh keys to set, if this is the last call.
     fn call(
         &self,
-        ledger: &Ledger,
+        bucket_state: &BucketState,
         fence: &str,
         applied: Lsn,
         rows: &[KeyWrite<'_>],
         first: bool,
-        last: Option<&[&Grant]>,
+        last: Option<&[&FreshKeyWrite]>,
     ) -> Cmd {
-        let bucket = ledger.bucket;
-        let revoked = if first { &self.bulletin.revoked[..] } else { &[] };
+        let bucket = bucket_state.bucket;
+        let revoked = if first { &self.update.revoked[..] } else { &[] };
         let granted = last.unwrap_or_default();
-        let fields = if last.is_some() { &self.bulletin.fields[..] } else { &[] };
+        let fields = if last.is_some() { &self.update.fields[..] } else { &[] };
         let sets: Vec<_> = rows.iter().filter_map(|row| Some((row, row.value?))).collect();
         let bytes = rows.iter().map(|row| size(row) + row.key.len() + 32).sum();
 
@@ -209,7 +219,7 @@ impl Job<'_> {
             }
         }
 
-        call.arg(ledger.fence.as_slice())
+        call.arg(bucket_state.fence.as_slice())
             .arg(fence)
             .arg(applied.to_string())
             .arg(sets.len())
@@ -223,7 +233,7 @@ impl Job<'_> {
             }
         }
         for grant in granted {
-            let clock = self.bulletin.clocks[self.redis.node_index(bucket.slot())];
+            let clock = self.update.clocks[self.redis.node_index(bucket.slot())];
             call.arg(&grant.value).arg(clock.saturating_add(grant.lifetime.as_millis() as u64));
         }
         for (field, value) in fields {

@@ -21,7 +21,7 @@ const PAUSE_PER_BUCKET: Duration = Duration::from_millis(2);
 
 /// What freshness needs of a probe.
 #[derive(Clone, Debug)]
-pub(crate) struct Mark {
+pub(crate) struct ProbePoint {
     /// A later look at the catalog has a higher number.
     pub number: u64,
     pub began: Instant,
@@ -38,10 +38,10 @@ pub(crate) struct Clocks {
 }
 
 #[derive(Default)]
-pub(crate) struct Freshness {
+pub(crate) struct Renewals {
     /// Several, or a steady lag would count twice against the bound.
-    waiting: VecDeque<Mark>,
-    passed: Option<Mark>,
+    waiting: VecDeque<ProbePoint>,
+    passed: Option<ProbePoint>,
     /// The fresh keys lack the position or the clocks of `passed`.
     has_news: bool,
     no_renewal_before: Option<Instant>,
@@ -53,32 +53,32 @@ pub(super) fn tightest_bound(manifest: &Manifest) -> Duration {
     Duration::from_millis(own.fold(manifest.settings.max_staleness_ms, u64::min))
 }
 
-impl Freshness {
-    pub fn expect(&mut self, mark: Mark) {
+impl Renewals {
+    pub fn expect(&mut self, point: ProbePoint) {
         if self.waiting.len() == MOST_WAITING {
             self.waiting.pop_back();
         }
-        self.waiting.push_back(mark);
+        self.waiting.push_back(point);
     }
 
     /// Whether `checkpoint` passes another probe.
     pub fn advance(&mut self, checkpoint: Lsn) -> bool {
         let before = self.waiting.len();
-        let news = |mark: &Mark| (mark.position, mark.clocks.read_at);
-        while let Some(mark) = self.waiting.pop_front_if(|mark| mark.position <= checkpoint) {
-            self.has_news |= self.passed.as_ref().map(news) != Some(news(&mark));
-            self.passed = Some(mark);
+        let news = |point: &ProbePoint| (point.position, point.clocks.read_at);
+        while let Some(point) = self.waiting.pop_front_if(|point| point.position <= checkpoint) {
+            self.has_news |= self.passed.as_ref().map(news) != Some(news(&point));
+            self.passed = Some(point);
         }
         self.waiting.len() < before
     }
 
     /// The newest probe that the stream has passed.
-    pub fn passed(&self) -> Option<&Mark> {
+    pub fn passed(&self) -> Option<&ProbePoint> {
         self.passed.as_ref()
     }
 
     pub fn behind_since(&self) -> Option<Instant> {
-        self.waiting.front().map(|mark| mark.began)
+        self.waiting.front().map(|point| point.began)
     }
 
     /// When a renewal that had to wait is due.
@@ -103,9 +103,9 @@ impl Freshness {
 mod tests {
     use super::*;
 
-    fn mark(start: Instant, millis: u64, position: u64) -> Mark {
+    fn point(start: Instant, millis: u64, position: u64) -> ProbePoint {
         let began = start + Duration::from_millis(millis);
-        Mark {
+        ProbePoint {
             number: millis,
             began,
             clocks: Clocks { read_at: began, millis: [millis].into() },
@@ -115,13 +115,13 @@ mod tests {
 
     #[test]
     fn the_newest_probe_that_the_checkpoint_has_reached_counts() {
-        let (mut freshness, start) = (Freshness::default(), Instant::now());
+        let (mut renewals, start) = (Renewals::default(), Instant::now());
         for (millis, position) in [(1, 10), (2, 20), (3, 30)] {
-            freshness.expect(mark(start, millis, position));
+            renewals.expect(point(start, millis, position));
         }
-        assert!(!freshness.advance(Lsn(9)) && freshness.passed.is_none());
-        assert!(freshness.advance(Lsn(29)));
-        assert_eq!(*freshness.passed.unwrap().clocks.millis, [2]);
+        assert!(!renewals.advance(Lsn(9)) && renewals.passed.is_none());
+        assert!(renewals.advance(Lsn(29)));
+        assert_eq!(*renewals.passed.unwrap().clocks.millis, [2]);
     }
 
     #[test]
@@ -129,16 +129,16 @@ mod tests {
         let settings = r#"{"settings": {"prefix": "", "slot": "", "publication": "", "max_staleness_ms": 30000,
             "max_retained_wal": 1, "max_row_size": 1}, "tables": {}, "retired": []}"#;
         let manifest = serde_json::from_str(settings).unwrap();
-        let (mut freshness, start) = (Freshness::default(), Instant::now());
+        let (mut renewals, start) = (Renewals::default(), Instant::now());
         let at = |millis| start + Duration::from_millis(millis);
         let renewals = [(0, 0, 10), (200, 0, 10), (400, 0, 20), (600, 600, 20), (610, 600, 30)].map(
             |(now, clock, position)| {
-                freshness.expect(mark(start, clock, position));
-                freshness.advance(Lsn(position)) && freshness.renew(at(now), 1000, 1, &manifest)
+                renewals.expect(point(start, clock, position));
+                renewals.advance(Lsn(position)) && renewals.renew(at(now), 1000, 1, &manifest)
             },
         );
         assert_eq!(renewals, [true, false, true, true, false]);
-        assert_eq!(freshness.renewal_due(), Some(at(650)));
-        assert!(freshness.renew(at(650), 1000, 1, &manifest) && freshness.renewal_due().is_none());
+        assert_eq!(renewals.renewal_due(), Some(at(650)));
+        assert!(renewals.renew(at(650), 1000, 1, &manifest) && renewals.renewal_due().is_none());
     }
 }

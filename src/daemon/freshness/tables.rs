@@ -1,5 +1,5 @@
 //! The leader's tables. It hands each event to a table's state, and turns the actions into log lines,
-//! metrics and the next write's bulletin.
+//! metrics and the next write's state update.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Index;
@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::bulletin::{Bulletin, Grant};
-use super::freshness::{Freshness, Mark};
 use super::probe::Probe;
-use super::table_state::{Action, Event, Inheritance, Sighting, TableState};
+use super::renewal::{ProbePoint, Renewals};
+use super::state_update::{FreshKeyWrite, StateUpdate};
+use super::table_state::{Action, Detection, Event, FoundInRedis, TableState};
 use crate::admin::store::json;
 use crate::daemon::context::Context;
 use crate::daemon::observe::metrics::TableMeters;
@@ -34,10 +34,10 @@ impl Table {
         &self.cached.entry.definition
     }
 
-    fn grant(&self, marker: &str, passed: &Mark) -> Grant {
+    fn grant(&self, marker: &str, passed: &ProbePoint) -> FreshKeyWrite {
         let (epoch, table) = (format!("{:x}", self.state.epoch()), self.state.stamp().to_string());
         let stamps = Some(Stamps { revision: &self.cached.entry.revision, epoch: &epoch, table: &table });
-        Grant {
+        FreshKeyWrite {
             key: self.cached.fresh_key.clone(),
             value: FreshValue { marker, position: passed.position, stamps }.value(&self.cached.fresh_head),
             lifetime: self.cached.max_staleness(),
@@ -52,8 +52,8 @@ pub(crate) struct Tables {
     numbers: HashMap<String, usize>,
     manifest: Arc<Manifest>,
     marker: String,
-    pub freshness: Freshness,
-    bulletin: Bulletin,
+    pub renewals: Renewals,
+    update: StateUpdate,
     /// Something has happened that Redis may need to be told.
     needs_review: bool,
     /// A suspension waits for probes, so the next should come soon.
@@ -61,7 +61,7 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
-    /// `states` are what Redis has, and `start` is where the stream begins. The first bulletin makes the state ours.
+    /// `states` are what Redis has, and `start` is where the stream begins. The first state update makes the state ours.
     pub fn new(
         context: Arc<Context>,
         first: &Probe,
@@ -79,31 +79,31 @@ impl Tables {
             numbers: HashMap::new(),
             manifest: manifest.clone(),
             marker,
-            freshness: Freshness::default(),
-            bulletin: Bulletin { fields, ..Bulletin::default() },
+            renewals: Renewals::default(),
+            update: StateUpdate { fields, ..StateUpdate::default() },
             needs_review: true,
             wants_probe: false,
         };
         let recorded: BTreeSet<_> = states.iter().flat_map(|state| state.tables.keys()).collect();
         for removed in recorded.iter().filter(|label| !manifest.tables.contains_key(**label)) {
-            tables.bulletin.revoked.push(Bookkeeping::new(&manifest.settings.prefix).fresh(removed));
-            tables.bulletin.fields.push((format!("{TABLE_FIELD}{removed}"), None));
+            tables.update.revoked.push(Bookkeeping::new(&manifest.settings.prefix).fresh(removed));
+            tables.update.fields.push((format!("{TABLE_FIELD}{removed}"), None));
         }
         for cached in manifest.tables.keys().filter_map(|label| CachedTable::of(manifest, label)) {
             let record = State::agreed(states, &cached.label);
             let found = match &record {
-                _ if is_reset => Inheritance::Reset,
-                Some(record) => Inheritance::Recorded(record),
-                None if recorded.contains(&cached.label) => Inheritance::Unclear,
-                None => Inheritance::Unrecorded,
+                _ if is_reset => FoundInRedis::Reset,
+                Some(record) => FoundInRedis::Recorded(record),
+                None if recorded.contains(&cached.label) => FoundInRedis::Unclear,
+                None => FoundInRedis::Unrecorded,
             };
             let stamp = State::stamp(states, &cached.label).filter(|_| !is_reset).unwrap_or(start);
-            tables.add(cached, found, stamp, Sighting { at: first.mark.began, frontier: Lsn(0) });
+            tables.add(cached, found, stamp, Detection { at: first.point.began, frontier: Lsn(0) });
         }
         tables
     }
 
-    fn add(&mut self, cached: Arc<CachedTable>, found: Inheritance<'_>, stamp: Lsn, seen: Sighting) {
+    fn add(&mut self, cached: Arc<CachedTable>, found: FoundInRedis<'_>, stamp: Lsn, seen: Detection) {
         let (state, actions) = TableState::new(&cached.entry, found, stamp, fastrand::u64(..), seen);
         let (number, meters) = (self.list.len(), self.context.metrics.table(&cached.label));
         self.numbers.insert(cached.label.clone(), number);
@@ -119,23 +119,23 @@ impl Tables {
 
     /// `frontier` is a checkpoint past every change that has been received.
     pub fn suspend(&mut self, number: usize, cause: &'static str, frontier: Lsn) {
-        self.tell(number, Event::Trouble(cause, Sighting { at: Instant::now(), frontier }));
+        self.tell(number, Event::Trouble(cause, Detection { at: Instant::now(), frontier }));
     }
 
     /// Gives the manifest if the probe has brought a new one.
     pub fn probed(&mut self, probe: Probe, frontier: Lsn) -> Option<Arc<Manifest>> {
         let is_news = !Arc::ptr_eq(&probe.manifest, &self.manifest);
         if is_news {
-            self.follow(&probe.manifest, Sighting { at: probe.mark.began, frontier });
+            self.follow(&probe.manifest, Detection { at: probe.point.began, frontier });
         }
         for number in 0..self.list.len() {
-            self.tell(number, Event::Probed { mark: &probe.mark, xmin: probe.snapshot.xmin });
+            self.tell(number, Event::Probed { point: &probe.point, xmin: probe.snapshot.xmin });
         }
-        self.freshness.expect(probe.mark);
+        self.renewals.expect(probe.point);
         is_news.then_some(probe.manifest)
     }
 
-    fn follow(&mut self, manifest: &Arc<Manifest>, seen: Sighting) {
+    fn follow(&mut self, manifest: &Arc<Manifest>, seen: Detection) {
         (self.manifest, self.needs_review) = (manifest.clone(), true);
         for number in 0..self.list.len() {
             let cached = CachedTable::of(manifest, &self.list[number].cached.label);
@@ -146,7 +146,7 @@ impl Tables {
         }
         let added = manifest.tables.keys().filter(|label| !self.numbers.contains_key(*label));
         for cached in added.filter_map(|label| CachedTable::of(manifest, label)).collect::<Vec<_>>() {
-            self.add(cached, Inheritance::Unrecorded, Lsn(0), seen);
+            self.add(cached, FoundInRedis::Unrecorded, Lsn(0), seen);
         }
     }
 
@@ -166,15 +166,15 @@ impl Tables {
                 Action::Resumed => tracing::info!(table = %label, "resumed"),
                 Action::ProbeSoon => self.wants_probe = true,
                 Action::Record(record) => {
-                    self.bulletin.fields.push((format!("{TABLE_FIELD}{label}"), record.as_ref().map(json)));
+                    self.update.fields.push((format!("{TABLE_FIELD}{label}"), record.as_ref().map(json)));
                 }
                 Action::RevokeFreshKey => {
-                    self.bulletin.revoked.push(table.cached.fresh_key.clone());
+                    self.update.revoked.push(table.cached.fresh_key.clone());
                     table.fresh_until = None;
                 }
                 Action::GrantFreshKey => {
-                    if let Some(passed) = self.freshness.passed() {
-                        self.bulletin.granted.push(table.grant(&self.marker, passed));
+                    if let Some(passed) = self.renewals.passed() {
+                        self.update.granted.push(table.grant(&self.marker, passed));
                         table.fresh_until = Some(passed.clocks.read_at + table.cached.max_staleness());
                     }
                 }
@@ -182,50 +182,50 @@ impl Tables {
         }
     }
 
-    /// Has the tables reviewed at the next write, after which chores that are due begin.
+    /// Has the tables reviewed at the next write, after which tasks that are due begin.
     pub fn review_soon(&mut self) {
         self.needs_review = true;
     }
 
     /// Has the next write record the checkpoint in every bucket.
     pub fn force_write(&mut self) {
-        self.bulletin.forced = true;
+        self.update.forced = true;
     }
 
     /// What must go with a write that records `checkpoint` and has rows of the `changed` tables. Also gives
     /// whether the tables were reviewed, which calls for [`Self::show`] once the write has succeeded.
-    pub fn bulletin(
+    pub fn take_update(
         &mut self,
         checkpoint: Lsn,
         buckets: usize,
         changed: &BTreeSet<usize>,
-    ) -> (Bulletin, bool) {
-        let has_passed = self.freshness.advance(checkpoint);
-        let renew = self.freshness.renew(Instant::now(), self.list.len(), buckets, &self.manifest);
+    ) -> (StateUpdate, bool) {
+        let has_passed = self.renewals.advance(checkpoint);
+        let renew = self.renewals.renew(Instant::now(), self.list.len(), buckets, &self.manifest);
         let is_reviewed = has_passed || renew || self.needs_review;
-        let passed = self.freshness.passed().cloned();
+        let passed = self.renewals.passed().cloned();
         if is_reviewed {
             for number in 0..self.list.len() {
                 self.tell(number, Event::Writing { checkpoint, passed: passed.as_ref(), renew });
             }
             self.needs_review = false;
         }
-        // Even with no table to vouch for, a write is how a flushed Redis is noticed.
-        self.bulletin.forced |= renew;
+        // Even with no fresh key to renew, a write is how a flushed Redis is noticed.
+        self.update.forced |= renew;
         if let Some(passed) = passed {
             let served = changed.iter().filter(|&&number| !renew && self.list[number].state.is_served());
-            self.bulletin.restamped =
+            self.update.restamped =
                 served.map(|&number| (number, self.list[number].grant(&self.marker, &passed))).collect();
-            self.bulletin.clocks = passed.clocks.millis;
+            self.update.clocks = passed.clocks.millis;
         }
-        (std::mem::take(&mut self.bulletin), is_reviewed)
+        (std::mem::take(&mut self.update), is_reviewed)
     }
 
     /// Tells `/readyz` and the metrics what Redis has now been told.
     pub fn show(&self) {
         let tables =
             self.iter().map(|(_, table)| (table.cached.clone(), table.state.facts(), table.fresh_until));
-        let passed = self.freshness.passed().map(|passed| passed.began);
+        let passed = self.renewals.passed().map(|passed| passed.began);
         self.context.health.lead(tables.collect(), passed, self.manifest.settings.max_staleness());
     }
 
@@ -233,7 +233,7 @@ impl Tables {
     pub fn save_stamps(&mut self, checkpoint: Lsn) {
         let tables =
             self.iter().map(|(_, table)| (table.cached.label.clone(), table.state.stamp())).collect();
-        self.bulletin.fields.push((STAMPS_FIELD.to_owned(), Some(json(&SavedStamps { checkpoint, tables }))));
+        self.update.fields.push((STAMPS_FIELD.to_owned(), Some(json(&SavedStamps { checkpoint, tables }))));
     }
 
     pub fn with_oid(&self, oid: u32) -> Option<usize> {

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::super::freshness::Clocks;
+use super::super::renewal::Clocks;
 use super::*;
 use crate::protocol::manifest::sample::definition;
 
@@ -62,7 +62,7 @@ struct World {
     sweep: Option<(u64, Round)>,
     last_finished_sweep_began: Option<u64>,
     /// Each with whether it began after the last trouble and found nothing to wait for.
-    probes: Vec<(Mark, bool)>,
+    probes: Vec<(ProbePoint, bool)>,
     passed: usize,
     checkpoint: u64,
     has_fresh_key: bool,
@@ -75,10 +75,10 @@ fn entry() -> Entry {
 }
 
 impl World {
-    fn new(found: Inheritance<'_>) -> Self {
+    fn new(found: FoundInRedis<'_>) -> Self {
         let start = Instant::now();
         Self {
-            state: TableState::new(&entry(), found, Lsn(0), 500, Sighting { at: start, frontier: Lsn(0) }).0,
+            state: TableState::new(&entry(), found, Lsn(0), 500, Detection { at: start, frontier: Lsn(0) }).0,
             start,
             now: 10,
             entry: entry(),
@@ -101,14 +101,14 @@ impl World {
         self.start + Duration::from_secs(step)
     }
 
-    fn trouble(&mut self, renames_keys: bool) -> Sighting {
+    fn trouble(&mut self, renames_keys: bool) -> Detection {
         if renames_keys || self.state.is_trusted() {
             self.dirty_until = self.now;
         }
         self.last_trouble = self.now;
         self.probes.iter_mut().for_each(|(_, counts)| *counts = false);
         self.epochs_before_trouble.insert(self.state.epoch());
-        Sighting { at: self.at(self.now), frontier: Lsn(self.now) }
+        Detection { at: self.at(self.now), frontier: Lsn(self.now) }
     }
 
     fn take(&mut self, step: Step) -> Vec<Action> {
@@ -128,7 +128,7 @@ impl World {
             }
             Step::Pause(paused) => {
                 (self.entry.paused, self.entry.revision) = (paused, self.now.to_string());
-                let seen = Sighting { at: self.at(self.now), frontier: Lsn(self.now) };
+                let seen = Detection { at: self.at(self.now), frontier: Lsn(self.now) };
                 self.state.handle(Event::Listed(Some(&self.entry).filter(|_| self.is_listed), seen))
             }
             Step::Remove => {
@@ -143,12 +143,12 @@ impl World {
             Step::Probe(age) => {
                 let began = self.at(self.now - age);
                 let clocks = Clocks { read_at: began, millis: [].into() };
-                let mark = Mark { number: self.now, began, clocks, position: Lsn(0) };
+                let point = ProbePoint { number: self.now, began, clocks, position: Lsn(0) };
                 let xmin = if self.has_open_writer { self.entry.definition.horizon } else { self.now };
                 let is_in_order =
                     self.is_listed && self.entry.definition.problem.is_none() && !self.has_open_writer;
-                self.probes.push((mark.clone(), is_in_order && self.now - age >= self.last_trouble));
-                self.state.handle(Event::Probed { mark: &mark, xmin })
+                self.probes.push((point.clone(), is_in_order && self.now - age >= self.last_trouble));
+                self.state.handle(Event::Probed { point: &point, xmin })
             }
             Step::StartSweep => {
                 self.sweep = self.sweep.or(self.state.due_sweep().map(|round| (self.now, round)));
@@ -166,7 +166,7 @@ impl World {
             Step::Write { behind, probes } => {
                 self.checkpoint = self.checkpoint.max(self.now.saturating_sub(behind));
                 self.passed = self.probes.len().min(self.passed + probes);
-                let passed = self.probes[..self.passed].last().map(|(mark, _)| mark);
+                let passed = self.probes[..self.passed].last().map(|(point, _)| point);
                 let actions = self.state.handle(Event::Writing {
                     checkpoint: Lsn(self.checkpoint),
                     passed,
@@ -197,7 +197,7 @@ proptest! {
 
     #[test]
     fn a_table_is_served_exactly_when_its_sweep_probes_and_waits_are_done(steps in steps()) {
-        let mut world = World::new(Inheritance::Reset);
+        let mut world = World::new(FoundInRedis::Reset);
         for step in steps {
             world.take(step);
             if matches!(step, Step::Write { .. }) {
@@ -214,7 +214,7 @@ fn recorded(epoch: Option<u64>) -> TableRecord {
 }
 
 fn served(record: &TableRecord) -> World {
-    let mut world = World::new(Inheritance::Recorded(record));
+    let mut world = World::new(FoundInRedis::Recorded(record));
     world.take(Step::Probe(0));
     assert!(world.take(CATCH_UP).contains(&Action::GrantFreshKey));
     world
@@ -237,14 +237,14 @@ fn a_change_of_unknown_group_is_recorded_and_granted_as_a_new_epoch() {
 #[test]
 fn turning_warm_on_warms_with_no_sweep() {
     let mut world = served(&recorded(Some(7)));
-    let seen = Sighting { at: world.start, frontier: Lsn(0) };
+    let seen = Detection { at: world.start, frontier: Lsn(0) };
     world.entry.definition.options.warm = true;
     world.state.handle(Event::Listed(Some(&world.entry), seen));
     assert!(world.state.due_warming().is_some() && world.state.is_trusted());
 
     for (warm, is_cold) in [(Some(false), true), (Some(true), false), (None, false)] {
         let record = TableRecord { warm, ..recorded(Some(7)) };
-        let (state, _) = TableState::new(&world.entry, Inheritance::Recorded(&record), Lsn(0), 0, seen);
+        let (state, _) = TableState::new(&world.entry, FoundInRedis::Recorded(&record), Lsn(0), 0, seen);
         assert_eq!(state.is_cold, is_cold, "{warm:?}");
     }
 }
@@ -259,7 +259,7 @@ fn a_new_revision_is_granted_at_once() {
 #[test]
 fn a_suspension_that_an_earlier_leader_left_is_carried_on() {
     let record = TableRecord { suspended: Some("truncate".into()), ..recorded(Some(7)) };
-    let mut world = World::new(Inheritance::Recorded(&record));
+    let mut world = World::new(FoundInRedis::Recorded(&record));
     world.take(Step::Probe(0));
     assert!(world.take(CATCH_UP).contains(&Action::RevokeFreshKey) && world.state.due_sweep().is_some());
 }

@@ -1,7 +1,7 @@
 //! Fills the rows, lookups and lists that readers in other languages have missed.
 //!
 //! A want is untrusted text, and may be lost. It can only name what the manifest lists, and is answered by the
-//! same fills as any miss. One half of this chore listens and queues, the other answers, and neither can fail
+//! same fills as any miss. One half of this task listens and queues, the other answers, and neither can fail
 //! the leader's term.
 
 mod answer;
@@ -20,8 +20,8 @@ use self::answer::Answerer;
 use self::queue::Queue;
 use self::want::Want;
 use crate::daemon::context::Context;
+use crate::daemon::freshness::probe::Probe;
 use crate::daemon::observe::wants::Outcome;
-use crate::daemon::trust::probe::Probe;
 use crate::error::Result;
 use crate::lock;
 use crate::protocol::key::Bookkeeping;

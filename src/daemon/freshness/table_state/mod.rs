@@ -10,7 +10,7 @@ mod tests;
 
 use tokio::time::Instant;
 
-use super::freshness::Mark;
+use super::renewal::ProbePoint;
 use crate::admin::manifest_diff::cause;
 use crate::daemon::observe::condition::Facts;
 use crate::protocol::lsn::Lsn;
@@ -19,7 +19,7 @@ use crate::redis::state::TableRecord;
 
 /// When some trouble was noticed.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sighting {
+pub(crate) struct Detection {
     pub at: Instant,
     /// A checkpoint past every change that had been received by then.
     pub frontier: Lsn,
@@ -31,7 +31,7 @@ pub(crate) struct Round(u64);
 
 /// What a new leader finds of the table in Redis.
 #[derive(Clone, Copy)]
-pub(crate) enum Inheritance<'a> {
+pub(crate) enum FoundInRedis<'a> {
     /// Nothing there can be trusted.
     Reset,
     Unrecorded,
@@ -43,12 +43,12 @@ pub(crate) enum Inheritance<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Event<'a> {
     /// The manifest has changed, and this is the table's entry in it, if it still has one.
-    Listed(Option<&'a Entry>, Sighting),
+    Listed(Option<&'a Entry>, Detection),
     /// The stream has shown that its cached rows may be wrong.
-    Trouble(&'static str, Sighting),
+    Trouble(&'static str, Detection),
     /// Every transaction below `xmin` had ended when the probe ran.
     Probed {
-        mark: &'a Mark,
+        point: &'a ProbePoint,
         xmin: u64,
     },
     Swept(Round),
@@ -62,7 +62,7 @@ pub(crate) enum Event<'a> {
     /// A write is about to record `checkpoint`. `passed` is the newest probe that it has reached.
     Writing {
         checkpoint: Lsn,
-        passed: Option<&'a Mark>,
+        passed: Option<&'a ProbePoint>,
         renew: bool,
     },
 }
@@ -109,7 +109,7 @@ enum FreshKey {
 struct Suspension {
     cause: &'static str,
     /// Of the latest trouble.
-    seen: Sighting,
+    seen: Detection,
     is_swept: bool,
     /// The number of the probe.
     found_in_order_by: Option<u64>,
@@ -119,19 +119,19 @@ impl TableState {
     /// `stamp` must be past every change of the table that Redis has, and `seed` must be random.
     pub fn new(
         entry: &Entry,
-        found: Inheritance<'_>,
+        found: FoundInRedis<'_>,
         stamp: Lsn,
         seed: u64,
-        seen: Sighting,
+        seen: Detection,
     ) -> (Self, Vec<Action>) {
         let (record, trouble) = match found {
-            Inheritance::Reset => (None, Some(cause::RESET)),
-            Inheritance::Unclear => (None, Some(cause::INTERRUPTED)),
-            Inheritance::Recorded(record) if record.version == entry.version => {
+            FoundInRedis::Reset => (None, Some(cause::RESET)),
+            FoundInRedis::Unclear => (None, Some(cause::INTERRUPTED)),
+            FoundInRedis::Recorded(record) if record.version == entry.version => {
                 let problem = entry.definition.problem.as_ref().map(|_| cause::UNSERVABLE);
                 (Some(record), problem.or(record.suspended.as_ref().map(|_| cause::INTERRUPTED)))
             }
-            Inheritance::Recorded(_) | Inheritance::Unrecorded => (None, Some(cause::known(&entry.cause))),
+            FoundInRedis::Recorded(_) | FoundInRedis::Unrecorded => (None, Some(cause::known(&entry.cause))),
         };
         let mut state = Self {
             entry: Some(entry.clone()),
@@ -156,7 +156,7 @@ impl TableState {
         match event {
             Event::Listed(entry, seen) => return self.follow(entry, seen),
             Event::Trouble(cause, seen) => return self.suspend(cause, seen),
-            Event::Probed { mark, xmin } => return self.probed(mark, xmin),
+            Event::Probed { point, xmin } => return self.probed(point, xmin),
             Event::Writing { checkpoint, passed, renew } => return self.review(checkpoint, passed, renew),
             Event::Swept(round) => {
                 if let Some(suspension) = &mut self.suspension {
@@ -171,7 +171,7 @@ impl TableState {
         Vec::new()
     }
 
-    fn follow(&mut self, entry: Option<&Entry>, seen: Sighting) -> Vec<Action> {
+    fn follow(&mut self, entry: Option<&Entry>, seen: Detection) -> Vec<Action> {
         let old = std::mem::replace(&mut self.entry, entry.cloned());
         let Some(entry) = entry else {
             self.suspend(cause::CONFIGURATION, seen);
@@ -202,10 +202,10 @@ impl TableState {
         actions
     }
 
-    fn suspend(&mut self, cause: &'static str, seen: Sighting) -> Vec<Action> {
+    fn suspend(&mut self, cause: &'static str, seen: Detection) -> Vec<Action> {
         self.is_cold = self.entry.as_ref().is_some_and(|entry| entry.definition.options.warm);
         if let Some(suspension) = &mut self.suspension {
-            suspension.seen = Sighting { at: suspension.seen.at.max(seen.at), ..seen };
+            suspension.seen = Detection { at: suspension.seen.at.max(seen.at), ..seen };
             suspension.found_in_order_by = None;
             return Vec::new();
         }
@@ -214,22 +214,22 @@ impl TableState {
         vec![Action::Announce(cause), Action::ProbeSoon]
     }
 
-    fn probed(&mut self, mark: &Mark, xmin: u64) -> Vec<Action> {
+    fn probed(&mut self, point: &ProbePoint, xmin: u64) -> Vec<Action> {
         // A transaction up to the horizon may have made changes that the stream will never send.
         let is_in_order =
             |entry: &Entry| entry.definition.problem.is_none() && xmin > entry.definition.horizon;
         match &mut self.suspension {
             Some(Suspension { found_in_order_by: found @ None, seen, .. })
-                if mark.began >= seen.at && self.entry.as_ref().is_some_and(is_in_order) =>
+                if point.began >= seen.at && self.entry.as_ref().is_some_and(is_in_order) =>
             {
-                *found = Some(mark.number);
+                *found = Some(point.number);
                 vec![Action::ProbeSoon]
             }
             _ => Vec::new(),
         }
     }
 
-    fn review(&mut self, checkpoint: Lsn, passed: Option<&Mark>, renew: bool) -> Vec<Action> {
+    fn review(&mut self, checkpoint: Lsn, passed: Option<&ProbePoint>, renew: bool) -> Vec<Action> {
         let mut actions = Vec::new();
         let is_over = |suspension: &mut Suspension| {
             suspension.is_swept

@@ -10,7 +10,7 @@ use crate::audit::cached_keys::primary_keys;
 use crate::audit::compare::{Comparer, NOT_SERVED};
 use crate::audit::marks::Marks;
 use crate::daemon::context::Context;
-use crate::daemon::trust::probe::Probe;
+use crate::daemon::freshness::probe::Probe;
 use crate::error::Result;
 use crate::postgres::lock_gate::LOCKED;
 use crate::protocol::cached_table::CachedTable;
@@ -30,12 +30,12 @@ pub(crate) async fn run(context: Arc<Context>, redis: Redis, probes: watch::Rece
     let mut last: Option<(Lsn, Instant)> = None;
     loop {
         sleep(INTERVAL).await;
-        let Probe { manifest, mark, .. } = probes.borrow().clone();
+        let Probe { manifest, point, .. } = probes.borrow().clone();
         let idle_interval = IDLE_INTERVAL.min(manifest.settings.max_staleness());
-        if last.is_some_and(|(position, at)| position == mark.position && at.elapsed() < idle_interval) {
+        if last.is_some_and(|(position, at)| position == point.position && at.elapsed() < idle_interval) {
             continue;
         }
-        last = Some((mark.position, Instant::now()));
+        last = Some((point.position, Instant::now()));
         match sample(&context, &redis, &manifest).await {
             Err(error) if !error.has_code(NOT_SERVED) && !error.has_code(LOCKED) => {
                 context.log_retry("sampling", &error)

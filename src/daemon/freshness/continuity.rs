@@ -17,7 +17,7 @@ pub(crate) enum Continuity {
 }
 
 /// Postgres as it is once we hold the slot.
-pub(crate) struct Present<'a> {
+pub(crate) struct PostgresState<'a> {
     /// `VALUE.START.DATABASE`, or `None` after a crash, a promotion or a hot restore.
     pub marker: Option<&'a str>,
     /// Where the stream starts. Postgres says nothing if that leaves a gap.
@@ -25,7 +25,7 @@ pub(crate) struct Present<'a> {
     pub position: Lsn,
 }
 
-pub(crate) fn judge(states: &[State], present: &Present<'_>) -> Continuity {
+pub(crate) fn judge(states: &[State], present: &PostgresState<'_>) -> Continuity {
     let Some(checkpoints) = states.iter().map(|state| state.checkpoint.as_ref()).collect::<Option<Vec<_>>>()
     else {
         return Continuity::Reset(STATE_MISSING);
@@ -74,7 +74,7 @@ mod tests {
         };
         judge(
             &buckets.iter().map(state).collect::<Vec<_>>(),
-            &Present { marker, confirmed: Lsn(10), position: Lsn(20) },
+            &PostgresState { marker, confirmed: Lsn(10), position: Lsn(20) },
         )
     }
 

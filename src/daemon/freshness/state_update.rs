@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Default)]
-pub(crate) struct Bulletin {
+pub(crate) struct StateUpdate {
     /// Fresh keys to delete in every bucket, before any row is written.
     pub revoked: Vec<String>,
     /// Fresh keys to set in every bucket, after the last row.
-    pub granted: Vec<Grant>,
+    pub granted: Vec<FreshKeyWrite>,
     /// Fresh keys with a new table stamp, by table number. Only a bucket that gets rows of the table needs
     /// one at once; the others can wait for the next renewal.
-    pub restamped: Vec<(usize, Grant)>,
+    pub restamped: Vec<(usize, FreshKeyWrite)>,
     /// What the grants' lifetimes count from: each node's own clock, in milliseconds.
     pub clocks: Arc<[u64]>,
     /// Fields of the state to set or delete.
@@ -20,13 +20,13 @@ pub(crate) struct Bulletin {
     pub forced: bool,
 }
 
-pub(crate) struct Grant {
+pub(crate) struct FreshKeyWrite {
     pub key: String,
     pub value: String,
     pub lifetime: Duration,
 }
 
-impl Bulletin {
+impl StateUpdate {
     pub fn concerns_every_bucket(&self) -> bool {
         self.forced || !self.revoked.is_empty() || !self.granted.is_empty() || !self.fields.is_empty()
     }

@@ -20,8 +20,8 @@ use crate::admin::repair::unpublished;
 use crate::admin::slot::open_writers;
 use crate::admin::store::Store;
 use crate::daemon::context::Context;
+use crate::daemon::freshness::renewal::{Clocks, ProbePoint, tightest_bound};
 use crate::daemon::sharding;
-use crate::daemon::trust::freshness::{Clocks, Mark, tightest_bound};
 use crate::error::{Error, Result};
 use crate::postgres::catalog::Catalog;
 use crate::postgres::session::{Query, Session};
@@ -39,7 +39,7 @@ const BUSY_CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Probe {
-    pub mark: Mark,
+    pub point: ProbePoint,
     pub snapshot: Snapshot,
     /// In line with the catalog. The same allocation for as long as it has not changed.
     pub manifest: Arc<Manifest>,
@@ -128,14 +128,14 @@ impl Prober {
                 }
                 let began = Instant::now();
                 if let Some(position) = self.later_position().await? {
-                    probes.send_modify(|probe| probe.mark.position = position);
+                    probes.send_modify(|probe| probe.point.position = position);
                 }
                 // One slow answer from a busy machine must not keep tokens waiting twenty times as long.
                 refresh_cost = began.elapsed().min(2 * refresh_cost.max(SHORTEST_PAUSE / DUTY));
                 next_refresh = began + (refresh_cost * DUTY).max(SHORTEST_PAUSE);
             }
             let probe = self.probe().await?;
-            took = probe.mark.began.elapsed();
+            took = probe.point.began.elapsed();
             probes.send_replace(probe);
         }
     }
@@ -155,7 +155,7 @@ impl Prober {
         }
         self.count += 1;
         Ok(Probe {
-            mark: Mark { number: self.count, began, clocks, position },
+            point: ProbePoint { number: self.count, began, clocks, position },
             snapshot,
             manifest: self.manifest.clone(),
         })

@@ -19,9 +19,9 @@ use tokio::time::{Instant, sleep};
 
 use self::sweep_pace::SweepPace;
 use crate::daemon::context::Context;
-use crate::daemon::trust::probe::{Probe, Signals};
-use crate::daemon::trust::table_state::{Event, Round};
-use crate::daemon::trust::tables::Tables;
+use crate::daemon::freshness::probe::{Probe, Signals};
+use crate::daemon::freshness::table_state::{Event, Round};
+use crate::daemon::freshness::tables::Tables;
 use crate::error::{Error, Kind, Result};
 use crate::protocol::key::{Pattern, Placed};
 use crate::protocol::manifest::Manifest;
@@ -29,7 +29,7 @@ use crate::redis::connect::Redis;
 
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A table's number, and its round when the chore began.
+/// A table's number, and its round when the task began.
 type Assignment = (usize, Round);
 
 pub(crate) enum Report {
@@ -45,7 +45,7 @@ pub(crate) enum Report {
     },
 }
 
-pub(crate) struct Chores {
+pub(crate) struct Background {
     context: Arc<Context>,
     redis: Redis,
     tasks: JoinSet<()>,
@@ -62,7 +62,7 @@ pub(crate) struct Chores {
     sweep_pace: SweepPace,
 }
 
-impl Chores {
+impl Background {
     pub fn start(
         context: &Arc<Context>,
         redis: &Redis,
@@ -70,7 +70,7 @@ impl Chores {
         probes: &watch::Receiver<Probe>,
     ) -> (Self, mpsc::Receiver<Report>, mpsc::Receiver<Error>) {
         let ((reports, report_receiver), (failures, failure_receiver)) = (mpsc::channel(2), mpsc::channel(1));
-        let mut chores = Self {
+        let mut background = Self {
             context: context.clone(),
             redis: redis.clone(),
             tasks: JoinSet::new(),
@@ -84,14 +84,14 @@ impl Chores {
             sweep_pace: SweepPace::default(),
         };
         context.reloads.serve([]);
-        chores.spawn(reload::run(context.clone(), redis.clone()));
-        chores.spawn(wants::run(context.clone(), redis.clone(), probes.clone()));
-        chores.spawn(repair::run(context.clone(), signals.clone()));
-        chores.spawn(repair::keep_settings(context.clone(), probes.clone()));
-        chores.spawn(stray_slots::run(context.clone()));
-        chores.spawn(sample::run(context.clone(), redis.clone(), probes.clone()));
-        chores.spawn(follow_sentinel(redis.clone()));
-        (chores, report_receiver, failure_receiver)
+        background.spawn(reload::run(context.clone(), redis.clone()));
+        background.spawn(wants::run(context.clone(), redis.clone(), probes.clone()));
+        background.spawn(repair::run(context.clone(), signals.clone()));
+        background.spawn(repair::keep_settings(context.clone(), probes.clone()));
+        background.spawn(stray_slots::run(context.clone()));
+        background.spawn(sample::run(context.clone(), redis.clone(), probes.clone()));
+        background.spawn(follow_sentinel(redis.clone()));
+        (background, report_receiver, failure_receiver)
     }
 
     /// A task whose failure ends the term.

@@ -20,7 +20,7 @@ use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::Parts;
 use crate::redis::connect::Redis;
 
-/// How many tables are read at once. It leaves one of the daemon's connections to the other chores.
+/// How many tables are read at once. It leaves one of the daemon's connections to the other background.
 const TURNS: usize = 3;
 const UNSERVED_PAUSE: Duration = Duration::from_millis(50);
 /// About a minute in all, which outlasts most migrations' locks.

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::admin::store::Store;
 use crate::admin::{self, dropped_fields, repair::repair_when_safe};
 use crate::daemon::context::Context;
-use crate::daemon::trust::probe::{Probe, Signals};
+use crate::daemon::freshness::probe::{Probe, Signals};
 use crate::error::Result;
 use crate::protocol::key::Pattern;
 
