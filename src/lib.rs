@@ -1,6 +1,6 @@
 //! Reads Postgres rows through a Redis cache that the `walcache` daemon keeps current.
 //!
-//! A read is answered by Redis while the daemon vouches for the table, and otherwise by Postgres.
+//! A read is answered by Redis while the daemon keeps the table fresh, and otherwise by Postgres.
 //! Either way it reflects every commit that finished more than `max_staleness` before it began.
 //!
 //! ```no_run

@@ -2,7 +2,7 @@
 
 use super::desired::Desired;
 use crate::postgres::catalog::Catalog;
-use crate::protocol::key::Bookkeeping;
+use crate::protocol::key::InternalKeys;
 use crate::protocol::manifest::{Options, Settings, Shape};
 
 /// The old slot would be left behind to fill the disk, and the old keys would go stale.
@@ -33,14 +33,16 @@ pub(super) fn foreign_publication(desired: &Desired, catalog: &Catalog, installe
 
 /// Only a template can overlap another table's keys.
 pub(super) fn overlapping_keys(settings: &Settings, tables: &[(&Options, &Shape)]) -> Option<String> {
-    let bookkeeping = Bookkeeping::new(&settings.prefix);
+    let internal_keys = InternalKeys::new(&settings.prefix);
     tables.iter().filter(|(options, _)| options.key.is_some()).find_map(|(options, shape)| {
         let clashes = |(other, theirs): &&(&Options, &Shape)| {
             other.table != options.table && shape.pattern.overlaps(&theirs.pattern)
         };
         let other = match tables.iter().find(clashes) {
             Some((other, _)) => format!("those of {}", other.table),
-            None => shape.pattern.overlaps_bookkeeping(&bookkeeping).then(|| "walcache's own".to_owned())?,
+            None => {
+                shape.pattern.overlaps_bookkeeping(&internal_keys).then(|| "walcache's own".to_owned())?
+            }
         };
         Some(format!(
             "the keys of {} could overlap {other}: give its `key` template a different start",

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use sha2::{Digest, Sha256};
 
 use crate::postgres::catalog::{Attribute, Catalog, Index, Relation, Table};
-use crate::postgres::plan::{hidden_dependency, no_such_lookup};
+use crate::postgres::table_sql::{hidden_dependency, no_such_lookup};
 use crate::protocol::key::Pattern;
 use crate::protocol::key::template::Template;
 use crate::protocol::lsn::Lsn;

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use super::cached_rows::read_each;
 use crate::error::Result;
 use crate::protocol::cached_table::CachedTable;
-use crate::protocol::key::{Parts, Placed};
+use crate::protocol::key::{Parts, TaggedKey};
 use crate::protocol::manifest::Shape;
 use crate::redis::connect::Redis;
 
@@ -21,8 +21,8 @@ pub(crate) async fn primary_keys(
 ) -> Result<Vec<Parts>> {
     let shape = &cached_table.entry.definition.shape;
     let ours = keys.iter().filter_map(|key| {
-        let (untagged, bucket) = Placed::untag(key, redis.has_tags())?;
-        Some((Placed { key: key.clone(), bucket }, shape.pattern.parse(untagged)?))
+        let (untagged, bucket) = TaggedKey::untag(key, redis.has_tags())?;
+        Some((TaggedKey { key: key.clone(), bucket }, shape.pattern.parse(untagged)?))
     });
     let (mut placed, parts): (Vec<_>, Vec<_>) = ours.take(most).unzip();
     if !shape.pattern.hashed {

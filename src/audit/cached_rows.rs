@@ -1,7 +1,7 @@
 //! Reads rows from Redis a few megabytes at a time, however large they turn out to be.
 
 use crate::error::{Error, Result};
-use crate::protocol::key::Placed;
+use crate::protocol::key::TaggedKey;
 use crate::redis::connect::Redis;
 use crate::redis::script::Script;
 
@@ -11,7 +11,7 @@ const BYTES_PER_READ: usize = 2 << 20;
 const KEYS_PER_CALL: usize = 1000;
 
 /// The values of the first keys, and of at least one. Each run of keys in one bucket takes a round trip.
-pub(super) async fn read_some(redis: &Redis, keys: &[Placed]) -> Result<Vec<Option<Vec<u8>>>> {
+pub(super) async fn read_some(redis: &Redis, keys: &[TaggedKey]) -> Result<Vec<Option<Vec<u8>>>> {
     let (mut values, mut bytes) = (Vec::new(), 0);
     for run in keys.chunk_by(|a, b| a.bucket == b.bucket).flat_map(|run| run.chunks(KEYS_PER_CALL)) {
         let mut call = READ.call(run.len(), 64 * run.len());
@@ -35,7 +35,7 @@ pub(super) async fn read_some(redis: &Redis, keys: &[Placed]) -> Result<Vec<Opti
 /// Gives what `keep` makes of each key's position and value, so that the values are never all in memory.
 pub(super) async fn read_each<T>(
     redis: &Redis,
-    keys: &[Placed],
+    keys: &[TaggedKey],
     keep: impl Fn(usize, Option<Vec<u8>>) -> T,
 ) -> Result<Vec<T>> {
     let mut kept = Vec::with_capacity(keys.len());

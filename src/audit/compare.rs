@@ -1,7 +1,7 @@
 //! Compares cached rows with Postgres, and never takes a change in flight for a difference.
 //!
-//! A row that looks wrong gets a mark in its guard key, and is then read from both servers again. The stream
-//! deletes the guard with every change that it applies. So if the mark is still there once the stream has
+//! A row that looks wrong gets a watch in its guard key, and is then read from both servers again. The stream
+//! deletes the guard with every change that it applies. So if the watch is still there once the stream has
 //! passed the second read, no change was on its way and the difference is real.
 
 use std::fmt::Display;
@@ -11,17 +11,17 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::cached_rows::{read_each, read_some};
-use super::marks::Marks;
+use super::watches::Watches;
 use crate::error::{Error, Kind, Result};
 use crate::postgres::source::Source;
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::fresh_value::FreshValue;
-use crate::protocol::key::{Parts, Placed};
+use crate::protocol::key::{Parts, TaggedKey};
 use crate::reader::Token;
 use crate::redis::connect::Redis;
 
 pub(crate) const NOT_SERVED: &str = "not served";
-/// How often a row that looks wrong is marked. A mark can also be lost to another verifier, or to eviction.
+/// How often a row that looks wrong is watched. A watch can also be lost to another verifier, or to eviction.
 const ROUNDS: usize = 3;
 const MOST_MARKS: usize = 250;
 const PAUSE: Duration = Duration::from_millis(20);
@@ -39,7 +39,7 @@ pub(crate) struct Comparison {
 
 pub(crate) struct Difference {
     pub key: Parts,
-    pub placed: Placed,
+    pub placed: TaggedKey,
     pub cached: Vec<u8>,
     pub actual: Option<Vec<u8>>,
 }
@@ -52,10 +52,10 @@ pub(crate) fn not_served(table: &impl Display) -> Error {
 pub(crate) struct Comparer<'a> {
     source: &'a Source,
     redis: &'a Redis,
-    marks: &'a Marks,
+    watches: &'a Watches,
     cached_table: Arc<CachedTable>,
     unseen: Vec<Parts>,
-    /// The keys that looked wrong, each with the number of marks that it has lost.
+    /// The keys that looked wrong, each with the number of watches that it has lost.
     suspects: Vec<(Parts, usize)>,
 }
 
@@ -63,13 +63,13 @@ impl<'a> Comparer<'a> {
     pub async fn new(
         source: &'a Source,
         redis: &'a Redis,
-        marks: &'a Marks,
+        watches: &'a Watches,
         mut keys: Vec<Parts>,
     ) -> Result<Self> {
-        let plan = source.plan().await?;
-        let cached_table = plan.cached_table.clone().ok_or_else(|| not_served(&plan.table))?;
+        let table_sql = source.table_sql().await?;
+        let cached_table = table_sql.cached_table.clone().ok_or_else(|| not_served(&table_sql.table))?;
         keys.sort_by_cached_key(|key| cached_table.row_key(key, redis.has_tags()).bucket);
-        Ok(Self { source, redis, marks, cached_table, unseen: keys, suspects: Vec::new() })
+        Ok(Self { source, redis, watches, cached_table, unseen: keys, suspects: Vec::new() })
     }
 
     /// `None` once every key is dealt with.
@@ -83,7 +83,7 @@ impl<'a> Comparer<'a> {
             return Ok(None);
         }
         let examined = self.examine().await;
-        self.marks.remove(self.redis).await?;
+        self.watches.remove(self.redis).await?;
         Ok(Some(Comparison { differences: examined?, ..Comparison::default() }))
     }
 
@@ -125,16 +125,16 @@ impl<'a> Comparer<'a> {
         Ok(Vec::new())
     }
 
-    /// Marks the first suspects and looks again. Gives the real differences, and keeps those still in doubt.
+    /// Watches the first suspects and looks again. Gives the real differences, and keeps those still in doubt.
     async fn examine(&mut self) -> Result<Vec<Difference>> {
         let patience = self.cached_table.settings.max_staleness().max(LEAST_PATIENCE);
         let keys: Vec<_> = self.suspects.iter().take(MOST_MARKS).map(|(key, _)| key.clone()).collect();
         let guards = keys.iter().map(|key| self.guard(&self.row_key(key))).collect();
-        let mark = self.marks.place(self.redis, guards, 2 * patience).await?;
+        let watch = self.watches.place(self.redis, guards, 2 * patience).await?;
         let second_look = self.look(&keys).await?;
         let differences = second_look.differences;
-        let kept_mark = self.wait_for_the_stream(&differences, mark.as_bytes(), patience).await?;
-        // A sweep can pass the guard before it is marked, and the row afterwards.
+        let kept_watch = self.wait_for_the_stream(&differences, watch.as_bytes(), patience).await?;
+        // A sweep can pass the guard before it is watched, and the row afterwards.
         let rows: Vec<_> = differences.iter().map(|difference| difference.placed.clone()).collect();
         let kept_row =
             read_each(self.redis, &rows, |at, row| row.as_ref() == Some(&differences[at].cached)).await?;
@@ -142,7 +142,7 @@ impl<'a> Comparer<'a> {
         let (examined, mut real): (Vec<_>, _) =
             (self.suspects.drain(..second_look.keys).collect(), Vec::new());
         for (at, difference) in differences.into_iter().enumerate() {
-            if kept_mark[at] && kept_row[at] {
+            if kept_watch[at] && kept_row[at] {
                 real.push(difference);
             } else if let Some((key, lost)) = examined.iter().find(|(key, _)| *key == difference.key) {
                 self.suspects.extend((lost + 1 < ROUNDS).then(|| (key.clone(), lost + 1)));
@@ -151,11 +151,11 @@ impl<'a> Comparer<'a> {
         Ok(real)
     }
 
-    /// Says of each row whether it still had its mark when the stream had passed every commit made so far.
+    /// Says of each row whether it still had its watch when the stream had passed every commit made so far.
     async fn wait_for_the_stream(
         &self,
         rows: &[Difference],
-        mark: &[u8],
+        watch: &[u8],
         patience: Duration,
     ) -> Result<Vec<bool>> {
         let (token, began) = (Token::take(&self.source.database).await?, Instant::now());
@@ -168,13 +168,13 @@ impl<'a> Comparer<'a> {
         };
         loop {
             let values = self.redis.get_many(&watched).await?;
-            let verdicts =
-                values.as_chunks().0.iter().map(|[fresh, guard]| match guard.as_deref() == Some(mark) {
+            let answers =
+                values.as_chunks().0.iter().map(|[fresh, guard]| match guard.as_deref() == Some(watch) {
                     true => fresh.as_deref().is_some_and(has_passed).then_some(true),
                     false => Some(false),
                 });
-            if let Some(verdicts) = verdicts.collect() {
-                return Ok(verdicts);
+            if let Some(answers) = answers.collect() {
+                return Ok(answers);
             } else if began.elapsed() > patience {
                 return Err(not_served(&self.cached_table.label));
             }
@@ -182,11 +182,11 @@ impl<'a> Comparer<'a> {
         }
     }
 
-    fn row_key(&self, key: &Parts) -> Placed {
+    fn row_key(&self, key: &Parts) -> TaggedKey {
         self.cached_table.row_key(key, self.redis.has_tags())
     }
 
-    fn guard(&self, row: &Placed) -> Placed {
-        Placed { key: self.cached_table.bookkeeping.guard(&row.key), bucket: row.bucket }
+    fn guard(&self, row: &TaggedKey) -> TaggedKey {
+        TaggedKey { key: self.cached_table.internal_keys.guard(&row.key), bucket: row.bucket }
     }
 }

@@ -3,8 +3,8 @@
 pub(crate) mod cached_keys;
 mod cached_rows;
 pub(crate) mod compare;
-pub(crate) mod marks;
 pub(crate) mod pace;
 mod pages;
 pub(crate) mod verify;
 pub(crate) mod warm;
+pub(crate) mod watches;

@@ -15,19 +15,19 @@ pub(super) struct Pages {
 impl Pages {
     /// `None` at the end.
     pub async fn next(&mut self, source: &Source, size: usize) -> Result<Option<Vec<Parts>>> {
-        let plan = source.plan().await?;
-        let sql = if self.after.is_some() { &plan.pages.next } else { &plan.pages.first };
+        let table_sql = source.table_sql().await?;
+        let sql = if self.after.is_some() { &table_sql.pages.next } else { &table_sql.pages.first };
         let size = size as i64;
         let after: Vec<_> = self.after.iter().flatten().map(Text).collect();
         let mut params: Vec<(&(dyn ToSql + Sync), Type)> = vec![(&size, Type::INT8)];
-        params.extend(after.iter().map(|part| part as _).zip(plan.pages.after.iter().cloned()));
+        params.extend(after.iter().map(|part| part as _).zip(table_sql.pages.after.iter().cloned()));
         let rows = source
-            .patiently(|| source.database.pool.query(sql, &params, &plan.pages.path))
+            .retry_while_locked(|| source.database.pool.query(sql, &params, &table_sql.pages.path))
             .await
             .map_err(explain_key_error)?;
         let Some(page) = rows.first() else { return Ok(None) };
         let (mut keys, mut last) = (Vec::new(), Parts::new());
-        for column in 0..plan.pages.after.len() {
+        for column in 0..table_sql.pages.after.len() {
             let Some(parts) = page.try_get::<_, Option<Vec<String>>>(2 * column)? else { return Ok(None) };
             keys.resize_with(parts.len(), Parts::new);
             keys.iter_mut().zip(parts).for_each(|(key, part)| key.push(part));

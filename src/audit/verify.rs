@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::cached_keys::primary_keys;
 use super::compare::{Comparer, Comparison, not_served};
-use super::marks::Marks;
 use super::pace::Pace;
 use super::pages::Pages;
+use super::watches::Watches;
 use crate::error::Result;
 use crate::fill;
 use crate::postgres::source::Source;
@@ -22,7 +22,7 @@ const MOST_BARREN_PAGES: usize = 10;
 pub(crate) struct Verifier<'a, F> {
     pub source: &'a Source,
     pub redis: &'a Redis,
-    pub marks: &'a Marks,
+    pub watches: &'a Watches,
     pub pace: Pace,
     pub repair: bool,
     /// Is given each step's comparison.
@@ -72,7 +72,7 @@ impl<F: FnMut(&Comparison) -> Result<()>> Verifier<'_, F> {
 
     async fn check(&mut self, keys: Vec<Parts>, narrow: fn(&mut Comparison)) -> Result<()> {
         self.pace.admit(keys.len()).await;
-        let mut comparer = Comparer::new(self.source, self.redis, self.marks, keys).await?;
+        let mut comparer = Comparer::new(self.source, self.redis, self.watches, keys).await?;
         while let Some(mut comparison) = comparer.next().await? {
             narrow(&mut comparison);
             if self.repair {
@@ -90,8 +90,8 @@ impl<F: FnMut(&Comparison) -> Result<()>> Verifier<'_, F> {
     }
 
     async fn cached_table(&self) -> Result<Arc<CachedTable>> {
-        let plan = self.source.plan().await?;
-        plan.cached_table.clone().ok_or_else(|| not_served(&plan.table))
+        let table_sql = self.source.table_sql().await?;
+        table_sql.cached_table.clone().ok_or_else(|| not_served(&table_sql.table))
     }
 
     async fn scan(&self) -> Result<Scan> {

@@ -83,18 +83,18 @@ async fn load_page(
                 return Ok((tally, end));
             }
         }
-        let plan = source.plan().await?;
-        let bound = plan.cached_table.as_ref().map(|cached_table| cached_table.settings.max_staleness());
+        let table_sql = source.table_sql().await?;
+        let bound = table_sql.cached_table.as_ref().map(|cached_table| cached_table.settings.max_staleness());
         let waited = first_wait.get_or_insert_with(Instant::now).elapsed();
         if bound.is_some_and(|bound| waited < bound.max(LEAST_PATIENCE)) {
             sleep(PAUSE).await;
         } else if load.unserved {
-            return Err(not_served(&plan.table));
+            return Err(not_served(&table_sql.table));
         } else {
             return Err(Error::postgres(format!(
-                "some rows of {} cannot be loaded: a killed `walcache verify` has left its marks, which expire, or \
+                "some rows of {} cannot be loaded: a killed `walcache verify` has left its watches, which expire, or \
                  this role needs SELECT on the whole table to tell which partition a row is in",
-                plan.table
+                table_sql.table
             )));
         }
     }

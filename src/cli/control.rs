@@ -9,7 +9,7 @@ use super::say;
 use crate::config::Config;
 use crate::error::Result;
 use crate::protocol::fresh_value::YOUNG;
-use crate::protocol::key::Bookkeeping;
+use crate::protocol::key::InternalKeys;
 use crate::redis::state::State;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -47,7 +47,7 @@ pub(super) async fn resume(config: &Config, arguments: Arguments) -> Result<()> 
 pub(super) async fn pause(config: &Config, arguments: Arguments) -> Result<()> {
     let (installation, labels) = open(config, &arguments).await?;
     installation.store().set_paused(&labels, true).await?;
-    // No probe from now on vouches for the tables, so by then their fresh keys have expired whatever happens.
+    // No probe from now on renews the tables, so by then their fresh keys have expired whatever happens.
     let expired = Instant::now() + installation.manifest.settings.max_staleness();
     if let Err(error) = revoke(&installation, &labels, expired).await {
         tracing::warn!("waiting out max_staleness, because the fresh keys cannot be deleted: {error}");
@@ -60,13 +60,13 @@ pub(super) async fn pause(config: &Config, arguments: Arguments) -> Result<()> {
 /// Deletes the fresh keys, once no daemon will set them again.
 async fn revoke(installation: &Installation<'_>, labels: &[String], deadline: Instant) -> Result<()> {
     let redis = installation.redis().await?;
-    let bookkeeping = Bookkeeping::new(&installation.manifest.settings.prefix);
+    let internal_keys = InternalKeys::new(&installation.manifest.settings.prefix);
     while Instant::now() < deadline && installation.has_daemon().await? {
-        let states = State::read(&redis, &bookkeeping).await?;
+        let states = State::read(&redis, &internal_keys).await?;
         if labels.iter().all(|label| State::agreed(&states, label).is_some_and(|record| record.paused)) {
             break;
         }
         sleep(POLL).await;
     }
-    redis.delete(&bookkeeping.fresh_everywhere(labels.iter(), redis.has_tags())).await
+    redis.delete(&internal_keys.fresh_everywhere(labels.iter(), redis.has_tags())).await
 }

@@ -72,7 +72,7 @@ impl<'a> Installation<'a> {
             self.cached_tables(if named.is_empty() { &self.config.flagged_tables } else { named })?;
         if !self.has_daemon().await? {
             return Err(Error::postgres(
-                "no daemon is running, so nothing vouches for the cache: start `walcache run`",
+                "no daemon is running, so the cache is not kept fresh: start `walcache run`",
             ));
         }
         let limits = Limits { query_timeout: Duration::from_secs(30), ..Limits::default() };

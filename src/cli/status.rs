@@ -20,7 +20,7 @@ use crate::config::Config;
 use crate::daemon::observe::condition::{Condition, Facts};
 use crate::error::{Error, Kind, Result};
 use crate::protocol::cached_table::CachedTable;
-use crate::protocol::key::{Bookkeeping, Placed};
+use crate::protocol::key::{InternalKeys, TaggedKey};
 use crate::protocol::manifest::Mode;
 use crate::redis::connect::Redis;
 use crate::redis::state::State;
@@ -116,7 +116,7 @@ struct Cached {
 impl Cached {
     async fn read(installation: &Installation<'_>, cached_tables: &[Arc<CachedTable>]) -> Result<Self> {
         let redis = installation.redis().await?;
-        let states = State::read(&redis, &Bookkeeping::new(&installation.manifest.settings.prefix)).await?;
+        let states = State::read(&redis, &InternalKeys::new(&installation.manifest.settings.prefix)).await?;
         let wants = Wants::try_channel(installation.config, &installation.manifest.settings, &redis).await;
         let mut cached = Self { states, freshness: Vec::new(), wants };
         for cached_table in cached_tables {
@@ -291,18 +291,20 @@ impl TableStatus {
 
 /// `None` unless the table has all its fresh keys.
 async fn freshness(redis: &Redis, cached_table: &CachedTable) -> Result<Option<Freshness>> {
-    let each = try_join_all(Placed::everywhere(&cached_table.fresh_key, redis.has_tags()).into_iter().map(
-        |fresh| async move {
-            let mut read = redis::pipe();
-            read.cmd("GET").arg(fresh.key.as_slice()).cmd("PTTL").arg(fresh.key.as_slice());
-            let (value, millis): (Option<Vec<u8>>, i64) = redis.node(fresh.bucket).pipeline(&read).await?;
-            let value = value.as_ref().and_then(|value| cached_table.vouching(value));
-            Result::<_>::Ok(value.zip(u64::try_from(millis).ok()).map(|(value, left)| Freshness {
-                staleness: cached_table.max_staleness().saturating_sub(Duration::from_millis(left)),
-                have_stamps: cached_table.stamps(&value, None).is_some(),
-            }))
-        },
-    ));
+    let each =
+        try_join_all(TaggedKey::everywhere(&cached_table.fresh_key, redis.has_tags()).into_iter().map(
+            |fresh| async move {
+                let mut read = redis::pipe();
+                read.cmd("GET").arg(fresh.key.as_slice()).cmd("PTTL").arg(fresh.key.as_slice());
+                let (value, millis): (Option<Vec<u8>>, i64) =
+                    redis.node(fresh.bucket).pipeline(&read).await?;
+                let value = value.as_ref().and_then(|value| cached_table.parse_fresh(value));
+                Result::<_>::Ok(value.zip(u64::try_from(millis).ok()).map(|(value, left)| Freshness {
+                    staleness: cached_table.max_staleness().saturating_sub(Duration::from_millis(left)),
+                    have_stamps: cached_table.stamps(&value, None).is_some(),
+                }))
+            },
+        ));
     let all: Option<Vec<_>> = each.await?.into_iter().collect();
     Ok(all.into_iter().flatten().reduce(|one, other| Freshness {
         staleness: one.staleness.max(other.staleness),

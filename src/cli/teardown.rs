@@ -15,7 +15,7 @@ use crate::daemon::context::REDIS_TIMEOUT;
 use crate::error::{Error, Result};
 use crate::postgres::manifest;
 use crate::postgres::session::Session;
-use crate::protocol::key::{Bookkeeping, Pattern, Placed};
+use crate::protocol::key::{InternalKeys, Pattern, TaggedKey};
 use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
@@ -128,21 +128,21 @@ async fn drop_slot(session: &Session, name: &str) -> Result<()> {
 
 async fn delete_keys(config: &Config, manifest: &Manifest) -> Result<usize> {
     let redis = Redis::connect(&config.redis, REDIS_TIMEOUT).await?.with_sharded(manifest.settings.sharded);
-    let bookkeeping = Bookkeeping::new(&manifest.settings.prefix);
+    let internal_keys = InternalKeys::new(&manifest.settings.prefix);
     let current = manifest.tables.values().map(|entry| &entry.definition.shape.pattern);
     let patterns: Vec<_> = current.chain(&manifest.retired).collect();
     // Without these no reader can add a key behind the scan.
-    redis.delete(&bookkeeping.fresh_everywhere(manifest.tables.keys(), redis.has_tags())).await?;
+    redis.delete(&internal_keys.fresh_everywhere(manifest.tables.keys(), redis.has_tags())).await?;
 
     let ours = |key: Vec<u8>| {
-        let (untagged, bucket) = Placed::untag(&key, redis.has_tags())?;
-        let is_ours =
-            untagged.starts_with(bookkeeping.head()) || patterns.iter().any(|pattern| pattern.fits(untagged));
-        is_ours.then_some(Placed { key, bucket })
+        let (untagged, bucket) = TaggedKey::untag(&key, redis.has_tags())?;
+        let is_ours = untagged.starts_with(internal_keys.head())
+            || patterns.iter().any(|pattern| pattern.fits(untagged));
+        is_ours.then_some(TaggedKey { key, bucket })
     };
     let mut scan = Scan::new(
         &redis,
-        patterns.iter().copied().map(Pattern::head).chain([bookkeeping.head().to_owned()]),
+        patterns.iter().copied().map(Pattern::head).chain([internal_keys.head().to_owned()]),
         PAGE,
     );
     let mut deleted = 0;

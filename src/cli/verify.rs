@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use super::installation::Installation;
 use super::{FAILURE, interrupted, one_line, progress, say};
 use crate::audit::compare::{Comparison, Difference};
-use crate::audit::marks::Marks;
 use crate::audit::pace::Pace;
 use crate::audit::verify::Verifier;
+use crate::audit::watches::Watches;
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
 use crate::redis::connect::Redis;
@@ -35,20 +35,20 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<ExitCode> {
     let installation = Installation::open(config).await?;
-    let (redis, marks) = (installation.redis().await?, Marks::default());
+    let (redis, watches) = (installation.redis().await?, Watches::default());
     let interruption = interrupted()?;
     tokio::select! {
-        outcome = verify(&installation, &redis, &marks, &arguments) => return outcome,
+        outcome = verify(&installation, &redis, &watches, &arguments) => return outcome,
         () = interruption => {}
     }
-    marks.remove(&redis).await?;
+    watches.remove(&redis).await?;
     Err(Error::new(Kind::Local, "interrupted before every row was compared"))
 }
 
 async fn verify(
     installation: &Installation<'_>,
     redis: &Redis,
-    marks: &Marks,
+    watches: &Watches,
     arguments: &Arguments,
 ) -> Result<ExitCode> {
     let (sources, passed_over) = installation.sources(&arguments.tables).await?;
@@ -69,7 +69,7 @@ async fn verify(
         let mut verifier = Verifier {
             source: &source,
             redis,
-            marks,
+            watches,
             pace: Pace::new(arguments.rate),
             repair: arguments.repair,
             report,

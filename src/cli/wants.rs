@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::protocol::key::Bookkeeping;
+use crate::protocol::key::InternalKeys;
 use crate::protocol::manifest::Settings;
 use crate::redis::connect::{Redis, Subscription};
 
@@ -24,7 +24,7 @@ impl Wants {
         if !settings.wants {
             return Self::Off;
         }
-        let channel = Bookkeeping::new(&settings.prefix).want_channel();
+        let channel = InternalKeys::new(&settings.prefix).want_channel();
         match Subscription::open(&redis.nodes()[0], &config.redis, &channel, 0).await {
             Ok(_) => Self::On(channel),
             Err(error) => Self::Refused(error.message),

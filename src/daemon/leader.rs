@@ -24,7 +24,7 @@ use super::stream::writer::{KeyWrite, Writer};
 use super::takeover::Takeover;
 use crate::error::{Error, Result};
 use crate::postgres::session::Session;
-use crate::protocol::key::{Bookkeeping, Placed};
+use crate::protocol::key::{InternalKeys, TaggedKey};
 use crate::redis::connect::Redis;
 
 pub(crate) const SILENT: &str = "silent";
@@ -39,7 +39,7 @@ struct Leader {
     background: Background,
     signals: Arc<Signals>,
     /// What a sweep has found, for the next write to delete.
-    swept_keys: Vec<Placed>,
+    swept_keys: Vec<TaggedKey>,
 }
 
 /// Leads until told to stop, which is the only success. The stream counts as dead after `patience`.
@@ -67,7 +67,7 @@ pub(crate) async fn lead(
         ),
         visibility: Visibility::new(session, first_probe.snapshot.clone()),
         tables,
-        writer: Writer::new(redis, Bookkeeping::new(&settings.prefix), bucket_states),
+        writer: Writer::new(redis, InternalKeys::new(&settings.prefix), bucket_states),
         background,
         signals,
         swept_keys: Vec::new(),

@@ -6,7 +6,7 @@
 
 use crate::admin::store::Store;
 use crate::error::{Error, Result};
-use crate::protocol::key::{Bookkeeping, Pattern, Placed};
+use crate::protocol::key::{InternalKeys, Pattern, TaggedKey};
 use crate::protocol::manifest::{Manifest, Settings};
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
@@ -34,18 +34,18 @@ pub(super) fn still_recorded(settings: &Settings, redis: &Redis) -> Result<()> {
 }
 
 async fn delete_keys(redis: &Redis, manifest: &Manifest) -> Result<()> {
-    let bookkeeping = Bookkeeping::new(&manifest.settings.prefix);
+    let internal_keys = InternalKeys::new(&manifest.settings.prefix);
     let current = manifest.tables.values().map(|entry| &entry.definition.shape.pattern);
     let patterns: Vec<_> = current.chain(&manifest.retired).collect();
     let is_ours =
-        |key: &str| key.starts_with(bookkeeping.head()) || patterns.iter().any(|pattern| pattern.fits(key));
-    let heads = patterns.iter().copied().map(Pattern::head).chain([bookkeeping.head().to_owned()]);
+        |key: &str| key.starts_with(internal_keys.head()) || patterns.iter().any(|pattern| pattern.fits(key));
+    let heads = patterns.iter().copied().map(Pattern::head).chain([internal_keys.head().to_owned()]);
     let mut scan = Scan::new(redis, heads, PAGE);
     while let Some(page) = scan.next(redis).await? {
         let (mut tagged, mut untagged) = (Vec::new(), redis::pipe());
         for key in page {
-            match Placed::untag(&key, true) {
-                Some((text, bucket)) if is_ours(text) => tagged.push(Placed { key, bucket }),
+            match TaggedKey::untag(&key, true) {
+                Some((text, bucket)) if is_ours(text) => tagged.push(TaggedKey { key, bucket }),
                 // One to a command, since they may be on different shards.
                 _ if !redis.speaks_cluster() && str::from_utf8(&key).is_ok_and(is_ours) => {
                     untagged.cmd("UNLINK").arg(key);

@@ -12,7 +12,7 @@ use crate::daemon::stream::replication::Stream;
 use crate::daemon::stream::writer::BucketState;
 use crate::error::{Error, Result};
 use crate::postgres::session::Session;
-use crate::protocol::key::{Bookkeeping, Bucket};
+use crate::protocol::key::{Bucket, InternalKeys};
 use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::Settings;
 use crate::redis::connect::Redis;
@@ -43,12 +43,12 @@ impl Takeover {
 
         // From here no other daemon can move the slot or write the marker.
         let store = Store { session: &session, schema: &config.schema };
-        let bookkeeping = Bookkeeping::new(&settings.prefix);
+        let internal_keys = InternalKeys::new(&settings.prefix);
         let slot = Slot::read(&session, &settings.slot).await?;
         let (sender, confirmed) = slot
             .and_then(|slot| Some((slot.holder, slot.confirmed?)))
             .ok_or_else(|| Error::postgres("the slot vanished as streaming began"))?;
-        let states = State::read(redis, &bookkeeping).await?;
+        let states = State::read(redis, &internal_keys).await?;
         let found_marker = store.marker().await?;
         let position = store.position().await?;
         let continuity =

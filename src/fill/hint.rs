@@ -14,7 +14,7 @@ use super::{load, store_entry};
 use crate::error::Result;
 use crate::postgres::source::{Selection, Source};
 use crate::protocol::cached_table::CachedTable;
-use crate::protocol::key::{Parts, Placed, short_digest};
+use crate::protocol::key::{Parts, TaggedKey, short_digest};
 use crate::redis::connect::Redis;
 
 const FORMAT: u32 = 2;
@@ -70,9 +70,9 @@ fn digest(row: &[u8], columns: &[String]) -> Option<String> {
 }
 
 /// Where the hint for a lookup's values is.
-pub(crate) fn key(cached_table: &CachedTable, lookup: &str, values: &[String], has_tags: bool) -> Placed {
-    let CachedTable { bookkeeping, label, entry, .. } = cached_table;
-    Placed::new(bookkeeping.hint(label, entry.version, lookup, values), has_tags)
+pub(crate) fn key(cached_table: &CachedTable, lookup: &str, values: &[String], has_tags: bool) -> TaggedKey {
+    let CachedTable { internal_keys, label, entry, .. } = cached_table;
+    TaggedKey::new(internal_keys.hint(label, entry.version, lookup, values), has_tags)
 }
 
 /// Stores a hint for each of `values` that found a row in `selection`, and caches those rows. The index
@@ -84,11 +84,11 @@ pub(crate) async fn store(
     values: &[&Parts],
     selection: &Selection,
 ) -> Result<()> {
-    let (plan, select) = (&selection.plan, selection.plan.select(Some(lookup))?);
-    let Some(cached_table) = &plan.cached_table else { return Ok(()) };
+    let (table_sql, select) = (&selection.table_sql, selection.table_sql.select(Some(lookup))?);
+    let Some(cached_table) = &table_sql.cached_table else { return Ok(()) };
     let options = &cached_table.entry.definition.options;
     let is_listed = options.lookups.iter().any(|listed| listed == lookup);
-    if !is_listed || !plan.is_listed_layout || selection.marker.is_none() {
+    if !is_listed || !table_sql.is_listed_layout || selection.marker.is_none() {
         return Ok(());
     }
     let (mut rows, mut writes) = (Vec::new(), Vec::new());

@@ -13,7 +13,7 @@ use redis::{Cmd, Value};
 use crate::error::Result;
 use crate::postgres::source::{Selected, Selection, Source};
 use crate::protocol::cached_table::CachedTable;
-use crate::protocol::key::{Bucket, Parts, Placed};
+use crate::protocol::key::{Bucket, Parts, TaggedKey};
 use crate::redis::by_bucket;
 use crate::redis::connect::Redis;
 use crate::redis::script::Script;
@@ -48,7 +48,7 @@ pub(crate) struct Leases<'a> {
     cached_table: &'a CachedTable,
     token: String,
     keys: &'a [&'a Parts],
-    placed: Vec<Placed>,
+    placed: Vec<TaggedKey>,
     /// One for each key.
     pub claims: Vec<Claim>,
 }
@@ -132,11 +132,11 @@ impl<'a> Leases<'a> {
     /// Whether the rows were read in the shape, version and settings that the leases were taken for.
     fn is_current(&self, selection: &Selection) -> bool {
         let planned = selection
-            .plan
+            .table_sql
             .cached_table
             .as_ref()
             .map(|cached_table| (cached_table.entry.version, &cached_table.settings));
-        selection.plan.is_listed_layout
+        selection.table_sql.is_listed_layout
             && planned == Some((self.cached_table.entry.version, &self.cached_table.settings))
     }
 
@@ -183,7 +183,7 @@ impl<'a> Leases<'a> {
                 let fits = json.len() as u64 <= self.cached_table.settings.max_row_size;
                 (fits && self.cached_table.watches(row.relation)).then_some(json)
             }
-            None => selection.plan.can_cache_absence.then_some(b"-"),
+            None => selection.table_sql.can_cache_absence.then_some(b"-"),
         }
     }
 
@@ -194,7 +194,7 @@ impl<'a> Leases<'a> {
         for key in keys() {
             call.arg(key);
         }
-        let mut guard = self.cached_table.bookkeeping.guard_head().as_bytes().to_vec();
+        let mut guard = self.cached_table.internal_keys.guard_head().as_bytes().to_vec();
         let head = guard.len();
         for key in keys() {
             guard.truncate(head);

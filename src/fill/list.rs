@@ -17,31 +17,31 @@ use crate::postgres::listed::Listed;
 use crate::postgres::source::Source;
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::fresh_value::FreshValue;
-use crate::protocol::key::Placed;
+use crate::protocol::key::TaggedKey;
 use crate::protocol::list::{List, MOST_MEMBERS};
 use crate::redis::connect::Redis;
 
 /// What the first round trip of a read asks for. They are all in one bucket.
 #[derive(Debug)]
 pub(crate) struct Keys {
-    pub fresh: Placed,
-    pub entry: Placed,
+    pub fresh: TaggedKey,
+    pub entry: TaggedKey,
     /// The group stamp, if the list has a grouping.
-    pub group: Option<Placed>,
+    pub group: Option<TaggedKey>,
 }
 
 impl Keys {
     pub fn new(cached_table: &CachedTable, list: &List, has_tags: bool) -> Self {
-        let CachedTable { bookkeeping, label, .. } = cached_table;
+        let CachedTable { internal_keys, label, .. } = cached_table;
         let group = list.grouping(&cached_table.entry.definition.options.lists).map(|columns| {
             let value = |column| list.conditions.get(column)?.as_ref().map(String::as_bytes);
             let values = columns.iter().map(|column| (column.as_str(), value(column)));
-            Placed::new(bookkeeping.group(label, values), has_tags)
+            TaggedKey::new(internal_keys.group(label, values), has_tags)
         });
-        let untagged = bookkeeping.list(label, &list.digest());
+        let untagged = internal_keys.list(label, &list.digest());
         let entry = match &group {
-            Some(Placed { bucket, .. }) => Placed { key: bucket.tagged(untagged), bucket: *bucket },
-            None => Placed::new(untagged, has_tags),
+            Some(TaggedKey { bucket, .. }) => TaggedKey { key: bucket.tagged(untagged), bucket: *bucket },
+            None => TaggedKey::new(untagged, has_tags),
         };
         Self { fresh: cached_table.fresh_key_beside(&entry), entry, group }
     }
@@ -115,7 +115,7 @@ pub(crate) async fn fill(source: &Source, redis: &Redis, list: &List) -> (Result
 /// Caches the list for somebody else, so Postgres sends only its members' keys and digests.
 #[cfg(feature = "daemon")]
 pub(crate) async fn fill_for_others(source: &Source, redis: &Redis, list: &List) -> Result<Outcome> {
-    source.plan().await?;
+    source.table_sql().await?;
     match Before::read(source, redis, list).await? {
         Ok(before) => before.store(source, redis, list, &source.list(list, Wanted::Members).await?).await,
         Err(outcome) => Ok(outcome),
@@ -124,7 +124,7 @@ pub(crate) async fn fill_for_others(source: &Source, redis: &Redis, list: &List)
 
 /// What Redis held before Postgres was asked.
 struct Before {
-    entry: Placed,
+    entry: TaggedKey,
     revision: String,
     marker: String,
     stamps: String,
@@ -155,9 +155,9 @@ impl Before {
 
     async fn store(self, source: &Source, redis: &Redis, list: &List, listed: &Listed) -> Result<Outcome> {
         let Some(members) = &listed.members else { return Ok(Outcome::TooLarge) };
-        let Some(cached_table) = &listed.plan.cached_table else { return Ok(Outcome::Skipped) };
+        let Some(cached_table) = &listed.table_sql.cached_table else { return Ok(Outcome::Skipped) };
         let is_watched = cached_table.entry.revision == self.revision
-            && listed.plan.is_listed_layout
+            && listed.table_sql.is_listed_layout
             && listed.marker.as_ref() == Some(&self.marker)
             && members.iter().all(|member| cached_table.watches(member.relation))
             // The stream deletes the stamp of the group `7`, never that of `007`.
@@ -178,7 +178,7 @@ impl Before {
 
 /// Gives the stamp that stands afterwards, or `None` if Redis is full. A new one is random, so a stamp that
 /// was deleted or has expired never comes back.
-async fn make_group_stamp(redis: &Redis, table: &CachedTable, key: &Placed) -> Result<Option<Vec<u8>>> {
+async fn make_group_stamp(redis: &Redis, table: &CachedTable, key: &TaggedKey) -> Result<Option<Vec<u8>>> {
     let ours = uuid::Uuid::new_v4().simple().to_string();
     let mut set = redis::cmd("SET");
     set.arg(key.key.as_slice()).arg(&ours).arg("NX").arg("GET");

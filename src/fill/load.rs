@@ -72,7 +72,7 @@ async fn load_some(
     keys: &[&Parts],
     load: &mut Load,
 ) -> Result<Option<usize>> {
-    let Some(cached_table) = source.plan().await?.cached_table.clone() else { return Ok(None) };
+    let Some(cached_table) = source.table_sql().await?.cached_table.clone() else { return Ok(None) };
     let leases = Leases::take(redis, &cached_table, keys, false).await?;
     let leased: Vec<_> = (0..keys.len()).filter(|&at| leases.claims[at] == Claim::Leased).collect();
     let mut done = keys.len();

@@ -13,14 +13,14 @@ pub(crate) use self::leases::{Claim, Leases, MOST_KEYS};
 pub(crate) use self::load::load;
 use crate::error::{Error, Kind, Result};
 use crate::protocol::cached_table::CachedTable;
-use crate::protocol::key::Placed;
+use crate::protocol::key::TaggedKey;
 use crate::redis::connect::Redis;
 
 /// Stores a hint or a list's entry for the table's TTL. False if Redis is full.
 async fn store_entry(
     redis: &Redis,
     table: &CachedTable,
-    key: &Placed,
+    key: &TaggedKey,
     entry: &impl Serialize,
 ) -> Result<bool> {
     let json = serde_json::to_vec(entry).map_err(|error| Error::new(Kind::Local, error.to_string()))?;

@@ -9,7 +9,7 @@ use super::hint::{self, Hint};
 use super::list::{Entry, Keys};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::fresh_value::FreshValue;
-use crate::protocol::key::{Placed, digest};
+use crate::protocol::key::{TaggedKey, digest};
 use crate::protocol::list::List;
 use crate::protocol::manifest::{Manifest, sample};
 use crate::protocol::name::TableName;
@@ -38,7 +38,7 @@ pub(crate) fn table(label: &str, groupings: &Value) -> Arc<CachedTable> {
     CachedTable::of(&from_value::<Manifest>(manifest).unwrap(), label).unwrap()
 }
 
-fn text(placed: &Placed) -> String {
+fn text(placed: &TaggedKey) -> String {
     String::from_utf8(placed.key.clone()).unwrap()
 }
 
@@ -58,7 +58,7 @@ fn names_digests_and_row_keys() {
         let mut key = Vec::new();
         field::<crate::protocol::key::Pattern>(&case, "pattern")
             .write(&field::<Vec<String>>(&case, "parts"), &mut key);
-        assert_eq!(Some(text(&Placed::new(key, true))), tagged(&case, "key"));
+        assert_eq!(Some(text(&TaggedKey::new(key, true))), tagged(&case, "key"));
     }
 }
 

@@ -112,7 +112,7 @@ fn read_pem<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>> {
 }
 
 /// What one server's URL calls the TLS parameters, for advice.
-pub(crate) struct Vocabulary {
+pub(crate) struct ParameterNames {
     pub kind: Kind,
     pub roots: &'static str,
     pub identity: &'static str,
@@ -120,7 +120,7 @@ pub(crate) struct Vocabulary {
     pub unchecked: &'static str,
 }
 
-impl Vocabulary {
+impl ParameterNames {
     /// Any I/O error of a new connection. It is definite when a certificate is to blame.
     pub fn explain(&self, error: &io::Error) -> Error {
         let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>());

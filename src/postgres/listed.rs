@@ -5,13 +5,13 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tokio_postgres::Row;
 
-use super::plan::Plan;
+use super::table_sql::TableSql;
 use crate::error::Result;
 use crate::protocol::key::Parts;
 
 /// What Postgres answered, from one snapshot.
 pub(crate) struct Listed {
-    pub plan: Arc<Plan>,
+    pub table_sql: Arc<TableSql>,
     /// Every commit that finished before this is reflected.
     pub asked_at: Instant,
     pub marker: Option<String>,
@@ -31,13 +31,19 @@ pub(crate) struct ListedMember {
 }
 
 impl Listed {
-    /// `None` if the answer shows the plan to be out of date.
-    pub(super) fn read(plan: &Arc<Plan>, asked_at: Instant, mut answer: Vec<Row>) -> Result<Option<Self>> {
+    /// `None` if the answer shows the SQL to be out of date.
+    pub(super) fn read(
+        table_sql: &Arc<TableSql>,
+        asked_at: Instant,
+        mut answer: Vec<Row>,
+    ) -> Result<Option<Self>> {
         // `UNION ALL` promises no order.
         answer.sort_by_cached_key(|row| row.try_get::<_, i64>(0).ok());
         let mut answer = answer.into_iter();
         let Some(head) = answer.next() else { return Ok(None) };
-        let Some(marker) = plan.marker_if_current(&head.try_get::<_, Vec<_>>(4)?) else { return Ok(None) };
+        let Some(marker) = table_sql.marker_if_current(&head.try_get::<_, Vec<_>>(4)?) else {
+            return Ok(None);
+        };
         let (mut rows, mut members) = (Vec::new(), Some(Vec::new()));
         for row in answer {
             rows.extend(row.try_get::<_, Option<String>>(1)?.map(String::into_bytes));
@@ -48,6 +54,13 @@ impl Listed {
                 _ => members = None,
             }
         }
-        Ok(Some(Self { plan: plan.clone(), asked_at, marker, spellings: head.try_get(2)?, rows, members }))
+        Ok(Some(Self {
+            table_sql: table_sql.clone(),
+            asked_at,
+            marker,
+            spellings: head.try_get(2)?,
+            rows,
+            members,
+        }))
     }
 }

@@ -7,7 +7,6 @@ pub(crate) mod listed;
 pub(crate) mod lock_gate;
 pub(crate) mod manifest;
 pub(crate) mod param;
-pub(crate) mod plan;
 pub(crate) mod pool;
 mod read_errors;
 mod select;
@@ -15,9 +14,10 @@ pub(crate) mod session;
 #[cfg(feature = "daemon")]
 pub(crate) mod snapshot;
 pub(crate) mod source;
+pub(crate) mod table_sql;
 
 /// The settings under which Postgres spells a value, for the stream and the fill alike.
-pub(crate) const SPELLING: [(&str, &str); 7] = [
+pub(crate) const OUTPUT_SETTINGS: [(&str, &str); 7] = [
     ("TimeZone", "UTC"),
     ("DateStyle", "ISO,MDY"),
     ("IntervalStyle", "postgres"),

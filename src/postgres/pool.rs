@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Row;
 
-use super::SPELLING;
+use super::OUTPUT_SETTINGS;
 use super::connect::Conninfo;
 use super::session::{Params, Query, Session};
 use crate::error::{Error, Kind, Result};
@@ -223,7 +223,7 @@ impl Opener {
             ("plan_cache_mode", "force_generic_plan"),
             ("jit", "off"),
         ];
-        let fixed = SPELLING.into_iter().chain(own).map(|(name, value)| (name, value.to_owned()));
+        let fixed = OUTPUT_SETTINGS.into_iter().chain(own).map(|(name, value)| (name, value.to_owned()));
         let timeouts = [("statement_timeout", self.query_timeout), ("lock_timeout", self.lock_timeout)];
         fixed.chain(timeouts.map(|(name, timeout)| (name, timeout.as_millis().to_string()))).collect()
     }

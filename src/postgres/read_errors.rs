@@ -1,6 +1,6 @@
 //! Rewords what Postgres says of a read, so that it names the cause and the fix and quotes no long value.
 
-use super::plan::Plan;
+use super::table_sql::TableSql;
 use crate::error::{Error, Kind, excerpt};
 use crate::protocol::key::Parts;
 use crate::protocol::list::List;
@@ -14,7 +14,7 @@ pub(super) fn shown(key: &Parts) -> String {
     excerpt(&format!("{key:?}"))
 }
 
-pub(super) fn explain_key_error(error: Error, plan: &Plan, keys: &[&Parts]) -> Error {
+pub(super) fn explain_key_error(error: Error, table_sql: &TableSql, keys: &[&Parts]) -> Error {
     if !error.is_in_class(BAD_VALUE) {
         return advise_grant(error);
     }
@@ -26,11 +26,15 @@ pub(super) fn explain_key_error(error: Error, plan: &Plan, keys: &[&Parts]) -> E
         _ => format!("one of {} keys", keys.len()),
     };
     let cause = shorten(&error.message, keys.iter().copied().flatten());
-    Error { kind: Kind::Key, message: format!("{shown} cannot be a key of {}: {cause}", plan.table), ..error }
+    Error {
+        kind: Kind::Key,
+        message: format!("{shown} cannot be a key of {}: {cause}", table_sql.table),
+        ..error
+    }
 }
 
-pub(super) fn explain_list_error(error: Error, plan: &Plan, list: &List) -> Error {
-    let (table, cause) = (&plan.table, shorten(&error.message, list.values()));
+pub(super) fn explain_list_error(error: Error, table_sql: &TableSql, list: &List) -> Error {
+    let (table, cause) = (&table_sql.table, shorten(&error.message, list.values()));
     if error.is_in_class(BAD_VALUE) {
         let message = format!("a value in a list of {table} does not fit its column: {cause}");
         Error { kind: Kind::Key, message, ..error }

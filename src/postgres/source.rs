@@ -14,15 +14,15 @@ use super::list::Wanted;
 use super::listed::Listed;
 use super::lock_gate::{LOCKED, LockGate};
 use super::param::{self, Text};
-use super::plan::Plan;
 use super::pool::Pool;
 use super::read_errors::{explain_key_error, explain_list_error, shown};
+use super::table_sql::TableSql;
 use crate::error::{Error, Kind, Result};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::Parts;
 use crate::protocol::list::List;
 
-/// A plan this young is not blamed for an error, and a table found missing this recently is taken to be so
+/// SQL this young is not blamed for an error, and a table found missing this recently is taken to be so
 /// still. Otherwise every bad read would read the catalog.
 const YOUNG: Duration = Duration::from_millis(250);
 const MOST_PLANS: usize = 6;
@@ -36,10 +36,10 @@ pub(crate) struct Database {
 pub(crate) struct Source {
     pub database: Arc<Database>,
     typed: String,
-    /// Known before any plan, so that hits need no query.
+    /// Known before the SQL, so that hits need no query.
     pub cached_table: ArcSwapOption<CachedTable>,
-    plan: ArcSwapOption<Plan>,
-    /// Held while a plan is built. It keeps the last failure, for those who queued behind it.
+    table_sql: ArcSwapOption<TableSql>,
+    /// Held while the SQL is built. It keeps the last failure, for those who queued behind it.
     building: Mutex<Option<(Instant, Error)>>,
     gate: LockGate,
     warned: AtomicBool,
@@ -49,10 +49,10 @@ pub(crate) struct Source {
 
 /// The answer to one query, in the order asked.
 pub(crate) struct Selection {
-    pub plan: Arc<Plan>,
+    pub table_sql: Arc<TableSql>,
     /// Every commit that finished before this is reflected.
     pub asked_at: Instant,
-    /// `None` also if the rows come from queries that disagree on the marker or the plan.
+    /// `None` also if the rows come from queries that disagree on the marker or the SQL.
     pub marker: Option<String>,
     pub rows: Vec<Selected>,
 }
@@ -61,9 +61,9 @@ impl Selection {
     /// Puts the rows of an `earlier` query before these.
     pub fn after(mut self, earlier: Option<Self>) -> Self {
         let Some(mut earlier) = earlier else { return self };
-        let agree = Arc::ptr_eq(&earlier.plan, &self.plan) && earlier.marker == self.marker;
+        let agree = Arc::ptr_eq(&earlier.table_sql, &self.table_sql) && earlier.marker == self.marker;
         earlier.rows.append(&mut self.rows);
-        Self { plan: self.plan, marker: self.marker.filter(|_| agree), ..earlier }
+        Self { table_sql: self.table_sql, marker: self.marker.filter(|_| agree), ..earlier }
     }
 }
 
@@ -83,7 +83,7 @@ impl Source {
             database,
             typed: typed.to_owned(),
             cached_table: ArcSwapOption::new(cached_table),
-            plan: ArcSwapOption::empty(),
+            table_sql: ArcSwapOption::empty(),
             building: Mutex::default(),
             gate: LockGate::default(),
             warned: AtomicBool::new(false),
@@ -92,29 +92,33 @@ impl Source {
         }
     }
 
-    pub async fn plan(&self) -> Result<Arc<Plan>> {
-        match self.plan.load_full() {
-            Some(plan) => Ok(plan),
-            None => self.patiently(|| self.plan_since(None)).await,
+    pub async fn table_sql(&self) -> Result<Arc<TableSql>> {
+        match self.table_sql.load_full() {
+            Some(table_sql) => Ok(table_sql),
+            None => self.retry_while_locked(|| self.table_sql_since(None)).await,
         }
     }
 
-    /// A plan that is at most a moment old.
-    pub async fn refresh(&self) -> Result<Arc<Plan>> {
-        self.patiently(|| self.plan_since(Instant::now().checked_sub(YOUNG))).await
+    /// SQL that is at most a moment old.
+    pub async fn refresh(&self) -> Result<Arc<TableSql>> {
+        self.retry_while_locked(|| self.table_sql_since(Instant::now().checked_sub(YOUNG))).await
     }
 
     /// Waits out a lock on the table, without holding a connection for each caller.
-    pub async fn patiently<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
+    pub async fn retry_while_locked<T, F: Future<Output = Result<T>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
         self.gate.pass(&self.typed, self.database.pool.lock_patience, attempt).await
     }
 
-    /// A plan built after `moment`. Callers who want one together share it.
-    async fn plan_since(&self, moment: Option<Instant>) -> Result<Arc<Plan>> {
+    /// SQL built after `moment`. Callers who want one together share it.
+    async fn table_sql_since(&self, moment: Option<Instant>) -> Result<Arc<TableSql>> {
         let queued_at = Instant::now();
         let mut failure = self.building.lock().await;
-        if let Some(plan) = self.plan.load_full().filter(|plan| Some(plan.built) > moment) {
-            return Ok(plan);
+        if let Some(table_sql) = self.table_sql.load_full().filter(|table_sql| Some(table_sql.built) > moment)
+        {
+            return Ok(table_sql);
         }
         // With no manifest this is `Cache::direct`, whose tests read a table right after they create it.
         let stays_missing = |error: &Error| error.kind == Kind::Table && self.database.schema.is_some();
@@ -124,15 +128,16 @@ impl Source {
             return Err(error.clone());
         }
         let schema = self.database.schema.as_deref();
-        let built = Plan::build(&self.database.pool, schema, &self.typed).await;
-        let plan = Arc::new(built.inspect_err(|error| *failure = Some((Instant::now(), error.clone())))?);
-        if plan.cached_table.is_none() && schema.is_some() && !self.warned.swap(true, Relaxed) {
-            tracing::warn!(table = %plan.table, "not in walcache's manifest, so it is read from Postgres with all its columns");
+        let built = TableSql::build(&self.database.pool, schema, &self.typed).await;
+        let table_sql =
+            Arc::new(built.inspect_err(|error| *failure = Some((Instant::now(), error.clone())))?);
+        if table_sql.cached_table.is_none() && schema.is_some() && !self.warned.swap(true, Relaxed) {
+            tracing::warn!(table = %table_sql.table, "not in walcache's manifest, so it is read from Postgres with all its columns");
         }
         *failure = None;
-        self.cached_table.store(plan.cached_table.clone());
-        self.plan.store(Some(plan.clone()));
-        Ok(plan)
+        self.cached_table.store(table_sql.cached_table.clone());
+        self.table_sql.store(Some(table_sql.clone()));
+        Ok(table_sql)
     }
 
     /// Reads rows by primary key or by a lookup. `keys` must not be empty.
@@ -152,16 +157,16 @@ impl Source {
         keys: &[&Parts],
         only_cacheable: bool,
     ) -> Result<Selection> {
-        self.with_current_plan(|plan| async move {
-            let select = plan.select(lookup)?;
+        self.with_current_sql(|table_sql| async move {
+            let select = table_sql.select(lookup)?;
             if let Some(key) = keys.iter().find(|key| key.len() != select.terms.len()) {
                 let (key, wanted) = (shown(key), select.terms.join(", "));
                 return Err(Error::new(
                     Kind::Key,
-                    format!("{key} is not a key of {}: give ({wanted})", plan.table),
+                    format!("{key} is not a key of {}: give ({wanted})", table_sql.table),
                 ));
             }
-            let largest = if only_cacheable { max_row_size(&plan) } else { i64::MAX };
+            let largest = if only_cacheable { max_row_size(&table_sql) } else { i64::MAX };
             let arrays: Vec<_> = (0..select.terms.len())
                 .map(|at| param::array(keys.iter().map(|key| key[at].as_str())))
                 .collect();
@@ -170,40 +175,49 @@ impl Source {
             let sql = if keys.len() == 1 { &select.sql.one } else { &select.sql.many };
             let asked_at = Instant::now();
             let answer = counted(&self.queries, self.database.pool.query(sql, &params, &[]).await);
-            read_answer(&plan, asked_at, answer.map_err(|error| explain_key_error(error, &plan, keys))?)
+            read_answer(
+                &table_sql,
+                asked_at,
+                answer.map_err(|error| explain_key_error(error, &table_sql, keys))?,
+            )
         })
         .await
     }
 
     pub async fn list(&self, list: &List, wanted: Wanted) -> Result<Listed> {
-        self.with_current_plan(|plan| async move {
-            let (sql, types) = plan.lists.write(list, wanted, max_row_size(&plan).unsigned_abs())?;
+        self.with_current_sql(|table_sql| async move {
+            let (sql, types) =
+                table_sql.lists.write(list, wanted, max_row_size(&table_sql).unsigned_abs())?;
             let values: Vec<_> = list.values().map(Text).collect();
             let params: Vec<_> = values.iter().map(|value| value as &(dyn ToSql + Sync)).zip(types).collect();
             let asked_at = Instant::now();
             let answer =
                 counted(&self.list_queries, self.database.pool.query_with_own_plan(&sql, &params).await);
-            Listed::read(&plan, asked_at, answer.map_err(|error| explain_list_error(error, &plan, list))?)
+            Listed::read(
+                &table_sql,
+                asked_at,
+                answer.map_err(|error| explain_list_error(error, &table_sql, list))?,
+            )
         })
         .await
     }
 
-    /// Runs `query`, and plans again for as long as it finds its plan out of date, which it says with `None`.
-    async fn with_current_plan<T, F>(&self, query: impl Fn(Arc<Plan>) -> F) -> Result<T>
+    /// Runs `query`, and builds the SQL again for as long as it finds the SQL out of date, which it says with `None`.
+    async fn with_current_sql<T, F>(&self, query: impl Fn(Arc<TableSql>) -> F) -> Result<T>
     where
         F: Future<Output = Result<Option<T>>>,
     {
         let began = Instant::now();
-        self.patiently(|| async {
-            let mut plan = match self.plan.load_full() {
-                Some(plan) => plan,
-                None => self.plan_since(None).await?,
+        self.retry_while_locked(|| async {
+            let mut table_sql = match self.table_sql.load_full() {
+                Some(table_sql) => table_sql,
+                None => self.table_sql_since(None).await?,
             };
             for _ in 0..MOST_PLANS {
-                match query(plan.clone()).await {
+                match query(table_sql.clone()).await {
                     Ok(Some(answer)) => return Ok(answer),
-                    Err(error) if !may_be_outdated(&plan, began, &error) => return Err(error),
-                    _ => plan = self.plan_since(Some(plan.built)).await?,
+                    Err(error) if !may_be_outdated(&table_sql, began, &error) => return Err(error),
+                    _ => table_sql = self.table_sql_since(Some(table_sql.built)).await?,
                 }
             }
             Err(Error::postgres(format!("{} kept changing while it was read: try again", self.typed)))
@@ -220,27 +234,27 @@ pub(crate) fn counted<T>(queries: &AtomicU64, answer: Result<T>) -> Result<T> {
     answer
 }
 
-fn max_row_size(plan: &Plan) -> i64 {
-    let limit = plan.cached_table.as_ref().map(|cached_table| cached_table.settings.max_row_size);
+fn max_row_size(table_sql: &TableSql) -> i64 {
+    let limit = table_sql.cached_table.as_ref().map(|cached_table| cached_table.settings.max_row_size);
     limit.and_then(|limit| limit.try_into().ok()).unwrap_or(i64::MAX)
 }
 
-/// Whether a newer plan might not have met this error.
-fn may_be_outdated(plan: &Plan, read_began: Instant, error: &Error) -> bool {
+/// Whether newer SQL might not have met this error.
+fn may_be_outdated(table_sql: &TableSql, read_began: Instant, error: &Error) -> bool {
     if error.has_code("42501") || error.kind == Kind::Key {
-        plan.built + YOUNG < read_began
+        table_sql.built + YOUNG < read_began
     } else {
         // A missing table, column, operator or lookup. A parameter's type that was dropped is an internal error.
         (error.is_in_class("42") || error.has_code("XX000") || error.kind == Kind::Table)
-            && plan.built < read_began
+            && table_sql.built < read_began
     }
 }
 
-/// `None` if the plan is out of date, in which case no row may be passed on.
-fn read_answer(plan: &Arc<Plan>, asked_at: Instant, answer: Vec<Row>) -> Result<Option<Selection>> {
+/// `None` if the SQL is out of date, in which case no row may be passed on.
+fn read_answer(table_sql: &Arc<TableSql>, asked_at: Instant, answer: Vec<Row>) -> Result<Option<Selection>> {
     let Some(first) = answer.first() else { return Ok(None) };
     let context = first.try_get::<_, Option<Vec<_>>>(4)?.unwrap_or_default();
-    let Some(marker) = plan.marker_if_current(&context) else { return Ok(None) };
+    let Some(marker) = table_sql.marker_if_current(&context) else { return Ok(None) };
     let mut rows = Vec::with_capacity(answer.len());
     for (number, row) in (1..).zip(answer) {
         if row.try_get::<_, i64>(0)? != number {
@@ -249,5 +263,5 @@ fn read_answer(plan: &Arc<Plan>, asked_at: Instant, answer: Vec<Row>) -> Result<
         let json = row.try_get::<_, Option<String>>(1)?.map(String::into_bytes);
         rows.push(Selected { json, key: row.try_get(2)?, relation: row.try_get(3)? });
     }
-    Ok(Some(Selection { plan: plan.clone(), asked_at, marker, rows }))
+    Ok(Some(Selection { table_sql: table_sql.clone(), asked_at, marker, rows }))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::protocol::fresh_value::FreshValue;
-use crate::protocol::key::{Bookkeeping, Placed};
+use crate::protocol::key::{InternalKeys, TaggedKey};
 use crate::protocol::manifest::{Entry, Manifest, Settings};
 
 const LONGEST_GUARD: Duration = Duration::from_secs(5);
@@ -15,23 +15,23 @@ pub(crate) struct CachedTable {
     pub label: String,
     pub entry: Entry,
     pub settings: Settings,
-    pub bookkeeping: Bookkeeping,
+    pub internal_keys: InternalKeys,
     pub fresh_key: String,
-    /// What the fresh key starts with while it vouches for this version.
+    /// What the fresh key starts with for this version of the table.
     pub fresh_head: String,
 }
 
 impl CachedTable {
     pub fn of(manifest: &Manifest, label: &str) -> Option<Arc<Self>> {
         let entry = manifest.tables.get(label)?;
-        let bookkeeping = Bookkeeping::new(&manifest.settings.prefix);
+        let internal_keys = InternalKeys::new(&manifest.settings.prefix);
         Some(Arc::new(Self {
             label: label.to_owned(),
             entry: entry.clone(),
             settings: manifest.settings.clone(),
-            fresh_key: bookkeeping.fresh(label),
+            fresh_key: internal_keys.fresh(label),
             fresh_head: FreshValue::head(entry.version),
-            bookkeeping,
+            internal_keys,
         }))
     }
 
@@ -50,10 +50,10 @@ impl CachedTable {
             || !options.exclude.is_empty()
     }
 
-    pub fn row_key(&self, parts: &[String], has_tags: bool) -> Placed {
+    pub fn row_key(&self, parts: &[String], has_tags: bool) -> TaggedKey {
         let mut key = Vec::with_capacity(64);
         self.entry.definition.shape.pattern.write(parts, &mut key);
-        Placed::new(key, has_tags)
+        TaggedKey::new(key, has_tags)
     }
 
     /// The row's key as hints and list entries name it.
@@ -61,13 +61,13 @@ impl CachedTable {
         String::from_utf8_lossy(&self.row_key(parts, false).key).into_owned()
     }
 
-    pub fn fresh_key_beside(&self, other: &Placed) -> Placed {
-        Placed { key: other.bucket.tagged(self.fresh_key.as_str()), bucket: other.bucket }
+    pub fn fresh_key_beside(&self, other: &TaggedKey) -> TaggedKey {
+        TaggedKey { key: other.bucket.tagged(self.fresh_key.as_str()), bucket: other.bucket }
     }
 
     /// The fresh key's value, unless it is for another version of the table. A daemon that keeps no stamps
     /// does not know of a table's own bound either, so its fresh key may outlive that.
-    pub fn vouching<'v>(&self, value: &'v [u8]) -> Option<FreshValue<'v>> {
+    pub fn parse_fresh<'v>(&self, value: &'v [u8]) -> Option<FreshValue<'v>> {
         let has_own_bound = self.entry.definition.options.max_staleness_ms.is_some();
         let fresh = FreshValue::parse(value, &self.fresh_head);
         fresh.filter(|fresh| fresh.stamps.is_some() || !has_own_bound)

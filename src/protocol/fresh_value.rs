@@ -23,7 +23,7 @@ pub(crate) struct FreshValue<'a> {
 pub(crate) struct Stamps<'a> {
     /// Of the table's entry in the manifest.
     pub revision: &'a str,
-    /// Changes when the daemon cannot vouch that it has acted on every change of the table.
+    /// Changes when the daemon cannot be sure that it has acted on every change of the table.
     pub epoch: &'a str,
     /// Changes with any row of the table.
     pub table: &'a str,

@@ -1,4 +1,4 @@
-//! The boot marker of the reader's own database. A fresh key with another one vouches for some other
+//! The boot marker of the reader's own database. A fresh key with another one is for some other
 //! database, as when an application for staging is given the Redis of production.
 
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 //!
 //! An answer is kept with the stamps of its tables, from the `MGET` that gave it. A later `MGET` that finds
 //! the same stamps shows that no row has changed, so Redis would have given the same answer then. That fresh key
-//! vouches for it until the key expires, and we never rely on it for longer: so the bound holds as for any hit.
+//! covers it until the key expires, and we never rely on it for longer: so the bound holds as for any hit.
 //! Relying on it for [`YOUNG`] at most only keeps the usual lag short.
 
 use std::borrow::{Borrow, Cow};
@@ -38,7 +38,7 @@ pub(super) enum Question<'a> {
 
 /// One table's stamps in one bucket, as they were when an answer was read.
 #[derive(Clone)]
-pub(super) struct Voucher {
+pub(super) struct Dependency {
     stamps: Arc<str>,
     newest: Arc<ArcSwap<Observation>>,
     /// The table's `ttl` applies here too.
@@ -56,12 +56,12 @@ struct Observation {
 
 struct Kept {
     json: Box<[u8]>,
-    vouchers: Vec<Voucher>,
+    dependencies: Vec<Dependency>,
 }
 
 pub(super) struct Local {
     answers: Cache<Owned, Arc<Kept>, Bytes>,
-    /// By fresh key, with its tag. A hit reaches these through its vouchers, with no lock.
+    /// By fresh key, with its tag. A hit reaches these through its dependencies, with no lock.
     newest: Mutex<HashMap<Vec<u8>, Arc<ArcSwap<Observation>>>>,
 }
 
@@ -80,15 +80,15 @@ impl Local {
         decode: impl FnOnce(&[u8]) -> Option<T>,
     ) -> Option<T> {
         let kept = self.answers.get(question)?;
-        kept.vouchers.iter().all(|voucher| voucher.holds(token, now)).then(|| decode(&kept.json))?
+        kept.dependencies.iter().all(|dependency| dependency.holds(token, now)).then(|| decode(&kept.json))?
     }
 
-    pub fn keep(&self, question: &Question<'_>, json: Vec<u8>, vouchers: Vec<Voucher>) {
-        self.answers.insert(Owned::from(question), Arc::new(Kept { json: json.into(), vouchers }));
+    pub fn keep(&self, question: &Question<'_>, json: Vec<u8>, dependencies: Vec<Dependency>) {
+        self.answers.insert(Owned::from(question), Arc::new(Kept { json: json.into(), dependencies }));
     }
 
     /// Notes what an `MGET` that was sent at `sent_at` found in a fresh key, which had `left_ms` to live.
-    /// Gives a voucher for the values that came with it, if they may be kept.
+    /// Gives a dependency for the values that came with it, if they may be kept.
     pub fn observe(
         &self,
         table: &CachedTable,
@@ -96,7 +96,7 @@ impl Local {
         fresh: Option<FreshValue<'_>>,
         sent_at: Instant,
         left_ms: u64,
-    ) -> Option<Voucher> {
+    ) -> Option<Dependency> {
         let stamps = fresh.and_then(|fresh| table.stamps(&fresh, None)).map(Arc::<str>::from);
         let observation = Arc::new(Observation {
             sent_at,
@@ -113,17 +113,17 @@ impl Local {
             newest.store(observation);
         }
         let expires = sent_at.checked_add(Duration::from_millis(table.entry.definition.options.ttl_ms))?;
-        Some(Voucher { stamps: stamps?, newest: newest.clone(), expires })
+        Some(Dependency { stamps: stamps?, newest: newest.clone(), expires })
     }
 }
 
-impl PartialEq for Voucher {
+impl PartialEq for Dependency {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.newest, &other.newest) && self.stamps == other.stamps
     }
 }
 
-impl Voucher {
+impl Dependency {
     fn holds(&self, token: Option<&Token>, now: Instant) -> bool {
         let newest = self.newest.load();
         let fresh = FreshValue { marker: &newest.marker, position: newest.position, stamps: None };
@@ -176,8 +176,8 @@ impl Weighter<Owned, Arc<Kept>> for Bytes {
             }
             Question::Query { sql, parameters } => size(sql) + size(parameters),
         };
-        let vouchers: usize = kept.vouchers.iter().map(|voucher| size(&voucher.stamps)).sum();
-        (OVERHEAD_PER_ANSWER + asked + kept.json.len() + vouchers) as u64
+        let dependencies: usize = kept.dependencies.iter().map(|dependency| size(&dependency.stamps)).sum();
+        (OVERHEAD_PER_ANSWER + asked + kept.json.len() + dependencies) as u64
     }
 }
 
@@ -196,7 +196,7 @@ mod tests {
             local.observe(
                 &table,
                 Bucket::all(true)[bucket],
-                table.vouching(value.as_bytes()),
+                table.parse_fresh(value.as_bytes()),
                 at(sent_ms),
                 left_ms,
             )

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use redis::Value;
 use tokio::time::Instant;
 
-use super::local::Voucher;
+use super::local::Dependency;
 use super::route::Route;
 use super::servers::Connected;
 use super::token::Token;
@@ -17,13 +17,13 @@ use crate::protocol::cached_table::CachedTable;
 use crate::protocol::fresh_value::FreshValue;
 use crate::protocol::key::Bucket;
 
-/// What an `MGET` gave, under fresh keys that vouch for rows.
-pub(super) struct Vouched {
+/// What an `MGET` gave, under valid fresh keys.
+pub(super) struct FreshRead {
     /// The value of each table's fresh key.
     pub fresh: Vec<Vec<u8>>,
     pub values: Vec<Option<Vec<u8>>>,
     /// `None` unless the values may be kept in the process.
-    pub vouchers: Option<Vec<Voucher>>,
+    pub dependencies: Option<Vec<Dependency>>,
     /// A fresh key names a revision of its table's entry in the manifest other than ours.
     pub is_revised: bool,
 }
@@ -32,7 +32,7 @@ pub(super) struct Vouched {
 #[derive(Clone)]
 pub(super) struct Hit {
     pub json: Vec<u8>,
-    pub vouchers: Option<Vec<Voucher>>,
+    pub dependencies: Option<Vec<Dependency>>,
 }
 
 /// Reads `keys`, which must be in `bucket`.
@@ -42,7 +42,7 @@ pub(super) async fn mget(
     bucket: Bucket,
     keys: &[&[u8]],
     token: Option<&Token>,
-) -> Result<Vouched, Route> {
+) -> Result<FreshRead, Route> {
     let count = tables.len() + keys.len();
     let fresh_key = |table: &CachedTable| bucket.tagged(table.fresh_key.as_str());
     let mut mget = redis::Cmd::with_capacity(count + 1, 64 * count);
@@ -75,30 +75,30 @@ pub(super) async fn mget(
     };
     let fresh: Vec<_> = values.by_ref().take(tables.len()).map(Option::unwrap_or_default).collect();
 
-    let vouchers = local.zip(sent_at).and_then(|(local, sent_at)| {
+    let dependencies = local.zip(sent_at).and_then(|(local, sent_at)| {
         let seen = tables.iter().zip(&fresh).zip(&times_to_live).map(|((table, fresh), time_to_live)| {
             let left_ms = if let Value::Int(ms) = time_to_live { (*ms).try_into().unwrap_or(0) } else { 0 };
-            local.observe(table, bucket, table.vouching(fresh), sent_at, left_ms)
+            local.observe(table, bucket, table.parse_fresh(fresh), sent_at, left_ms)
         });
         // Collected first, so that a table with no fresh key does not keep the later ones from being observed.
         seen.collect::<Vec<_>>().into_iter().collect()
     });
     let mut is_revised = false;
     for (table, fresh) in tables.iter().zip(&fresh) {
-        let stamps = vouching(connected, table, fresh, token).await?.stamps;
+        let stamps = check_fresh(connected, table, fresh, token).await?.stamps;
         is_revised |= stamps.is_some_and(|stamps| stamps.revision != table.entry.revision);
     }
-    Ok(Vouched { values: values.collect(), fresh, vouchers, is_revised })
+    Ok(FreshRead { values: values.collect(), fresh, dependencies, is_revised })
 }
 
 /// Succeeds if rows that were read along with this value of the table's fresh key may be served.
-pub(super) async fn vouching<'v>(
+pub(super) async fn check_fresh<'v>(
     connected: &Connected<'_>,
     table: &CachedTable,
     fresh: &'v [u8],
     token: Option<&Token>,
 ) -> Result<FreshValue<'v>, Route> {
-    let Some(fresh) = table.vouching(fresh) else {
+    let Some(fresh) = table.parse_fresh(fresh) else {
         connected.breaker.note_missing_fresh_key();
         return Err(Route::NotFresh);
     };

@@ -51,7 +51,7 @@ pub struct TableStats {
 pub struct Fallbacks {
     /// Redis did not answer, or answered with an error.
     pub redis_down: u64,
-    /// No daemon vouched for the table: it is down or behind, or the table is suspended or paused.
+    /// No daemon kept the table fresh: it is down or behind, or the table is suspended or paused.
     pub not_fresh: u64,
     /// The cache had not reached the read's token.
     pub token: u64,

@@ -45,7 +45,7 @@ impl TableSource {
     /// Looks the table up, unless the manifest had it when the cache connected or an earlier read has.
     pub async fn find(&self) -> Result<()> {
         if self.servers.breaker.is_some() && self.source.cached_table.load().is_none() {
-            self.source.plan().boxed().await?;
+            self.source.table_sql().boxed().await?;
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ fn fresh_keys() {
         table.entry.definition.options.max_staleness_ms = field::<bool>(&case, "own_bound").then_some(1);
         let token = field::<Option<String>>(&case, "token").map(|text| text.parse::<Token>().unwrap());
         let value: String = field(&case, "value");
-        let fresh = table.vouching(value.as_bytes()).filter(|fresh| {
+        let fresh = table.parse_fresh(value.as_bytes()).filter(|fresh| {
             fresh.marker == "9f2c.62f1a.5" && token.is_none_or(|token| token.is_covered_by(fresh))
         });
         assert_eq!(fresh.is_some(), case["vouches_for_rows"], "{case}");

@@ -15,7 +15,7 @@ use connect::{Node, Redis};
 use futures_util::future::try_join_all;
 
 use crate::error::Result;
-use crate::protocol::key::{Bucket, Placed};
+use crate::protocol::key::{Bucket, TaggedKey};
 
 impl Redis {
     pub(crate) fn node(&self, bucket: Bucket) -> &Node {
@@ -23,7 +23,7 @@ impl Redis {
     }
 
     /// The keys' values, in order. Those of one bucket are read at one instant.
-    pub(crate) async fn get_many(&self, keys: &[Placed]) -> Result<Vec<Option<Vec<u8>>>> {
+    pub(crate) async fn get_many(&self, keys: &[TaggedKey]) -> Result<Vec<Option<Vec<u8>>>> {
         let groups = by_bucket(keys);
         let answers = try_join_all(groups.iter().map(|(&bucket, positions)| {
             let mut mget = redis::cmd("MGET");
@@ -43,7 +43,7 @@ impl Redis {
     }
 
     /// Deleting a row key or a guard is always safe, whoever does it.
-    pub(crate) async fn delete(&self, keys: &[Placed]) -> Result<()> {
+    pub(crate) async fn delete(&self, keys: &[TaggedKey]) -> Result<()> {
         let deletions = by_bucket(keys).into_iter().map(|(bucket, positions)| {
             let mut unlink = redis::cmd("UNLINK");
             for position in positions {
@@ -56,7 +56,7 @@ impl Redis {
 }
 
 /// The positions of the keys in each bucket, since one command can reach only one.
-pub(crate) fn by_bucket<'a>(keys: impl IntoIterator<Item = &'a Placed>) -> BTreeMap<Bucket, Vec<usize>> {
+pub(crate) fn by_bucket<'a>(keys: impl IntoIterator<Item = &'a TaggedKey>) -> BTreeMap<Bucket, Vec<usize>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (position, placed) in keys.into_iter().enumerate() {
         groups.entry(placed.bucket).or_default().push(position);

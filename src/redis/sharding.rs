@@ -3,7 +3,7 @@
 use super::connect::Redis;
 use super::script::Script;
 use crate::error::Result;
-use crate::protocol::key::{Bookkeeping, Bucket};
+use crate::protocol::key::{Bucket, InternalKeys};
 
 static NOTHING: Script = Script::new("return 0");
 
@@ -14,7 +14,7 @@ impl Redis {
         if self.speaks_cluster() {
             return Ok(self.with_sharded(false));
         }
-        let (state, buckets) = (Bookkeeping::new(prefix).state(), Bucket::all(true));
+        let (state, buckets) = (InternalKeys::new(prefix).state(), Bucket::all(true));
         let mut call = NOTHING.call(buckets.len(), 0);
         for bucket in buckets {
             call.arg(bucket.tagged(state.as_str()));

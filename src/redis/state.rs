@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::connect::Redis;
 use crate::error::Result;
 use crate::protocol::fresh_value::FORMAT;
-use crate::protocol::key::{Bookkeeping, Bucket};
+use crate::protocol::key::{Bucket, InternalKeys};
 use crate::protocol::lsn::Lsn;
 
 /// A table's field is this, followed by its spelling in keys.
@@ -58,9 +58,9 @@ pub(crate) struct TableRecord {
 
 impl State {
     /// One for each of [`Bucket::all`].
-    pub async fn read(redis: &Redis, bookkeeping: &Bookkeeping) -> Result<Vec<Self>> {
+    pub async fn read(redis: &Redis, internal_keys: &InternalKeys) -> Result<Vec<Self>> {
         try_join_all(Bucket::all(redis.has_tags()).into_iter().map(|bucket| async move {
-            let key = bucket.tagged(bookkeeping.state());
+            let key = bucket.tagged(internal_keys.state());
             match redis.node(bucket).query(redis::cmd("HGETALL").arg(key)).await {
                 Err(error) if error.has_code("WRONGTYPE") => Ok(Self::default()),
                 fields => fields.map(Self::from_fields),

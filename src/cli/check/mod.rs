@@ -7,7 +7,7 @@ mod tables;
 
 use std::process::ExitCode;
 
-use self::report::{Report, Verdict};
+use self::report::{Outcome, Report};
 use super::{FAILURE, say};
 use crate::config::Config;
 use crate::error::Result;
@@ -15,12 +15,12 @@ use crate::error::Result;
 pub(super) async fn run(config: &Config) -> Result<ExitCode> {
     let mut report = Report::default();
     if let Err(error) = postgres::check(config, &mut report).await {
-        report.add(Verdict::Failed, "Postgres", error);
+        report.add(Outcome::Failed, "Postgres", error);
     }
     if let Err(error) = redis::check(config, &mut report).await {
-        report.add(Verdict::Failed, "Redis", error);
+        report.add(Outcome::Failed, "Redis", error);
     }
     report.require("listen", config.listen(), "a valid address");
     say(&report)?;
-    Ok(if report.count(Verdict::Failed) > 0 { ExitCode::from(FAILURE) } else { ExitCode::SUCCESS })
+    Ok(if report.count(Outcome::Failed) > 0 { ExitCode::from(FAILURE) } else { ExitCode::SUCCESS })
 }

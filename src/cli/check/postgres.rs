@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use tokio_postgres::types::Type;
 
-use super::report::Verdict::{Failed, Passed, Warned};
+use super::report::Outcome::{Failed, Passed, Warned};
 use super::report::{HOSTED, Report};
 use super::tables;
 use crate::admin::preflight::Preflight;
@@ -105,7 +105,7 @@ async fn capacity(session: &Session, config: &Config, report: &mut Report) -> Re
     let fix = format!(
         "ALTER SYSTEM SET max_slot_wal_keep_size = '{gigabytes}GB'; SELECT pg_reload_conf();\n{HOSTED}"
     );
-    let (verdict, detail) = match u64::try_from(keep_size).map(ByteSize) {
+    let (outcome, detail) = match u64::try_from(keep_size).map(ByteSize) {
         Err(_) => (Warned, format!("unlimited, so the slot of a dead daemon can fill the disk:\n{fix}")),
         Ok(size) if size.0 < config.settings.max_retained_wal => (
             Warned,
@@ -115,7 +115,7 @@ async fn capacity(session: &Session, config: &Config, report: &mut Report) -> Re
         ),
         Ok(size) => (Passed, size.to_string()),
     };
-    report.add(verdict, "max_slot_wal_keep_size", detail);
+    report.add(outcome, "max_slot_wal_keep_size", detail);
     Ok(())
 }
 

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::report::Verdict::{Failed, Passed, Warned};
+use super::report::Outcome::{Failed, Passed, Warned};
 use super::report::{HOSTED, Report};
 use crate::admin::prerequisites;
 use crate::cli::wants::Wants;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
 use crate::error::Result;
-use crate::protocol::key::{Bookkeeping, Bucket};
+use crate::protocol::key::{Bucket, InternalKeys};
 use crate::redis::connect::{Node, Redis};
 use crate::redis::script::Script;
 
@@ -93,7 +93,7 @@ fn sample_keys(config: &Config) -> BTreeSet<String> {
 
 /// `None` if the server has no way to tell.
 async fn refused_commands(config: &Config, redis: &Redis) -> Result<Option<BTreeSet<String>>> {
-    let state = Bookkeeping::new(&config.settings.prefix).state();
+    let state = InternalKeys::new(&config.settings.prefix).state();
     let call = |declared: Option<Vec<u8>>| {
         let mut call = PERMISSIONS.call(declared.iter().len(), 0);
         call.arg(declared).arg(&COMMANDS[..]).arg(redis.speaks_cluster().then_some("CLUSTER INFO"));
@@ -152,7 +152,7 @@ async fn eviction(node: &Node, report: &mut Report) {
             report.add(
                 Warned,
                 &subject,
-                format!("{policy} also evicts walcache's bookkeeping, which costs hit rate:\n{fix}"),
+                format!("{policy} also evicts walcache's internal_keys, which costs hit rate:\n{fix}"),
             );
         }
         "" => report.add(

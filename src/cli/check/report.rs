@@ -9,46 +9,46 @@ pub(super) const HOSTED: &str =
     "(A hosted service refuses that, and has a setting for it: see docs/hosting.md.)";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Outcome {
     Passed,
     Warned,
     Failed,
 }
 
 #[derive(Default)]
-pub(super) struct Report(Vec<(Verdict, String)>);
+pub(super) struct Report(Vec<(Outcome, String)>);
 
 impl Report {
-    pub fn add(&mut self, verdict: Verdict, subject: &str, detail: impl Display) {
-        self.0.push((verdict, format!("{subject}: {detail}")));
+    pub fn add(&mut self, outcome: Outcome, subject: &str, detail: impl Display) {
+        self.0.push((outcome, format!("{subject}: {detail}")));
     }
 
     /// Passes with `fine`, or fails with the error.
     pub fn require<T>(&mut self, subject: &str, outcome: Result<T>, fine: impl Display) -> Option<T> {
         match &outcome {
-            Ok(_) => self.add(Verdict::Passed, subject, fine),
-            Err(error) => self.add(Verdict::Failed, subject, error),
+            Ok(_) => self.add(Outcome::Passed, subject, fine),
+            Err(error) => self.add(Outcome::Failed, subject, error),
         }
         outcome.ok()
     }
 
-    pub fn count(&self, verdict: Verdict) -> usize {
-        self.0.iter().filter(|(found, _)| *found == verdict).count()
+    pub fn count(&self, outcome: Outcome) -> usize {
+        self.0.iter().filter(|(found, _)| *found == outcome).count()
     }
 }
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (verdict, text) in &self.0 {
-            let word = match verdict {
-                Verdict::Passed => "passed",
-                Verdict::Warned => "WARNED",
-                Verdict::Failed => "FAILED",
+        for (outcome, text) in &self.0 {
+            let word = match outcome {
+                Outcome::Passed => "passed",
+                Outcome::Warned => "WARNED",
+                Outcome::Failed => "FAILED",
             };
             writeln!(f, "{word}  {}", text.trim_end().replace('\n', "\n        "))?;
         }
         let [passed, warned, failed] =
-            [Verdict::Passed, Verdict::Warned, Verdict::Failed].map(|verdict| self.count(verdict));
+            [Outcome::Passed, Outcome::Warned, Outcome::Failed].map(|outcome| self.count(outcome));
         write!(f, "\n{} checks: {passed} passed, {warned} warned, {failed} failed", self.0.len())
     }
 }

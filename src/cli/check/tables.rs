@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use tokio_postgres::types::{ToSql, Type};
 
+use super::report::Outcome::{Failed, Passed, Warned};
 use super::report::Report;
-use super::report::Verdict::{Failed, Passed, Warned};
 use crate::admin::grants;
 use crate::admin::preflight::Preflight;
 use crate::admin::setup::NOT_ALLOWED;
@@ -14,9 +14,9 @@ use crate::error::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::lock_gate::LOCKED;
 use crate::postgres::param::Text;
-use crate::postgres::plan::Plan;
 use crate::postgres::pool::{Limits, Pool};
 use crate::postgres::session::{Query, Session};
+use crate::postgres::table_sql::TableSql;
 use crate::protocol::manifest::{Options, Shape};
 use crate::protocol::name::quote;
 
@@ -166,16 +166,18 @@ impl Checker<'_> {
 
 /// Runs the statements of a miss, of each lookup and of `warm`. They are given no keys, so they read no row.
 async fn run_queries(pool: &Pool, options: &Options) -> Result<()> {
-    let plan = Plan::build(pool, None, &options.table.sql()).await?;
+    let table_sql = TableSql::build(pool, None, &options.table.sql()).await?;
     let (zero, no_keys, null) = (0i64, Text("{}"), None::<Text<&str>>);
     let params = |value, types: &[Type]| {
         let first: (&(dyn ToSql + Sync), Type) = (&zero, Type::INT8);
         std::iter::once(first).chain(types.iter().map(|kind| (value, kind.clone()))).collect::<Vec<_>>()
     };
     for lookup in std::iter::once(None).chain(options.lookups.iter().map(|name| Some(name.as_str()))) {
-        let select = plan.select(lookup)?;
+        let select = table_sql.select(lookup)?;
         // The statement for one key needs the same rights, but would try a null, which a domain may refuse.
         pool.query(&select.sql.many, &params(&no_keys, &select.arrays), &[]).await?;
     }
-    pool.query(&plan.pages.next, &params(&null, &plan.pages.after), &plan.pages.path).await.map(drop)
+    pool.query(&table_sql.pages.next, &params(&null, &table_sql.pages.after), &table_sql.pages.path)
+        .await
+        .map(drop)
 }

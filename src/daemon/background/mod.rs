@@ -23,7 +23,7 @@ use crate::daemon::freshness::probe::{Probe, Signals};
 use crate::daemon::freshness::table_state::{Event, Round};
 use crate::daemon::freshness::tables::Tables;
 use crate::error::{Error, Kind, Result};
-use crate::protocol::key::{Pattern, Placed};
+use crate::protocol::key::{Pattern, TaggedKey};
 use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
 
@@ -34,7 +34,7 @@ type Assignment = (usize, Round);
 
 pub(crate) enum Report {
     /// Row keys to delete, with their guards.
-    Found(Vec<Placed>),
+    Found(Vec<TaggedKey>),
     Swept {
         tables: Vec<Assignment>,
         retired: Vec<Pattern>,
@@ -116,7 +116,7 @@ impl Background {
         self.context.reloads.retain(manifest);
     }
 
-    pub fn take(&mut self, report: Report, tables: &mut Tables, swept_keys: &mut Vec<Placed>) {
+    pub fn take(&mut self, report: Report, tables: &mut Tables, swept_keys: &mut Vec<TaggedKey>) {
         match report {
             Report::Found(keys) => swept_keys.extend(keys),
             Report::Swept { tables: swept, retired } => {

@@ -8,13 +8,13 @@ use tokio::time::{Instant, sleep};
 
 use crate::audit::cached_keys::primary_keys;
 use crate::audit::compare::{Comparer, NOT_SERVED};
-use crate::audit::marks::Marks;
+use crate::audit::watches::Watches;
 use crate::daemon::context::Context;
 use crate::daemon::freshness::probe::Probe;
 use crate::error::Result;
 use crate::postgres::lock_gate::LOCKED;
 use crate::protocol::cached_table::CachedTable;
-use crate::protocol::key::Placed;
+use crate::protocol::key::TaggedKey;
 use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
@@ -52,14 +52,14 @@ async fn sample(context: &Context, redis: &Redis, manifest: &Manifest) -> Result
     let mut page = scan.anywhere(redis).await?;
     fastrand::shuffle(&mut page);
     let owner = page.iter().find_map(|key| {
-        let (untagged, _) = Placed::untag(key, redis.has_tags())?;
+        let (untagged, _) = TaggedKey::untag(key, redis.has_tags())?;
         let (label, _) = patterns().find(|(_, pattern)| pattern.fits(untagged))?;
         CachedTable::of(manifest, label).filter(|cached_table| context.reloads.is_served(&cached_table.label))
     });
     let Some(cached_table) = owner else { return Ok(()) };
     let keys = primary_keys(redis, &cached_table, &page, MOST_ROWS).await?;
-    let (source, marks) = (context.source(&cached_table), Marks::default());
-    let mut comparer = Comparer::new(&source, redis, &marks, keys).await?;
+    let (source, watches) = (context.source(&cached_table), Watches::default());
+    let mut comparer = Comparer::new(&source, redis, &watches, keys).await?;
     let meters = context.metrics.table(&cached_table.label);
     while let Some(comparison) = comparer.next().await? {
         meters.sampled_rows.inc_by(comparison.cached as u64);

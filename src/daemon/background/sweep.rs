@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 
 use super::Report;
 use crate::error::Result;
-use crate::protocol::key::{Bookkeeping, Pattern, Placed};
+use crate::protocol::key::{InternalKeys, Pattern, TaggedKey};
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
 
@@ -18,14 +18,14 @@ pub(crate) async fn run(
     patterns: &[Pattern],
     reports: &mpsc::Sender<Report>,
 ) -> Result<()> {
-    let bookkeeping = Bookkeeping::new(prefix);
+    let internal_keys = InternalKeys::new(prefix);
     loop {
         let before = epochs(redis).await?;
         let mut scan = Scan::new(redis, patterns.iter().map(Pattern::head), PAGE);
         while let Some(page) = scan.next(redis).await? {
             let found: Vec<_> = page
                 .iter()
-                .filter_map(|key| row_key(key, &bookkeeping, patterns, redis.has_tags()))
+                .filter_map(|key| row_key(key, &internal_keys, patterns, redis.has_tags()))
                 .collect();
             if !found.is_empty() && reports.send(Report::Found(found)).await.is_err() {
                 return Ok(());
@@ -39,10 +39,15 @@ pub(crate) async fn run(
 }
 
 /// The row key that `key` is or guards, if it fits a pattern.
-fn row_key(key: &[u8], bookkeeping: &Bookkeeping, patterns: &[Pattern], has_tags: bool) -> Option<Placed> {
-    let key = key.strip_prefix(bookkeeping.guard_head().as_bytes()).unwrap_or(key);
-    let (untagged, bucket) = Placed::untag(key, has_tags)?;
-    patterns.iter().any(|pattern| pattern.fits(untagged)).then(|| Placed { key: key.to_vec(), bucket })
+fn row_key(
+    key: &[u8],
+    internal_keys: &InternalKeys,
+    patterns: &[Pattern],
+    has_tags: bool,
+) -> Option<TaggedKey> {
+    let key = key.strip_prefix(internal_keys.guard_head().as_bytes()).unwrap_or(key);
+    let (untagged, bucket) = TaggedKey::untag(key, has_tags)?;
+    patterns.iter().any(|pattern| pattern.fits(untagged)).then(|| TaggedKey { key: key.to_vec(), bucket })
 }
 
 /// A Cluster node raises its epoch when it takes a slot over.

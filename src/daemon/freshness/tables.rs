@@ -16,7 +16,7 @@ use crate::daemon::context::Context;
 use crate::daemon::observe::metrics::TableMeters;
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::fresh_value::{FORMAT, FreshValue, Stamps};
-use crate::protocol::key::Bookkeeping;
+use crate::protocol::key::InternalKeys;
 use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::{Definition, Manifest};
 use crate::redis::state::{STAMPS_FIELD, SavedStamps, State, TABLE_FIELD};
@@ -86,7 +86,7 @@ impl Tables {
         };
         let recorded: BTreeSet<_> = states.iter().flat_map(|state| state.tables.keys()).collect();
         for removed in recorded.iter().filter(|label| !manifest.tables.contains_key(**label)) {
-            tables.update.revoked.push(Bookkeeping::new(&manifest.settings.prefix).fresh(removed));
+            tables.update.revoked.push(InternalKeys::new(&manifest.settings.prefix).fresh(removed));
             tables.update.fields.push((format!("{TABLE_FIELD}{removed}"), None));
         }
         for cached in manifest.tables.keys().filter_map(|label| CachedTable::of(manifest, label)) {

@@ -104,7 +104,7 @@ impl RowEncoder {
         self.groupings.iter().zip(&table.entry.definition.options.lists).map(move |(fields, names)| {
             let values = fields.as_ref()?.iter().map(spell).collect::<Option<Vec<_>>>()?;
             let pairs = names.iter().map(String::as_str).zip(values.iter().map(Option::as_deref));
-            Some(table.bookkeeping.group(&table.label, pairs))
+            Some(table.internal_keys.group(&table.label, pairs))
         })
     }
 

@@ -4,9 +4,9 @@ use std::error::Error as _;
 use std::io;
 
 use crate::error::{Error, Kind, chain};
-use crate::net::tls::Vocabulary;
+use crate::net::tls::ParameterNames;
 
-pub(super) const TLS: Vocabulary = Vocabulary {
+pub(super) const TLS: ParameterNames = ParameterNames {
     kind: Kind::Postgres,
     roots: "`sslrootcert`",
     identity: "`sslcert` and `sslkey`",

@@ -73,12 +73,12 @@ impl Bucket {
 
 /// A key with its hash tag, and the bucket that the tag names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Placed {
+pub(crate) struct TaggedKey {
     pub key: Vec<u8>,
     pub bucket: Bucket,
 }
 
-impl Placed {
+impl TaggedKey {
     pub fn new(untagged: impl Into<Vec<u8>>, has_tags: bool) -> Self {
         let untagged = untagged.into();
         let bucket = Bucket::of(&untagged, has_tags);
@@ -107,14 +107,14 @@ impl Placed {
     }
 }
 
-/// The bookkeeping keys of one installation, without their tags.
+/// The keys of one installation that hold no row, without their tags.
 #[derive(Clone, Debug)]
-pub(crate) struct Bookkeeping {
+pub(crate) struct InternalKeys {
     head: String,
     guard_head: String,
 }
 
-impl Bookkeeping {
+impl InternalKeys {
     pub fn new(prefix: &str) -> Self {
         Self { head: format!("{prefix}:~"), guard_head: format!("{prefix}:~guard:") }
     }
@@ -149,8 +149,8 @@ impl Bookkeeping {
         &self,
         tables: impl Iterator<Item = &'a String>,
         has_tags: bool,
-    ) -> Vec<Placed> {
-        tables.flat_map(|table| Placed::everywhere(&self.fresh(table), has_tags)).collect()
+    ) -> Vec<TaggedKey> {
+        tables.flat_map(|table| TaggedKey::everywhere(&self.fresh(table), has_tags)).collect()
     }
 
     pub fn hint(&self, table: &str, version: i64, lookup: &str, values: &[String]) -> String {
@@ -186,16 +186,16 @@ mod tests {
     #[test]
     fn a_cluster_key_ends_in_its_bucket() {
         // CRC-32 of "123456789" is cbf43926, which leaves 38, or 46 in octal.
-        let placed = Placed::new("123456789", true);
+        let placed = TaggedKey::new("123456789", true);
         assert_eq!(placed.key, b"123456789{46}");
-        assert_eq!(Placed::untag(&placed.key, true), Some(("123456789", placed.bucket)));
-        assert_eq!(Placed::new("123456789", false).key, b"123456789");
+        assert_eq!(TaggedKey::untag(&placed.key, true), Some(("123456789", placed.bucket)));
+        assert_eq!(TaggedKey::new("123456789", false).key, b"123456789");
     }
 
     #[test]
     fn other_tags_are_not_ours() {
         for key in ["a", "a{7}", "a{+7}", "a{88}", "a{100}"] {
-            assert_eq!(Placed::untag(key.as_bytes(), true), None, "{key}");
+            assert_eq!(TaggedKey::untag(key.as_bytes(), true), None, "{key}");
         }
     }
 

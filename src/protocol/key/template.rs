@@ -1,6 +1,6 @@
 //! Makes key patterns from the configuration, and tells whether two could name the same key.
 
-use super::Bookkeeping;
+use super::InternalKeys;
 use super::pattern::{Pattern, Segment};
 
 /// A `key` setting such as `invoice:{id}`, before its columns are checked against a table.
@@ -76,8 +76,8 @@ impl Pattern {
             && self.segments.iter().zip(&other.segments).all(|(ours, theirs)| ours.overlaps(theirs))
     }
 
-    pub fn overlaps_bookkeeping(&self, bookkeeping: &Bookkeeping) -> bool {
-        let mut theirs: Vec<_> = bookkeeping
+    pub fn overlaps_bookkeeping(&self, internal_keys: &InternalKeys) -> bool {
+        let mut theirs: Vec<_> = internal_keys
             .head()
             .split(':')
             .map(|text| Segment { before: text.into(), ..Segment::default() })
@@ -166,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_template_cannot_reach_the_bookkeeping_keys() {
-        let reaches = |text| pattern(text, &["id"]).unwrap().overlaps_bookkeeping(&Bookkeeping::new("wc"));
+        let reaches = |text| pattern(text, &["id"]).unwrap().overlaps_bookkeeping(&InternalKeys::new("wc"));
         assert!(reaches("wc:{id}") && reaches("wc:~fresh:{id}") && reaches("w{id}:~state"));
         assert!(!reaches("wc:t:{id}") && !reaches("wc{id}"));
     }

@@ -1,7 +1,7 @@
 //! Finds a list in Redis: first its entry with its stamps, then its members with their fresh keys.
 
 use crate::fill::list::{Entry, Keys};
-use crate::protocol::key::Placed;
+use crate::protocol::key::TaggedKey;
 use crate::protocol::list::List;
 use crate::reader::decode::{is_row, json_array};
 use crate::reader::route::Route;
@@ -24,7 +24,7 @@ pub(super) async fn find(rows: &CachedRows<'_>, list: &List) -> Result<Found, Ro
         [&keys.entry].into_iter().chain(&keys.group).map(|placed| placed.key.as_slice()).collect();
     let first =
         safe_read::mget(connected, std::slice::from_ref(table), keys.entry.bucket, &asked, *token).await?;
-    let fresh = first.fresh.first().and_then(|fresh| table.vouching(fresh));
+    let fresh = first.fresh.first().and_then(|fresh| table.parse_fresh(fresh));
     let fresh = fresh.filter(|fresh| fresh.stamps.is_some() && !first.is_revised).ok_or(Route::NotFresh)?;
 
     let value = |position: usize| first.values.get(position)?.as_deref();
@@ -43,13 +43,13 @@ pub(super) async fn find(rows: &CachedRows<'_>, list: &List) -> Result<Found, Ro
     // No stamp changes when a row is deleted or leaves its group, since the stream does not say which group
     // it was in. Only its digest shows that, which is why the rows that the offset skips are read too.
     let member_keys: Vec<_> =
-        entry.members.iter().map(|member| Placed::new(member.key(), has_tags)).collect();
-    let (mut members, mut vouchers) = (Vec::with_capacity(member_keys.len()), first.vouchers.clone());
+        entry.members.iter().map(|member| TaggedKey::new(member.key(), has_tags)).collect();
+    let (mut members, mut dependencies) = (Vec::with_capacity(member_keys.len()), first.dependencies.clone());
     for ((member, key), found) in entry.members.iter().zip(&member_keys).zip(rows.at(&member_keys).await) {
         match found {
             Ok(hit) if member.matches(&hit.json) => {
                 members.push(hit.json);
-                vouchers = vouchers.zip(hit.vouchers).map(|(mut all, more)| {
+                dependencies = dependencies.zip(hit.dependencies).map(|(mut all, more)| {
                     all.extend(more.into_iter().filter(|one| !all.contains(one)).collect::<Vec<_>>());
                     all
                 });
@@ -64,5 +64,5 @@ pub(super) async fn find(rows: &CachedRows<'_>, list: &List) -> Result<Found, Ro
         }
     }
     let skipped = usize::try_from(list.offset).unwrap_or(usize::MAX);
-    Ok(Found::Hit(Hit { json: json_array(members.get(skipped..).unwrap_or_default()), vouchers }))
+    Ok(Found::Hit(Hit { json: json_array(members.get(skipped..).unwrap_or_default()), dependencies }))
 }

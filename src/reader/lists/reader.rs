@@ -66,8 +66,8 @@ impl ListReader {
                 Ok(Found::Hit(hit)) => match decode(&hit.json) {
                     Ok(rows) => {
                         self.backoff(list).hit();
-                        if let Some((local, vouchers)) = local.zip(hit.vouchers) {
-                            local.keep(&question, hit.json, vouchers);
+                        if let Some((local, dependencies)) = local.zip(hit.dependencies) {
+                            local.keep(&question, hit.json, dependencies);
                         }
                         return Ok(Answer { value: Ok(rows), route: Route::Hit });
                     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::cacheability::Cacheable;
 use super::parameters::Parameters;
-use super::verdict::Cacheable;
-use crate::protocol::key::Placed;
+use crate::protocol::key::TaggedKey;
 use crate::reader::route::Route;
 use crate::reader::safe_read::{self, Hit};
 use crate::reader::servers::Connected;
@@ -12,18 +12,18 @@ use crate::reader::token::Token;
 
 pub(super) enum Found {
     Hit(Hit),
-    Miss(Vacancy),
+    Miss(MissingEntry),
 }
 
 /// Where a result may be stored, if Postgres is asked for it after this was read.
 #[derive(Clone)]
-pub(super) struct Vacancy {
+pub(super) struct MissingEntry {
     pub cacheable: Arc<Cacheable>,
     /// Of the database that the stamps are for.
     pub marker: String,
     /// There was an entry, under other stamps.
     was_outdated: bool,
-    key: Placed,
+    key: TaggedKey,
     header: String,
 }
 
@@ -34,28 +34,28 @@ pub(super) async fn find(
     token: Option<&Token>,
 ) -> Result<Found, Route> {
     let key = cacheable.key(parameters, connected.redis.has_tags());
-    let mut vouched = safe_read::mget(connected, &cacheable.tables, key.bucket, &[&key.key], token).await?;
+    let mut read = safe_read::mget(connected, &cacheable.tables, key.bucket, &[&key.key], token).await?;
     let (mut header, mut marker) = (String::with_capacity(128 * cacheable.tables.len()), "");
-    for (table, fresh) in cacheable.tables.iter().zip(&vouched.fresh) {
-        let fresh = table.vouching(fresh).ok_or(Route::NotFresh)?;
+    for (table, fresh) in cacheable.tables.iter().zip(&read.fresh) {
+        let fresh = table.parse_fresh(fresh).ok_or(Route::NotFresh)?;
         let stamps = table.stamps(&fresh, None).ok_or(Route::NotFresh)?;
         header.extend([&table.label, " ", &stamps, "\n"]);
         marker = fresh.marker;
     }
     header.push('\n');
-    Ok(match vouched.values.pop().flatten() {
+    Ok(match read.values.pop().flatten() {
         Some(mut json) if json.starts_with(header.as_bytes()) => {
             json.drain(..header.len());
-            Found::Hit(Hit { json, vouchers: vouched.vouchers })
+            Found::Hit(Hit { json, dependencies: read.dependencies })
         }
         other => {
             let (cacheable, marker) = (cacheable.clone(), marker.to_owned());
-            Found::Miss(Vacancy { cacheable, marker, was_outdated: other.is_some(), key, header })
+            Found::Miss(MissingEntry { cacheable, marker, was_outdated: other.is_some(), key, header })
         }
     })
 }
 
-impl Vacancy {
+impl MissingEntry {
     pub fn outdated_by(&self) -> Option<&str> {
         self.was_outdated.then_some(&self.header)
     }

@@ -27,7 +27,7 @@ struct State {
 }
 
 impl ManifestCopy {
-    /// At most a moment old, unless Postgres fails. An old copy is safe, as no fresh key vouches for its revisions.
+    /// At most a moment old, unless Postgres fails. An old copy is safe, as no fresh key has its revisions.
     pub async fn tables(&self, database: &Database) -> Arc<TablesByOid> {
         let mut state = self.0.lock().await;
         if state.read_at.is_none_or(|at| at.elapsed() > BETWEEN_READS) {

@@ -5,12 +5,12 @@ use std::sync::atomic::AtomicU64;
 
 use tokio::time::Instant;
 
-use super::entry::Vacancy;
+use super::cacheability::judge;
+use super::entry::MissingEntry;
 use super::manifest_copy::ManifestCopy;
 use super::parameters::Parameters;
 use super::run::{Inspection, Outcome, Purpose, run};
 use super::statement::Statement;
-use super::verdict::judge;
 use crate::error::Result;
 use crate::postgres::source::counted;
 use crate::reader::route::Route;
@@ -44,24 +44,24 @@ impl Loader {
         &self,
         statement: &Statement,
         texts: &[Option<String>],
-        vacancy: Option<Vacancy>,
+        missing: Option<MissingEntry>,
     ) -> Result<Loaded> {
         let now = Instant::now();
-        let is_fallback = vacancy.is_none();
-        let vacancy = vacancy.filter(|vacancy| statement.backoff.may_store(vacancy.outdated_by(), now));
+        let is_fallback = missing.is_none();
+        let missing = missing.filter(|missing| statement.backoff.may_store(missing.outdated_by(), now));
         // The locks are read for each result that is stored, since a function or a partitioned table
         // can lead to other relations than it did last time.
-        let purpose = match statement.obstacle {
+        let purpose = match statement.uncacheable_reason {
             Some(Route::Locking) => Purpose::Lock,
-            _ if vacancy.is_some() => Purpose::Store,
+            _ if missing.is_some() => Purpose::Store,
             _ if is_fallback && statement.is_judged() && statement.claim_review(now) => Purpose::Review,
             _ => Purpose::Read,
         };
         let outcome = counted(&self.queries, self.run(statement, texts, purpose).await)?;
 
-        let route = match (vacancy, &outcome.inspection) {
-            (Some(vacancy), Some(run)) if vacancy.cacheable.covers(&statement.sql, run) => {
-                self.store(&vacancy, run, &outcome.json).await
+        let route = match (missing, &outcome.inspection) {
+            (Some(missing), Some(run)) if missing.cacheable.covers(&statement.sql, run) => {
+                self.store(&missing, run, &outcome.json).await
             }
             (_, run) if matches!(purpose, Purpose::Store | Purpose::Review) => {
                 self.review(statement, run.as_ref()).await
@@ -91,16 +91,16 @@ impl Loader {
     }
 
     /// Gives the reason if the result is not fit to store.
-    async fn store(&self, vacancy: &Vacancy, run: &Inspection, json: &[u8]) -> Option<Route> {
-        if json.len() as u64 > vacancy.cacheable.most_bytes() {
+    async fn store(&self, missing: &MissingEntry, run: &Inspection, json: &[u8]) -> Option<Route> {
+        if json.len() as u64 > missing.cacheable.most_bytes() {
             return Some(Route::TooLarge);
         }
         // After a failover this connection may lead to another server than the one that the daemon follows.
-        if run.marker.as_ref() != Some(&vacancy.marker) {
+        if run.marker.as_ref() != Some(&missing.marker) {
             return Some(Route::NotFresh);
         }
-        if let Ok(connected) = self.servers.connected(vacancy.cacheable.is_sharded()) {
-            vacancy.store(&connected, json).await;
+        if let Ok(connected) = self.servers.connected(missing.cacheable.is_sharded()) {
+            missing.store(&connected, json).await;
         }
         None
     }
@@ -109,10 +109,10 @@ impl Loader {
     /// `run` is `None` if the role may not read its own locks.
     async fn review(&self, statement: &Statement, run: Option<&Inspection>) -> Option<Route> {
         let manifest = self.manifest.tables(&self.servers.database).await;
-        let earlier = statement.verdict().ok();
+        let earlier = statement.cacheability().ok();
         let judge = |run| judge(&statement.sql, run, &manifest, earlier.as_deref());
-        let verdict = run.ok_or(Route::Unmanaged).and_then(judge);
-        statement.set_verdict(verdict.clone());
-        verdict.err()
+        let cacheability = run.ok_or(Route::Unmanaged).and_then(judge);
+        statement.set_cacheability(cacheability.clone());
+        cacheability.err()
     }
 }

@@ -4,6 +4,7 @@
 //! before they were read is in the result, because the daemon applies one only once queries can see it. A commit
 //! applied later changes a stamp. So an entry is right for as long as its stamps are the current ones.
 
+mod cacheability;
 mod entry;
 mod manifest_copy;
 mod miss;
@@ -12,7 +13,6 @@ mod reader;
 mod run;
 mod statement;
 mod text;
-mod verdict;
 
 pub(crate) use parameters::Parameters;
 pub(crate) use reader::QueryReader;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::entry::{self, Found, Vacancy};
+use super::entry::{self, Found, MissingEntry};
 use super::miss::Loader;
 use super::parameters::Parameters;
 use super::statement::{Statement, Statements};
@@ -66,22 +66,22 @@ impl QueryReader {
             }
             let statement = self.statements.get(sql);
             let request = Request { statement: &statement, parameters, token, began };
-            let vacancy = match self.find(request).await? {
+            let missing = match self.find(request).await? {
                 Ok(Found::Hit(hit)) => match decode(&hit.json) {
                     Ok(rows) => {
                         statement.backoff.hit();
-                        if let Some((local, vouchers)) = local.zip(hit.vouchers) {
-                            local.keep(&question, hit.json, vouchers);
+                        if let Some((local, dependencies)) = local.zip(hit.dependencies) {
+                            local.keep(&question, hit.json, dependencies);
                         }
                         return Ok(Answer { value: Ok(rows), route: Route::Hit });
                     }
                     Err(_) => Err(Route::Undecodable),
                 },
-                Ok(Found::Miss(vacancy)) => Ok(vacancy),
+                Ok(Found::Miss(missing)) => Ok(missing),
                 Err(route) => Err(route),
             };
             // Boxed, so that a hit does not carry the state of a miss around.
-            let loaded = Box::pin(self.load(request, vacancy)).await?;
+            let loaded = Box::pin(self.load(request, missing)).await?;
             Ok(Answer { value: decode(&loaded.json.unwrap_or_default()), route: loaded.route })
         };
         self.counters.count(read_span!("walcache.query"), began, reading).await
@@ -90,34 +90,34 @@ impl QueryReader {
     async fn find(&self, request: Request<'_>) -> Result<Result<Found, Route>> {
         let Request { statement, parameters, token, .. } = request;
         let servers = &self.loader.servers;
-        if let Some(route) = statement.obstacle.or_else(|| servers.connected(false).err()) {
+        if let Some(route) = statement.uncacheable_reason.or_else(|| servers.connected(false).err()) {
             return Ok(Err(route));
         }
         if !statement.is_judged() {
             Box::pin(self.loader.plan(statement, parameters)).await?;
         }
         let find = async {
-            let cacheable = statement.verdict()?;
+            let cacheable = statement.cacheability()?;
             entry::find(&servers.connected(cacheable.is_sharded())?, &cacheable, parameters, token).await
         };
         Ok(find.await)
     }
 
     /// The answer's route is how the whole read counts.
-    async fn load(&self, request: Request<'_>, mut vacancy: Result<Vacancy, Route>) -> Result<Loaded> {
+    async fn load(&self, request: Request<'_>, mut missing: Result<MissingEntry, Route>) -> Result<Loaded> {
         let Request { statement, parameters, token, began } = request;
         let texts = Arc::new(parameters.texts()?);
-        let verdict = statement.verdict();
-        if verdict.is_ok() && texts.iter().flatten().any(|text| names_relative_time(text)) {
-            vacancy = Err(Route::Volatile);
+        let cacheability = statement.cacheability();
+        if cacheability.is_ok() && texts.iter().flatten().any(|text| names_relative_time(text)) {
+            missing = Err(Route::Volatile);
         }
-        let reason = vacancy.as_ref().err().copied().unwrap_or(Route::Miss);
+        let reason = missing.as_ref().err().copied().unwrap_or(Route::Miss);
         let load = || {
             let (loader, statement, texts) = (self.loader.clone(), statement.clone(), texts.clone());
-            let vacancy = vacancy.clone().ok();
-            async move { loader.load(&statement, &texts, vacancy).await }
+            let missing = missing.clone().ok();
+            async move { loader.load(&statement, &texts, missing).await }
         };
-        let loaded = match verdict {
+        let loaded = match cacheability {
             // Only what could be cached may be shared, since only that has a bound.
             Ok(cacheable) if reason != Route::Volatile => {
                 let need =

@@ -8,8 +8,8 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
+use super::cacheability::Cacheability;
 use super::text;
-use super::verdict::Verdict;
 use crate::lock;
 use crate::postgres::lock_gate::LockGate;
 use crate::reader::backoff::Backoff;
@@ -24,26 +24,26 @@ const BETWEEN_VERDICTS: Duration = Duration::from_millis(500);
 pub(super) struct Statement {
     pub sql: Arc<str>,
     /// Why it can never be cached, if its text shows that.
-    pub obstacle: Option<Route>,
+    pub uncacheable_reason: Option<Route>,
     pub backoff: Backoff,
     /// Held while its tables are first looked for.
     pub planning: tokio::sync::Mutex<()>,
     pub gate: LockGate,
-    verdict: ArcSwapOption<Verdict>,
+    cacheability: ArcSwapOption<Cacheability>,
     review_at: Mutex<Instant>,
 }
 
 impl Statement {
     pub fn is_judged(&self) -> bool {
-        self.verdict.load().is_some()
+        self.cacheability.load().is_some()
     }
 
-    pub fn verdict(&self) -> Verdict {
-        self.verdict.load().as_deref().cloned().unwrap_or(Err(Route::Unmanaged))
+    pub fn cacheability(&self) -> Cacheability {
+        self.cacheability.load().as_deref().cloned().unwrap_or(Err(Route::Unmanaged))
     }
 
-    pub fn set_verdict(&self, verdict: Verdict) {
-        self.verdict.store(Some(Arc::new(verdict)));
+    pub fn set_cacheability(&self, cacheability: Cacheability) {
+        self.cacheability.store(Some(Arc::new(cacheability)));
     }
 
     /// Whether this run should look at the statement's tables again. Of many together, one is told to.
@@ -70,8 +70,8 @@ impl Statements {
         self.0.get(sql).unwrap_or_else(|| {
             let statement = Arc::new(Statement {
                 sql: sql.into(),
-                obstacle: text::obstacle(sql),
-                verdict: ArcSwapOption::empty(),
+                uncacheable_reason: text::uncacheable_reason(sql),
+                cacheability: ArcSwapOption::empty(),
                 backoff: Backoff::default(),
                 gate: LockGate::default(),
                 planning: Default::default(),

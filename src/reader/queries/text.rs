@@ -52,7 +52,7 @@ const VOLATILE_FUNCTIONS: [&str; 31] = [
 const VOLATILE_WHOLE_NAMES: [&str; 2] = ["age", "version"];
 
 /// Why the statement can never be cached, if its text shows that.
-pub(super) fn obstacle(sql: &str) -> Option<Route> {
+pub(super) fn uncacheable_reason(sql: &str) -> Option<Route> {
     let sql = sql.to_ascii_lowercase();
     let locks = words(&sql).zip(words(&sql).skip(1)).any(|((first, _), (second, _))| {
         first == "for" && ["update", "share", "no", "key"].contains(&second)
@@ -105,7 +105,7 @@ mod tests {
             "pg_backend_pid()",
         ] {
             assert_eq!(
-                obstacle(&format!("select {expression} from t")),
+                uncacheable_reason(&format!("select {expression} from t")),
                 Some(Route::Volatile),
                 "{expression}"
             );
@@ -116,15 +116,19 @@ mod tests {
     fn columns_with_such_names_are_not() {
         let sql =
             "select age, version, random_seed, known, has_paid, pg_catalog.count(*), ž from t where key = $1";
-        assert_eq!(obstacle(sql), None);
+        assert_eq!(uncacheable_reason(sql), None);
     }
 
     #[test]
     fn every_locking_clause_is_found() {
         for clause in ["for update", "FOR\nSHARE", "for no key update", "for key share of t nowait"] {
-            assert_eq!(obstacle(&format!("select now() from t {clause}")), Some(Route::Locking), "{clause}");
+            assert_eq!(
+                uncacheable_reason(&format!("select now() from t {clause}")),
+                Some(Route::Locking),
+                "{clause}"
+            );
         }
-        assert_eq!(obstacle("select substring(v from 1 for 2) from t"), None);
+        assert_eq!(uncacheable_reason("select substring(v from 1 for 2) from t"), None);
     }
 
     #[test]

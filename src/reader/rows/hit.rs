@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use crate::fill::hint::{self, Hint};
 use crate::protocol::cached_table::CachedTable;
-use crate::protocol::key::{Bucket, Parts, Placed};
+use crate::protocol::key::{Bucket, Parts, TaggedKey};
 use crate::reader::route::Route;
 use crate::reader::safe_read::{self, Hit};
 use crate::reader::servers::Connected;
@@ -47,7 +47,8 @@ impl<'a> CachedRows<'a> {
             Err(route) => return vec![Err(route); values.len()],
         };
         let has_tags = self.connected.redis.has_tags();
-        let keys: Vec<_> = hints.iter().map(|(_, hint)| Placed::new(hint.row.as_str(), has_tags)).collect();
+        let keys: Vec<_> =
+            hints.iter().map(|(_, hint)| TaggedKey::new(hint.row.as_str(), has_tags)).collect();
         let mut all = vec![Err(Route::Miss); values.len()];
         for ((position, hint), found) in hints.into_iter().zip(self.at(&keys).await) {
             if !matches!(&found, Ok(hit) if !hint.holds_for(&hit.json)) {
@@ -69,14 +70,14 @@ impl<'a> CachedRows<'a> {
         keys.extend(keys.first().map(|first| self.table.fresh_key_beside(first)));
         let mut stored = self.connected.survive(redis.get_many(&keys).await).ok_or(Route::RedisDown)?;
         let fresh = stored.pop().flatten().unwrap_or_default();
-        safe_read::vouching(&self.connected, &self.table, &fresh, self.token).await?;
+        safe_read::check_fresh(&self.connected, &self.table, &fresh, self.token).await?;
         let decode =
             |(position, stored): (_, Option<Vec<u8>>)| Some((position, Hint::decode(&stored?, &self.table)?));
         Ok(stored.into_iter().enumerate().filter_map(decode).collect())
     }
 
     /// The rows under these keys, with one `MGET` for each bucket.
-    pub async fn at(&self, keys: &[Placed]) -> Vec<Found> {
+    pub async fn at(&self, keys: &[TaggedKey]) -> Vec<Found> {
         match keys.first().map(|first| first.bucket) {
             Some(only) if keys.iter().all(|key| key.bucket == only) => {
                 self.in_bucket(only, keys.iter().map(|placed| placed.key.as_slice()).collect()).await
@@ -85,7 +86,7 @@ impl<'a> CachedRows<'a> {
         }
     }
 
-    async fn across_buckets(&self, keys: &[Placed]) -> Vec<Found> {
+    async fn across_buckets(&self, keys: &[TaggedKey]) -> Vec<Found> {
         let groups = by_bucket(keys);
         let reads = groups.iter().map(|(&bucket, positions)| {
             self.in_bucket(bucket, positions.iter().map(|&position| keys[position].key.as_slice()).collect())
@@ -99,14 +100,14 @@ impl<'a> CachedRows<'a> {
 
     async fn in_bucket(&self, bucket: Bucket, keys: Vec<&[u8]>) -> Vec<Found> {
         let tables = std::slice::from_ref(&self.table);
-        let vouched = match safe_read::mget(&self.connected, tables, bucket, &keys, self.token).await {
-            Ok(vouched) => vouched,
+        let read = match safe_read::mget(&self.connected, tables, bucket, &keys, self.token).await {
+            Ok(read) => read,
             Err(route) => return vec![Err(route); keys.len()],
         };
-        if vouched.is_revised {
+        if read.is_revised {
             self.source.refresh_soon();
         }
-        let hit = |json| Hit { json, vouchers: vouched.vouchers.clone() };
-        vouched.values.into_iter().map(|value| value.map(hit).ok_or(Route::Miss)).collect()
+        let hit = |json| Hit { json, dependencies: read.dependencies.clone() };
+        read.values.into_iter().map(|value| value.map(hit).ok_or(Route::Miss)).collect()
     }
 }

@@ -11,7 +11,7 @@ use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::Parts;
 use crate::reader::decode::is_row;
 use crate::reader::route::Route;
-use crate::reader::safe_read::vouching;
+use crate::reader::safe_read::check_fresh;
 use crate::reader::servers::Connected;
 use crate::reader::single_flight::Loaded;
 use crate::reader::table_source::TableSource;
@@ -80,7 +80,7 @@ impl<'a> Loads<'a> {
                     _ => None,
                 };
                 match cached {
-                    Some((fresh, row)) if vouching(connected, table, fresh, token).await.is_ok() => {
+                    Some((fresh, row)) if check_fresh(connected, table, fresh, token).await.is_ok() => {
                         let loaded = Loaded { json: row.cloned(), route: Route::Hit, asked_at };
                         self.loaded[positions[number]] = Some(loaded);
                     }

@@ -131,11 +131,11 @@ impl RowReader {
                 }
             };
             let row = decode(&hit.json);
-            match (&row, &self.table.servers.local, hit.vouchers) {
+            match (&row, &self.table.servers.local, hit.dependencies) {
                 // Another program has written to the key. A row that decodes needs no second parse to show that it is one.
                 _ if !hit.json.starts_with(b"{") || row.is_err() && !is_row(&hit.json) => continue,
-                (Ok(_), Some(local), Some(vouchers)) => {
-                    local.keep(&self.question(request, key), hit.json, vouchers)
+                (Ok(_), Some(local), Some(dependencies)) => {
+                    local.keep(&self.question(request, key), hit.json, dependencies)
                 }
                 _ => {}
             }

@@ -89,7 +89,7 @@ fn with_address(address: &str, error: Error) -> Error {
 
 /// What a server says of itself in answer to `HELLO`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Greeting {
+pub(super) struct ServerRole {
     pub cluster: bool,
     pub sentinel: bool,
     pub replica: bool,
@@ -111,7 +111,7 @@ impl Dialer {
         Self { tls: self.tls.clone().map(|tls| Settings { alias, ..tls }), ..self.clone() }
     }
 
-    pub async fn open(&self, address: &Address) -> Result<(Node, Greeting)> {
+    pub async fn open(&self, address: &Address) -> Result<(Node, ServerRole)> {
         // A server without TLS never answers a handshake, so a timeout has to mention TLS.
         let over = if self.tls.is_some() { " over TLS" } else { "" };
         let patience = self.timeout.max(SHORTEST_OPENING);
@@ -120,9 +120,9 @@ impl Dialer {
         outcome.map_err(|error| with_address(&address.to_string(), error))
     }
 
-    async fn try_open(&self, address: &Address) -> Result<(Node, Greeting)> {
+    async fn try_open(&self, address: &Address) -> Result<(Node, ServerRole)> {
         let mut socket = self.socket(address).await?;
-        let greeting = self.greet(&mut socket).await?;
+        let role = self.greet(&mut socket).await?;
         let config = AsyncConnectionConfig::new()
             .set_response_timeout(Some(self.timeout))
             .set_pipeline_buffer_size(QUEUED_COMMANDS);
@@ -140,7 +140,7 @@ impl Dialer {
             route: (self.clone(), address.clone()),
             _driver: Driver::spawn(task),
         };
-        Ok((Node(Arc::new(shared)), greeting))
+        Ok((Node(Arc::new(shared)), role))
     }
 
     async fn socket(&self, address: &Address) -> Result<Box<dyn Socket>> {
@@ -152,7 +152,7 @@ impl Dialer {
 
     /// Logs in before the `redis` crate takes the socket over. That would report a refused client certificate
     /// only as a closed connection.
-    async fn greet(&self, socket: &mut Box<dyn Socket>) -> Result<Greeting> {
+    async fn greet(&self, socket: &mut Box<dyn Socket>) -> Result<ServerRole> {
         let Login { user, password, database } = &self.login;
         if !user.is_empty() || !password.is_empty() {
             let user = Some(user).filter(|user| !user.is_empty());
@@ -164,7 +164,7 @@ impl Dialer {
                 return Err(if needless { Error::redis(why).definite() } else { explain_reply(&reply) });
             }
         }
-        let greeting = match self.ask(socket, redis::cmd("HELLO").arg(2)).await? {
+        let role = match self.ask(socket, redis::cmd("HELLO").arg(2)).await? {
             Value::ServerError(reply)
                 if reply.details().is_some_and(|why| why.starts_with("unknown command")) =>
             {
@@ -176,7 +176,7 @@ impl Dialer {
                 );
             }
             Value::ServerError(reply) => return Err(explain_reply(&reply)),
-            fields => Greeting::read(fields)?,
+            fields => ServerRole::read(fields)?,
         };
         if *database != 0
             && let Value::ServerError(reply) = self.ask(socket, redis::cmd("SELECT").arg(database)).await?
@@ -184,7 +184,7 @@ impl Dialer {
             let error = explain_reply(&reply).reword(|why| format!("cannot use database {database}: {why}"));
             return Err(if reply.code() == "ERR" { error.definite() } else { error });
         }
-        Ok(greeting)
+        Ok(role)
     }
 
     async fn ask(&self, socket: &mut Box<dyn Socket>, command: &Cmd) -> Result<Value> {
@@ -209,7 +209,7 @@ impl Dialer {
     }
 }
 
-impl Greeting {
+impl ServerRole {
     fn read(fields: Value) -> Result<Self> {
         let fields: HashMap<String, Value> =
             redis::from_redis_value(fields).map_err(|error| explain(error.into()))?;

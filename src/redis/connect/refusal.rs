@@ -3,9 +3,9 @@
 use redis::{RedisError, ServerError};
 
 use crate::error::{Error, Kind};
-use crate::net::tls::Vocabulary;
+use crate::net::tls::ParameterNames;
 
-pub(super) const TLS: Vocabulary = Vocabulary {
+pub(super) const TLS: ParameterNames = ParameterNames {
     kind: Kind::Redis,
     roots: "`cacert`",
     identity: "`cert` and `key`",

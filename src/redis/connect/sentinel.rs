@@ -33,12 +33,12 @@ impl Sentinels {
 
     /// The primary according to the sentinel at `address`.
     pub async fn ask_at(&self, address: &Address) -> Result<Address> {
-        let (sentinel, greeting) = self.dialer.open(address).await.map_err(|error| {
+        let (sentinel, role) = self.dialer.open(address).await.map_err(|error| {
             let hint = "a sentinel's own login goes in `sentinel_user` and `sentinel_password`";
             let about_login = error.has_code("NOAUTH") || error.has_code("WRONGPASS");
             if about_login { error.reword(|why| format!("{why} ({hint})")) } else { error }
         })?;
-        if !greeting.sentinel {
+        if !role.sentinel {
             return Err(sentinel.with_address(Error::redis("it is not a sentinel; use redis://").definite()));
         }
         self.ask(sentinel).await

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::node::{Dialer, Greeting, Node};
+use super::node::{Dialer, Node, ServerRole};
 use super::sentinel::Sentinels;
 use super::slots::{Member, Slots};
 use super::url::{RedisUrl, Service};
@@ -124,9 +124,9 @@ async fn through_sentinel(
 /// `remembered` is the Cluster member last seen at this address, if the URL does not name it. The address may
 /// since have been given to a server of another Cluster, which must not be taken for ours.
 async fn through_node(dialer: Dialer, seed: &Address, remembered: Option<&Member>) -> Result<Topology> {
-    let (node, greeting) = dialer.open(seed).await?;
-    if !greeting.cluster && remembered.is_none() {
-        return primary((node, greeting)).map(Topology::Single);
+    let (node, role) = dialer.open(seed).await?;
+    if !role.cluster && remembered.is_none() {
+        return primary((node, role)).map(Topology::Single);
     }
     let reply: Vec<_> = node.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
     let slots = Slots::read(&reply, seed).map_err(|error| node.with_address(error))?;
@@ -135,19 +135,19 @@ async fn through_node(dialer: Dialer, seed: &Address, remembered: Option<&Member
     }
     let dialer = if remembered.is_some() { dialer } else { dialer.introduced_by(seed) };
     let opened = slots.primaries.iter().map(|address| async {
-        primary(if *address == *seed { (node.clone(), greeting) } else { dialer.open(address).await? })
+        primary(if *address == *seed { (node.clone(), role) } else { dialer.open(address).await? })
     });
     let nodes = try_join_all(opened.collect::<Vec<_>>()).await?;
     Ok(Topology::Cluster { nodes, slots })
 }
 
-fn primary((node, greeting): (Node, Greeting)) -> Result<Node> {
-    if greeting.sentinel {
+fn primary((node, role): (Node, ServerRole)) -> Result<Node> {
+    if role.sentinel {
         return Err(
             node.with_address(Error::redis("it is a sentinel; use redis+sentinel://host/name").definite())
         );
     }
-    if greeting.replica {
+    if role.replica {
         return Err(node.with_address(Error::redis("it is a replica, and walcache uses only a primary")));
     }
     Ok(node)

@@ -24,7 +24,7 @@ use crate::daemon::freshness::probe::Probe;
 use crate::daemon::observe::wants::Outcome;
 use crate::error::Result;
 use crate::lock;
-use crate::protocol::key::Bookkeeping;
+use crate::protocol::key::InternalKeys;
 use crate::redis::connect::{DENIED, Message, Redis, Subscription};
 
 /// The most bytes in a want.
@@ -84,7 +84,7 @@ impl Wants<'_> {
     }
 
     async fn subscribe(&self) -> Result<Infallible> {
-        let channel = Bookkeeping::new(&self.probes.borrow().manifest.settings.prefix).want_channel();
+        let channel = InternalKeys::new(&self.probes.borrow().manifest.settings.prefix).want_channel();
         let node = &self.redis.nodes()[fastrand::usize(..self.redis.nodes().len())];
         let mut subscription =
             Subscription::open(node, &self.context.config.redis, &channel, LARGEST).await?;

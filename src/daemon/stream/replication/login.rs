@@ -3,7 +3,7 @@
 use super::handshake;
 use crate::error::{Error, Result};
 use crate::net::Socket;
-use crate::postgres::SPELLING;
+use crate::postgres::OUTPUT_SETTINGS;
 use crate::postgres::connect::{Conninfo, Endpoint};
 use crate::postgres::session::Session;
 use crate::protocol::name::quote;
@@ -37,7 +37,7 @@ pub(super) async fn open_at(conninfo: &Conninfo, endpoint: &Endpoint) -> Result<
         _ => error,
     }
     };
-    let mut settings = SPELLING.to_vec();
+    let mut settings = OUTPUT_SETTINGS.to_vec();
     if endpoint.has_transaction_timeout {
         // Postgres decodes each transaction within one of its own, so a large one would end every stream.
         settings.push(("transaction_timeout", "0"));

@@ -13,7 +13,7 @@ use super::batch::{Action, Write};
 use crate::daemon::freshness::state_update::{FreshKeyWrite, StateUpdate};
 use crate::daemon::freshness::tables::Tables;
 use crate::error::{Error, Result};
-use crate::protocol::key::{Bookkeeping, Bucket, Placed};
+use crate::protocol::key::{Bucket, InternalKeys, TaggedKey};
 use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::Mode;
 use crate::redis::connect::Redis;
@@ -40,7 +40,7 @@ pub(crate) struct KeyWrite<'a> {
 }
 
 impl<'a> KeyWrite<'a> {
-    pub fn deletion(row: &'a Placed) -> Self {
+    pub fn deletion(row: &'a TaggedKey) -> Self {
         Self { bucket: row.bucket, key: &row.key, value: None, has_guard: true, table: None }
     }
 
@@ -76,7 +76,7 @@ pub(crate) struct BucketState {
 
 pub(crate) struct Writer {
     redis: Redis,
-    bookkeeping: Bookkeeping,
+    internal_keys: InternalKeys,
     owner: String,
     sequence: u64,
     bucket_states: Vec<BucketState>,
@@ -85,17 +85,17 @@ pub(crate) struct Writer {
 /// One bucket's share of a write.
 struct Job<'a> {
     redis: &'a Redis,
-    bookkeeping: &'a Bookkeeping,
+    internal_keys: &'a InternalKeys,
     update: &'a StateUpdate,
     fence_head: &'a str,
     checkpoint: Lsn,
 }
 
 impl Writer {
-    pub fn new(redis: Redis, bookkeeping: Bookkeeping, bucket_states: Vec<BucketState>) -> Self {
+    pub fn new(redis: Redis, internal_keys: InternalKeys, bucket_states: Vec<BucketState>) -> Self {
         Self {
             redis,
-            bookkeeping,
+            internal_keys,
             owner: uuid::Uuid::new_v4().simple().to_string(),
             sequence: 0,
             bucket_states,
@@ -129,7 +129,7 @@ impl Writer {
         let fence_head = format!("{}:{}", self.owner, self.sequence);
         let job = Job {
             redis: &self.redis,
-            bookkeeping: &self.bookkeeping,
+            internal_keys: &self.internal_keys,
             update,
             fence_head: &fence_head,
             checkpoint,
@@ -200,17 +200,17 @@ impl Job<'_> {
 
         let guards = rows.iter().filter(|row| row.has_guard).count();
         let mut call = APPLY.call(1 + rows.len() + guards + granted.len() + revoked.len(), bytes);
-        call.arg(bucket.tagged(self.bookkeeping.state()));
+        call.arg(bucket.tagged(self.internal_keys.state()));
         for (row, _) in &sets {
             call.arg(row.key);
         }
         for key in granted.iter().map(|grant| &grant.key).chain(revoked) {
             call.arg(bucket.tagged(key.as_str()));
         }
-        let mut guard = self.bookkeeping.guard_head().as_bytes().to_vec();
+        let mut guard = self.internal_keys.guard_head().as_bytes().to_vec();
         for row in rows {
             if row.has_guard {
-                guard.truncate(self.bookkeeping.guard_head().len());
+                guard.truncate(self.internal_keys.guard_head().len());
                 guard.extend(row.key);
                 call.arg(guard.as_slice());
             }

@@ -16,7 +16,7 @@ use crate::error::{Error, Kind, Result, excerpt};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::name::{TableName, suggestion};
 
-pub(crate) struct Plan {
+pub(crate) struct TableSql {
     /// When reading the catalog began.
     pub built: Instant,
     pub table: TableName,
@@ -57,7 +57,7 @@ pub(crate) struct Pages {
     pub path: Vec<String>,
 }
 
-impl Plan {
+impl TableSql {
     /// `schema` is the manifest's, or `None` to ignore it.
     pub async fn build(pool: &Pool, schema: Option<&str>, typed: &str) -> Result<Self> {
         let built = Instant::now();
@@ -127,7 +127,7 @@ impl Plan {
         })
     }
 
-    /// The boot marker in an answer's context, or `None` if that shows this plan to be out of date.
+    /// The boot marker in an answer's context, or `None` if that shows the SQL to be out of date.
     pub(super) fn marker_if_current(&self, context: &[Option<&str>]) -> Option<Option<String>> {
         let [marker, revision, layout] = context else { return None };
         let planned = self.cached_table.as_ref().map(|cached_table| cached_table.entry.revision.as_str());

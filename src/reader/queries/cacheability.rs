@@ -7,14 +7,14 @@ use super::manifest_copy::TablesByOid;
 use super::parameters::Parameters;
 use super::run::Inspection;
 use crate::protocol::cached_table::CachedTable;
-use crate::protocol::key::{Placed, digest, short_digest};
+use crate::protocol::key::{TaggedKey, digest, short_digest};
 use crate::reader::route::Route;
 
 /// Other readers store their entries in other forms. Change it with the form of ours.
 const KIND_OF_READER: &str = "rust 1";
 
 /// The error says why not.
-pub(super) type Verdict = Result<Arc<Cacheable>, Route>;
+pub(super) type Cacheability = Result<Arc<Cacheable>, Route>;
 
 pub(super) struct Cacheable {
     /// In the order of their names, and never empty.
@@ -29,7 +29,7 @@ pub(super) fn judge(
     run: &Inspection,
     manifest: &TablesByOid,
     earlier: Option<&Cacheable>,
-) -> Verdict {
+) -> Cacheability {
     let earlier =
         earlier.iter().flat_map(|earlier| &earlier.tables).map(|table| &table.entry.definition.shape.oid);
     let mut tables: Vec<_> =
@@ -60,10 +60,10 @@ impl Cacheable {
         run.relations.iter().all(is_watched) && self.digest == identify(sql, run)
     }
 
-    pub fn key(&self, parameters: &Parameters, has_tags: bool) -> Placed {
-        let head = self.tables.first().map_or("", |table| table.bookkeeping.head());
+    pub fn key(&self, parameters: &Parameters, has_tags: bool) -> TaggedKey {
+        let head = self.tables.first().map_or("", |table| table.internal_keys.head());
         let digest = short_digest([&self.digest, parameters.json()].map(Some));
-        Placed::new([head, "query:", &digest].concat(), has_tags)
+        TaggedKey::new([head, "query:", &digest].concat(), has_tags)
     }
 
     pub fn is_sharded(&self) -> bool {
