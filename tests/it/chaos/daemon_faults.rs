@@ -49,7 +49,7 @@ pub async fn strike<T: Topology>(run: &mut Run<T>, fault: DaemonFault) {
             tokio::time::sleep(Duration::from_millis(run.rng.u64(..30))).await;
             run.daemons.clear();
             outlast.await;
-            run.writers.halt().await.migrate(&super::shop::fill(table, run.ledger.stamp())).await;
+            run.writers.halt().await.migrate(&super::shop::fill(table, run.recorder.stamp())).await;
         }
     }
 }

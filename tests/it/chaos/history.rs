@@ -33,7 +33,7 @@ pub struct Commit {
     pub sent: Moment,
     /// Every query could see it after this.
     pub finished: Moment,
-    /// It sent no row events, so a token does not vouch for it.
+    /// It sent no row events, so a token does not cover it.
     pub silent: bool,
 }
 
@@ -93,10 +93,10 @@ impl History {
             None => Promise::NoPhantoms,
             Some(seen) => {
                 let mut missed = versions[seen + 1..].iter().map(|version| version.commit);
-                let vouched_for = |c: Commit| !c.silent && read.token.is_some_and(|t| c.finished < t);
+                let is_covered = |c: Commit| !c.silent && read.token.is_some_and(|t| c.finished < t);
                 if missed.clone().any(|commit| commit.finished + self.bound < read.began) {
                     Promise::BoundedStaleness
-                } else if missed.any(vouched_for) {
+                } else if missed.any(is_covered) {
                     Promise::ReadYourWrites
                 } else {
                     return Ok(());
@@ -188,7 +188,7 @@ mod tests {
     }
 
     #[test]
-    fn a_token_vouches_for_row_changes_that_finished_before_it() {
+    fn a_token_covers_row_changes_that_finished_before_it() {
         let history = history(&[(0, Some(1), false), (100, Some(2), false), (200, Some(3), true)]);
         assert_eq!(broken(&history, 300, Some(105), Some(1)), None);
         assert_eq!(broken(&history, 300, Some(111), Some(1)), Some(ReadYourWrites));

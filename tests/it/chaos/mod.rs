@@ -6,9 +6,9 @@
 mod daemon_faults;
 mod fault;
 mod history;
-mod ledger;
 mod postgres_faults;
 mod readers;
+mod recorder;
 mod redis_faults;
 mod run;
 mod schema_faults;

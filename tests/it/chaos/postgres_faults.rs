@@ -103,8 +103,8 @@ async fn restore<T: Topology>(run: &mut Run<T>, backup: &Backup) {
 /// Writers sit it out, so the outcome of every commit is known. Readers and daemons do not.
 async fn outage<T: Topology, R>(run: &mut Run<T>, event: impl AsyncFnOnce(&mut Postgres) -> R) -> R {
     let mut halted = run.writers.halt().await;
-    let since = run.ledger.now();
-    run.ledger.postgres_goes_away();
+    let since = run.recorder.now();
+    run.recorder.postgres_goes_away();
     let outcome = event(&mut run.rig.pg).await;
     run.endpoints.iter().for_each(|endpoint| endpoint.retarget(run.rig.pg.port));
     halted.start_over(&run.rig.pg, since).await;

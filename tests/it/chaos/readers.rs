@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use walcache::{Builder, Cache, Error, Token};
 
 use super::history::{Moment, Read, Subject};
-use super::ledger::Ledger;
+use super::recorder::Recorder;
 use super::shop::{CALM, Group, HOT_GROUPS, IDS, SHELF_LIMIT, shelf_offset};
 use crate::support::{PATIENCE, in_time};
 
@@ -26,7 +26,7 @@ pub struct Readers(Vec<Cache>);
 
 struct Reader {
     cache: Cache,
-    ledger: Arc<Ledger>,
+    recorder: Arc<Recorder>,
     rng: Rng,
     /// With the moment at which it was asked for.
     token: Option<(Token, Moment)>,
@@ -50,7 +50,7 @@ pub fn patient() -> Builder {
 impl Readers {
     pub async fn start(
         urls: [&str; 2],
-        ledger: &Arc<Ledger>,
+        recorder: &Arc<Recorder>,
         rng: &mut Rng,
         tasks: &mut JoinSet<()>,
     ) -> Self {
@@ -58,8 +58,8 @@ impl Readers {
         for Application { local_bytes, readers, is_narrow } in APPLICATIONS {
             let cache = patient().local(local_bytes).connect(urls[0], urls[1]).await.unwrap();
             for _ in 0..readers {
-                let (cache, ledger) = (cache.clone(), ledger.clone());
-                tasks.spawn(Reader { cache, ledger, rng: rng.fork(), token: None, is_narrow }.run());
+                let (cache, recorder) = (cache.clone(), recorder.clone());
+                tasks.spawn(Reader { cache, recorder, rng: rng.fork(), token: None, is_narrow }.run());
             }
             caches.push(cache);
         }
@@ -98,9 +98,9 @@ impl Hits {
 impl Reader {
     async fn run(mut self) {
         loop {
-            let began = self.ledger.now();
+            let began = self.recorder.now();
             if let Err(error) = in_time("a read returns", self.read()).await {
-                let excused = matches!(error, Error::Postgres { .. }) && self.ledger.excuses_failure(began);
+                let excused = matches!(error, Error::Postgres { .. }) && self.recorder.excuses_failure(began);
                 assert!(excused, "a read failed at {began:?} while Postgres was up: {error:?}");
             }
             tokio::time::sleep(Duration::from_millis(self.rng.u64(PAUSE_MILLIS))).await;
@@ -126,12 +126,12 @@ impl Reader {
         };
         for _ in 0..if self.rng.u8(..4) == 0 { 3 } else { 1 } {
             let (token, token_asked) = token.clone().unzip();
-            let began = self.ledger.now();
+            let began = self.recorder.now();
             let answers = self.ask(&subjects, token).await?;
-            let ended = self.ledger.now();
+            let ended = self.recorder.now();
             assert_eq!(answers.len(), subjects.len());
             for (subject, row) in subjects.iter().cloned().zip(answers) {
-                self.ledger.read(Read { subject, began, ended, token: token_asked, row });
+                self.recorder.read(Read { subject, began, ended, token: token_asked, row });
             }
         }
         Ok(())
@@ -165,7 +165,7 @@ impl Reader {
     async fn token(&mut self) -> Result<Option<(Token, Moment)>, Error> {
         match self.rng.u8(..50) {
             0 => {
-                let asked = self.ledger.now();
+                let asked = self.recorder.now();
                 self.token = Some((self.cache.token().await?, asked));
             }
             1..10 => {}

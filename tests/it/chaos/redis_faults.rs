@@ -130,7 +130,7 @@ impl Topology for Cluster {
         slow.move_keys(5).await;
         outlast.await;
         slow.finish().await;
-        let rewrite = format!("alter table accounts alter stamp type bigint using {}", run.ledger.stamp());
+        let rewrite = format!("alter table accounts alter stamp type bigint using {}", run.recorder.stamp());
         run.writers.halt().await.migrate(&rewrite).await;
         cluster.reshard(first + 1..first + 4).await;
         cluster.until_stable().await;

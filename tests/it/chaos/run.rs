@@ -12,8 +12,8 @@ use tokio::time::sleep;
 use walcache::{Cache, Token};
 
 use super::fault::Fault;
-use super::ledger::{BOUND, Ledger};
 use super::readers::{Readers, patient};
+use super::recorder::{BOUND, Recorder};
 use super::redis_faults::Topology;
 use super::shop::{self, IDS, TABLES};
 use super::writers::Writers;
@@ -32,7 +32,7 @@ pub struct Run<T> {
     /// The address of whichever Postgres is the primary, for the daemons and for the readers.
     pub endpoints: [Proxy; 2],
     pub writers: Writers,
-    pub ledger: Arc<Ledger>,
+    pub recorder: Arc<Recorder>,
     pub rng: Rng,
     readers: Readers,
     auditor: Cache,
@@ -49,21 +49,22 @@ impl<T: Topology> Run<T> {
         rig.postgres_url = rig.pg.url_via(endpoints[0].port);
         let leader = rig.start(shop::config().set("max_staleness", format!("{BOUND:?}"))).await;
 
-        let (ledger, mut rng, mut tasks) = (Arc::new(Ledger::new()), Rng::with_seed(seed), JoinSet::new());
+        let (recorder, mut rng, mut tasks) =
+            (Arc::new(Recorder::new()), Rng::with_seed(seed), JoinSet::new());
         let urls = [&*rig.pg.url_via(endpoints[1].port), &*rig.redis_url];
-        let writers = Writers::start(&rig.pg, &ledger, &mut rng, &mut tasks).await;
-        let readers = Readers::start(urls, &ledger, &mut rng, &mut tasks).await;
+        let writers = Writers::start(&rig.pg, &recorder, &mut rng, &mut tasks).await;
+        let readers = Readers::start(urls, &recorder, &mut rng, &mut tasks).await;
         let auditor = patient().connect(urls[0], urls[1]).await.unwrap();
         let (daemons, struck) = (vec![leader], BTreeMap::new());
         let mut run =
-            Self { tasks, daemons, rig, endpoints, writers, ledger, rng, readers, auditor, seed, struck };
+            Self { tasks, daemons, rig, endpoints, writers, recorder, rng, readers, auditor, seed, struck };
         run.recover().await;
         run
     }
 
     pub async fn survive(&mut self, fault: Fault) {
         let unwatched = self.rng.u8(..4) == 0 && fault.can_go_unwatched();
-        println!("{:9.3?} {fault:?}{}", self.ledger.now(), if unwatched { ", with no daemon" } else { "" });
+        println!("{:9.3?} {fault:?}{}", self.recorder.now(), if unwatched { ", with no daemon" } else { "" });
         *self.struck.entry(fault).or_default() += 1;
         if unwatched {
             self.daemons.clear();
@@ -84,7 +85,7 @@ impl<T: Topology> Run<T> {
         // Only now does a change that went unnoticed become a violation.
         sleep(BOUND).await;
         self.audit().await;
-        self.ledger.postgres_is_back();
+        self.recorder.postgres_is_back();
         let before = self.readers.hits();
         within(
             Duration::from_secs(120),
@@ -140,7 +141,7 @@ impl<T: Topology> Run<T> {
     }
 
     fn judge_reads(&self) {
-        let violations = self.ledger.judge();
+        let violations = self.recorder.judge();
         if !violations.is_empty() {
             self.report(violations.len());
             let first = String::from_iter(violations.iter().take(3).map(ToString::to_string));
@@ -149,7 +150,7 @@ impl<T: Topology> Run<T> {
     }
 
     fn hit_share(&self) -> f64 {
-        self.readers.hits().rows as f64 / self.ledger.books().rows_read as f64
+        self.readers.hits().rows as f64 / self.recorder.records().rows_read as f64
     }
 
     pub async fn finish(self) {
@@ -165,15 +166,15 @@ impl<T: Topology> Run<T> {
 
     fn report(&self, violations: usize) {
         let hits = 100.0 * self.hit_share();
-        let books = self.ledger.books();
+        let records = self.recorder.records();
         println!("seed          {}", self.seed);
-        println!("length        {:.0?}", self.ledger.now());
-        println!("commits       {}", books.commits);
-        println!("rows read     {}", books.rows_read);
+        println!("length        {:.0?}", self.recorder.now());
+        println!("commits       {}", records.commits);
+        println!("rows read     {}", records.rows_read);
         println!("cache hits    {hits:.1}%");
-        println!("other reads   {} lists and queries", books.lists_and_queries_read);
+        println!("other reads   {} lists and queries", records.lists_and_queries_read);
         println!("by kind       {:?}", self.readers.hits());
-        println!("failed reads  {} (allowed only while Postgres is away)", books.failed_reads);
+        println!("failed reads  {} (allowed only while Postgres is away)", records.failed_reads);
         println!("violations    {violations}");
         println!("faults        {}", self.struck.values().sum::<u32>());
         for (fault, count) in &self.struck {

@@ -37,8 +37,8 @@ pub const ALL: [SchemaChange; 12] = [
 ];
 
 pub async fn strike<T: Topology>(run: &mut Run<T>, change: SchemaChange) {
-    let quiet_spells = (change == KeyRenamedAndBack).then(|| [(); 3].map(|()| run.outlast()));
-    let (table, stamp, pg) = (run.rng.choice(TABLES).unwrap(), run.ledger.stamp(), &run.rig.pg);
+    let pauses = (change == KeyRenamedAndBack).then(|| [(); 3].map(|()| run.outlast()));
+    let (table, stamp, pg) = (run.rng.choice(TABLES).unwrap(), run.recorder.stamp(), &run.rig.pg);
     // A restore brings old names back, so only Postgres knows the current ones.
     let tier = pg.one("select enumlabel from pg_enum").await;
     let label = format!(
@@ -78,7 +78,7 @@ pub async fn strike<T: Topology>(run: &mut Run<T>, change: SchemaChange) {
         UnpublishedAndBack => format!("{unpublish}; alter publication walcache add table only {table}"),
     };
     let halted = run.writers.halt().await;
-    let Some([before, until_swept, after]) = quiet_spells else { return halted.migrate(&sql).await };
+    let Some([before, until_swept, after]) = pauses else { return halted.migrate(&sql).await };
     // Any other write to the table would outdate its entries too.
     before.await;
     halted.migrate(&sql).await;

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 
 use super::history::{Commit, Moment};
-use super::ledger::Ledger;
+use super::recorder::Recorder;
 use super::shop::{Group, IDS, TABLES};
 use crate::support::{Postgres, Session, in_time};
 
@@ -24,18 +24,23 @@ pub struct Writer {
     number: i32,
     session: Session,
     rng: Rng,
-    ledger: Arc<Ledger>,
+    recorder: Arc<Recorder>,
 }
 
 /// Every writer, stopped between transactions.
 pub struct Halted<'a>(Vec<MutexGuard<'a, Writer>>);
 
 impl Writers {
-    pub async fn start(pg: &Postgres, ledger: &Arc<Ledger>, rng: &mut Rng, tasks: &mut JoinSet<()>) -> Self {
+    pub async fn start(
+        pg: &Postgres,
+        recorder: &Arc<Recorder>,
+        rng: &mut Rng,
+        tasks: &mut JoinSet<()>,
+    ) -> Self {
         let mut writers = Self(Vec::new());
         for number in 0..WRITERS {
-            let (session, ledger) = (pg.connect().await, ledger.clone());
-            writers.0.push(Arc::new(Mutex::new(Writer { number, session, rng: rng.fork(), ledger })));
+            let (session, recorder) = (pg.connect().await, recorder.clone());
+            writers.0.push(Arc::new(Mutex::new(Writer { number, session, rng: rng.fork(), recorder })));
         }
         writers.halt().await.start_over(pg, Moment::ZERO).await;
         for writer in writers.0.clone() {
@@ -86,7 +91,7 @@ impl Halted<'_> {
         let commit = writer.commit().await;
         let commit = Commit { sent: since.unwrap_or(commit.sent), silent: true, ..commit };
         for (table, rows) in tables {
-            writer.ledger.committed(commit, Group::all(table), &rows);
+            writer.recorder.committed(commit, Group::all(table), &rows);
         }
     }
 }
@@ -96,7 +101,7 @@ impl Writer {
         let group = self.pick(0.85);
         let (table, email) = (group.table, group.email());
         let (id, other) = (self.rng.i32(group.ids()), self.rng.i32(group.ids()));
-        let (first, second) = (self.ledger.stamp(), self.ledger.stamp());
+        let (first, second) = (self.recorder.stamp(), self.recorder.stamp());
         let (upsert, again) = (group.upsert(id, first), group.upsert(id, second));
         let change = match self.rng.u8(..20) {
             0 => format!("delete from {table} where id = {id}"),
@@ -117,7 +122,7 @@ impl Writer {
             _ => upsert,
         };
         let rows = self.begin(&change, group).await;
-        self.ledger.committed(self.commit().await, [group], &rows);
+        self.recorder.committed(self.commit().await, [group], &rows);
     }
 
     /// Changes a row before and after more data than the daemon buffers.
@@ -127,7 +132,7 @@ impl Writer {
         let ballast = "insert into ballast select id, repeat('x', 1500) from generate_series(1, 12000) id";
         let rows = self.begin(&format!("{before}; {ballast}; {after}"), group).await;
         if commit {
-            self.ledger.committed(self.commit().await, [group], &rows);
+            self.recorder.committed(self.commit().await, [group], &rows);
         } else {
             self.session.sql("rollback").await;
         }
@@ -140,14 +145,18 @@ impl Writer {
         let rows = self.begin(&self.change_all_of(group), group).await;
         let meanwhile = async {
             released.await;
-            self.ledger.now()
+            self.recorder.now()
         };
         let sent = pg.hold_commit(&self.session, "", meanwhile).await;
-        self.ledger.committed(Commit { sent, finished: self.ledger.now(), silent: false }, [group], &rows);
+        self.recorder.committed(
+            Commit { sent, finished: self.recorder.now(), silent: false },
+            [group],
+            &rows,
+        );
     }
 
     fn change_all_of(&self, group: Group) -> String {
-        Vec::from_iter(group.ids().map(|id| group.upsert(id, self.ledger.stamp()))).join(";")
+        Vec::from_iter(group.ids().map(|id| group.upsert(id, self.recorder.stamp()))).join(";")
     }
 
     fn pick(&mut self, hot_share: f64) -> Group {
@@ -166,9 +175,9 @@ impl Writer {
     }
 
     async fn commit(&self) -> Commit {
-        let sent = self.ledger.now();
+        let sent = self.recorder.now();
         self.session.sql("commit").await;
-        self.ledger.count_commit();
-        Commit { sent, finished: self.ledger.now(), silent: false }
+        self.recorder.count_commit();
+        Commit { sent, finished: self.recorder.now(), silent: false }
     }
 }

@@ -1,4 +1,4 @@
-//! What the fresh keys vouch for, for how long, and what keeping them costs.
+//! What the fresh keys promise, for how long, and what keeping them costs.
 
 use std::time::Duration;
 

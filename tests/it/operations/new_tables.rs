@@ -110,7 +110,7 @@ async fn a_renamed_table_is_called_that_and_the_others_can_be_warmed_and_verifie
 }
 
 #[tokio::test]
-async fn chores_that_cannot_connect_leave_the_stream_alone() {
+async fn background_tasks_that_cannot_connect_leave_the_stream_alone() {
     let rig = Rig::new().await;
     let owner = "create role app login replication; grant create on database postgres to app;
         create table swapped (id int primary key);

@@ -48,7 +48,7 @@ async fn a_table_that_a_function_reads_for_one_parameter_alone_is_found() {
 }
 
 #[tokio::test]
-async fn what_cannot_be_vouched_for_is_read_from_postgres_and_counted_with_its_reason() {
+async fn what_cannot_be_cached_is_read_from_postgres_and_counted_with_its_reason() {
     let rig = Rig::new().await;
     rig.pg.sql(SHOP).await;
     rig.pg

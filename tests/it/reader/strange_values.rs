@@ -67,7 +67,7 @@ async fn nor_does_it_vouch_for_a_table_with_a_bound_of_its_own() {
 }
 
 #[tokio::test]
-async fn a_fresh_key_for_another_database_vouches_for_nothing() {
+async fn a_fresh_key_for_another_database_gives_no_hit() {
     let (rig, _) = cached_row(Config::from(["t"])).await;
     rig.pg.sql("update walcache.boot set value = 'ff'; update t set v = 'of the copy'").await;
     assert_eq!(rig.get(&["t", "1"]).await, (Source::Postgres, row(1, "of the copy")));

@@ -13,13 +13,13 @@ use crate::support::PATIENCE;
 /// The daemon's `max_staleness`: the least it allows, so that faults outlast it quickly.
 pub const BOUND: Duration = Duration::from_secs(1);
 
-pub struct Ledger {
+pub struct Recorder {
     began: Instant,
     stamps: AtomicU64,
-    books: Mutex<Books>,
+    records: Mutex<Records>,
 }
 
-pub struct Books {
+pub struct Records {
     history: History,
     unjudged: Vec<Read>,
     pub rows_read: u64,
@@ -30,9 +30,9 @@ pub struct Books {
     postgres_back_at: Moment,
 }
 
-impl Ledger {
+impl Recorder {
     pub fn new() -> Self {
-        let books = Books {
+        let records = Records {
             history: History::new(BOUND),
             unjudged: Vec::new(),
             rows_read: 0,
@@ -41,15 +41,15 @@ impl Ledger {
             failed_reads: 0,
             postgres_back_at: Moment::ZERO,
         };
-        Self { began: Instant::now(), stamps: AtomicU64::new(1), books: Mutex::new(books) }
+        Self { began: Instant::now(), stamps: AtomicU64::new(1), records: Mutex::new(records) }
     }
 
     pub fn now(&self) -> Moment {
         self.began.elapsed()
     }
 
-    pub fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().unwrap()
+    pub fn records(&self) -> MutexGuard<'_, Records> {
+        self.records.lock().unwrap()
     }
 
     /// Makes a row version unlike any other. A sequence would repeat itself after a restore.
@@ -58,51 +58,51 @@ impl Ledger {
     }
 
     pub fn count_commit(&self) {
-        self.books().commits += 1;
+        self.records().commits += 1;
     }
 
     /// `rows` are all that the groups hold after the commit.
     pub fn committed(&self, commit: Commit, groups: impl IntoIterator<Item = Group>, rows: &[Value]) {
-        let mut books = self.books();
+        let mut records = self.records();
         for subject in groups.into_iter().flat_map(Group::subjects) {
             let answer = shop::answer(&subject, rows);
-            books.history.record(subject, commit, answer);
+            records.history.record(subject, commit, answer);
         }
     }
 
     pub fn read(&self, read: Read) {
-        let mut books = self.books();
+        let mut records = self.records();
         match read.subject {
-            Subject::Id(..) | Subject::Email(..) => books.rows_read += 1,
-            _ => books.lists_and_queries_read += 1,
+            Subject::Id(..) | Subject::Email(..) => records.rows_read += 1,
+            _ => records.lists_and_queries_read += 1,
         }
-        books.unjudged.push(read);
+        records.unjudged.push(read);
     }
 
     pub fn postgres_goes_away(&self) {
-        self.books().postgres_back_at = Moment::MAX;
+        self.records().postgres_back_at = Moment::MAX;
     }
 
     pub fn postgres_is_back(&self) {
-        let mut books = self.books();
-        books.postgres_back_at = books.postgres_back_at.min(self.now());
+        let mut records = self.records();
+        records.postgres_back_at = records.postgres_back_at.min(self.now());
     }
 
     /// Counts a read that Postgres failed, and says whether an outage explains it.
     pub fn excuses_failure(&self, began: Moment) -> bool {
-        let mut books = self.books();
-        books.failed_reads += 1;
-        began < books.postgres_back_at
+        let mut records = self.records();
+        records.failed_reads += 1;
+        began < records.postgres_back_at
     }
 
     /// Judges the reads so far and forgets them. No commit may be under way.
     pub fn judge(&self) -> Vec<Violation> {
-        let mut books = self.books();
-        let reads = std::mem::take(&mut books.unjudged);
+        let mut records = self.records();
+        let reads = std::mem::take(&mut records.unjudged);
         let violations =
-            reads.into_iter().filter_map(|read| Some(*books.history.judge(read).err()?)).collect();
+            reads.into_iter().filter_map(|read| Some(*records.history.judge(read).err()?)).collect();
         // A read that is still under way began no earlier than this.
-        books.history.forget_before(self.now().saturating_sub(PATIENCE));
+        records.history.forget_before(self.now().saturating_sub(PATIENCE));
         violations
     }
 }
