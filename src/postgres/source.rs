@@ -202,7 +202,7 @@ impl Source {
         .await
     }
 
-    /// Runs `query`, and builds the SQL again for as long as it finds the SQL out of date, which it says with `None`.
+    /// Runs `query`, and builds the SQL again for as long as it answers `None`, which means out of date.
     async fn with_current_sql<T, F>(&self, query: impl Fn(Arc<TableSql>) -> F) -> Result<T>
     where
         F: Future<Output = Result<Option<T>>>,

@@ -131,13 +131,13 @@ mod tests {
         let manifest = serde_json::from_str(settings).unwrap();
         let (mut renewals, start) = (Renewals::default(), Instant::now());
         let at = |millis| start + Duration::from_millis(millis);
-        let renewals = [(0, 0, 10), (200, 0, 10), (400, 0, 20), (600, 600, 20), (610, 600, 30)].map(
+        let due = [(0, 0, 10), (200, 0, 10), (400, 0, 20), (600, 600, 20), (610, 600, 30)].map(
             |(now, clock, position)| {
                 renewals.expect(point(start, clock, position));
                 renewals.advance(Lsn(position)) && renewals.renew(at(now), 1000, 1, &manifest)
             },
         );
-        assert_eq!(renewals, [true, false, true, true, false]);
+        assert_eq!(due, [true, false, true, true, false]);
         assert_eq!(renewals.renewal_due(), Some(at(650)));
         assert!(renewals.renew(at(650), 1000, 1, &manifest) && renewals.renewal_due().is_none());
     }
