@@ -69,7 +69,6 @@ impl Error {
     }
 
     /// The message, unless it may quote a key.
-    #[cfg(feature = "daemon")]
     pub fn loggable(&self) -> &str {
         if self.kind == Kind::Key { "a key no longer fits its column" } else { &self.message }
     }

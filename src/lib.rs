@@ -34,6 +34,10 @@
 //! - `daemon` (default) builds the `walcache` binary. An application turns it off.
 //! - `prometheus` adds `Cache::collector`.
 
+// A feature gates whole modules, so the shared ones are the same in every build, with items that only the
+// daemon calls. The default build still finds what is dead.
+#![cfg_attr(not(feature = "daemon"), allow(dead_code, unused_imports))]
+
 #[cfg(feature = "daemon")]
 mod admin;
 #[cfg(feature = "daemon")]
@@ -71,7 +75,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-#[cfg(all(test, feature = "daemon"))]
+#[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(0x77a1);
     proptest::test_runner::Config { rng_seed, cases: 2000, failure_persistence: None, ..Default::default() }

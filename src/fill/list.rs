@@ -113,7 +113,6 @@ pub(crate) async fn fill(source: &Source, redis: &Redis, list: &List) -> (Result
 }
 
 /// Caches the list for somebody else, so Postgres sends only its members' keys and digests.
-#[cfg(feature = "daemon")]
 pub(crate) async fn fill_for_others(source: &Source, redis: &Redis, list: &List) -> Result<Outcome> {
     source.table_sql().await?;
     match Before::read(source, redis, list).await? {

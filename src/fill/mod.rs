@@ -4,7 +4,7 @@ pub(crate) mod hint;
 mod leases;
 pub(crate) mod list;
 mod load;
-#[cfg(all(test, feature = "daemon"))]
+#[cfg(test)]
 pub(crate) mod vectors;
 
 use serde::Serialize;

@@ -13,11 +13,9 @@ use crate::protocol::name::{TableName, suggestion};
 #[derive(Debug, Default, Deserialize)]
 pub(crate) struct Catalog {
     /// As in `server_version_num`.
-    #[cfg(feature = "daemon")]
     pub version: i32,
     pub tables: Vec<Table>,
     pub types: BTreeMap<u32, DataType>,
-    #[cfg(feature = "daemon")]
     pub publication: Option<Publication>,
 }
 
@@ -27,24 +25,20 @@ pub(crate) struct Table {
     pub oid: u32,
     /// As in `pg_class.relkind`.
     pub kind: char,
-    #[cfg(feature = "daemon")]
     pub row_security: bool,
     /// Our role may select `tableoid`, which a grant on some columns covers only if it names it.
     pub readable: bool,
     /// The numbers of the columns that our role may not select.
     pub denied: Vec<i16>,
     /// The partitioned tables that it is a partition of.
-    #[cfg(feature = "daemon")]
     pub ancestors: Vec<u32>,
     /// The table itself, its partitions and its inheritance children.
-    #[cfg(feature = "daemon")]
     pub members: Vec<Relation>,
     pub columns: Vec<Attribute>,
     /// Only those that are unique and valid.
     pub indexes: Vec<Index>,
 }
 
-#[cfg(feature = "daemon")]
 #[derive(Debug, Deserialize)]
 pub(crate) struct Relation {
     pub oid: u32,
@@ -62,7 +56,6 @@ pub(crate) struct Relation {
 
 /// Postgres sends this as an array, so every build needs every field, in this order.
 #[derive(Debug, Deserialize)]
-#[cfg_attr(not(feature = "daemon"), expect(dead_code))]
 pub(crate) struct Attribute {
     pub name: String,
     pub number: i16,
@@ -79,16 +72,13 @@ pub(crate) struct Index {
     pub oid: u32,
     pub name: String,
     pub primary: bool,
-    #[cfg(feature = "daemon")]
     pub immediate: bool,
     pub partial: bool,
     /// Column numbers, with 0 for an expression.
     pub columns: Vec<i16>,
-    #[cfg(feature = "daemon")]
     pub operator_schemas: Vec<String>,
     /// The columns in its expressions and predicate.
     pub mentions: Vec<i16>,
-    #[cfg(feature = "daemon")]
     pub definition: String,
 }
 
@@ -104,14 +94,11 @@ pub(crate) struct DataType {
     pub array: Option<u32>,
     pub own_json: bool,
     /// A composite's fields or a range's subtype.
-    #[cfg(feature = "daemon")]
     pub parts: Vec<u32>,
     /// Changes with an enum's labels or a composite's fields.
-    #[cfg(feature = "daemon")]
     pub stamp: String,
 }
 
-#[cfg(feature = "daemon")]
 #[derive(Debug, Deserialize)]
 pub(crate) struct Publication {
     pub stamp: String,
@@ -123,7 +110,6 @@ pub(crate) struct Publication {
     pub tables: BTreeMap<u32, Published>,
 }
 
-#[cfg(feature = "daemon")]
 #[derive(Debug, Deserialize)]
 pub(crate) struct Published {
     pub table: TableName,

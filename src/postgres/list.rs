@@ -12,7 +12,6 @@ use crate::protocol::name::{TableName, quote, suggestion};
 pub(crate) enum Wanted {
     Rows,
     RowsAndMembers,
-    #[cfg(feature = "daemon")]
     Members,
 }
 
@@ -78,7 +77,6 @@ impl ListWriter {
             Wanted::Rows => (list.limit, list.offset, "true".to_owned()),
             Wanted::RowsAndMembers => (end, 0, format!("n > {}", list.offset)),
             // One more than may be cached shows that there are too many.
-            #[cfg(feature = "daemon")]
             Wanted::Members => {
                 (Some(end.unwrap_or(u64::MAX).min(MOST_MEMBERS as u64 + 1)), 0, "false".into())
             }

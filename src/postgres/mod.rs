@@ -11,7 +11,6 @@ pub(crate) mod pool;
 mod read_errors;
 mod select;
 pub(crate) mod session;
-#[cfg(feature = "daemon")]
 pub(crate) mod snapshot;
 pub(crate) mod source;
 pub(crate) mod table_sql;

@@ -63,7 +63,6 @@ impl Pool {
     }
 
     /// A pool for work that can be put off: a read of a locked table fails almost at once.
-    #[cfg(feature = "daemon")]
     pub fn impatient(conninfo: Conninfo, limits: &Limits) -> Result<Self> {
         Self::build(conninfo, limits, Duration::from_millis(100), Duration::ZERO)
     }

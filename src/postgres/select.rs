@@ -135,7 +135,6 @@ impl Writer<'_> {
     /// Gives one row for the next `$1` primary keys. For each of their columns it has an array of the spellings,
     /// and the last value as Postgres reads it back. The keys follow the one in the other parameters, unless
     /// they are `from_start`.
-    #[cfg(feature = "daemon")]
     pub fn page(&self, from_start: bool) -> String {
         let columns = self.table.key_columns(self.primary_key);
         let list = |each: &dyn Fn(usize, &Attribute) -> String| {

@@ -30,7 +30,6 @@ pub(crate) struct TableSql {
     by_key: Select,
     lookups: HashMap<String, Result<Select>>,
     pub(super) lists: ListWriter,
-    #[cfg(feature = "daemon")]
     pub pages: Pages,
 }
 
@@ -47,7 +46,6 @@ pub(crate) struct Select {
 }
 
 /// The queries that list the primary keys in order.
-#[cfg(feature = "daemon")]
 pub(crate) struct Pages {
     pub first: String,
     pub next: String,
@@ -116,7 +114,6 @@ impl TableSql {
             by_key: Select::new(writer.by_primary_key(&key.terms), key, key_names),
             lookups: lookups.collect(),
             lists: ListWriter::new(&writer),
-            #[cfg(feature = "daemon")]
             pages: Pages {
                 first: writer.page(true),
                 next: writer.page(false),

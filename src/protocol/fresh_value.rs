@@ -43,7 +43,6 @@ impl<'a> FreshValue<'a> {
         Some(Self { marker, position, stamps: stamps() })
     }
 
-    #[cfg(feature = "daemon")]
     pub fn value(&self, head: &str) -> String {
         let Self { marker, position, stamps } = self;
         match stamps {

@@ -181,7 +181,7 @@ impl Weighter<Owned, Arc<Kept>> for Bytes {
     }
 }
 
-#[cfg(all(test, feature = "daemon"))]
+#[cfg(test)]
 mod tests {
     use super::*;
     use crate::fill::vectors;

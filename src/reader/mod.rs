@@ -30,7 +30,7 @@ mod table;
 mod table_source;
 mod token;
 pub mod types;
-#[cfg(all(test, feature = "daemon"))]
+#[cfg(test)]
 mod vectors;
 
 pub use builder::Builder;
@@ -38,10 +38,8 @@ pub use cache::Cache;
 pub use error::Error;
 pub use key::Key;
 pub use list::List;
-#[cfg(feature = "daemon")]
 pub(crate) use queries::Parameters;
 pub use query::Query;
-#[cfg(feature = "daemon")]
 pub(crate) use rows::Request;
 pub use stats::{Fallbacks, Latency, Stats, TableStats};
 pub use table::Table;

@@ -1,12 +1,9 @@
 //! Talking to Redis: connections, scripts, scans and the state key.
 
 pub(crate) mod connect;
-#[cfg(feature = "daemon")]
 pub(crate) mod scan;
 pub(crate) mod script;
-#[cfg(feature = "daemon")]
 mod sharding;
-#[cfg(feature = "daemon")]
 pub(crate) mod state;
 
 use std::collections::BTreeMap;

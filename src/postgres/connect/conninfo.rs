@@ -108,7 +108,6 @@ impl Conninfo {
         Ok(conninfo)
     }
 
-    #[cfg(feature = "daemon")]
     pub fn following(self, file: Option<PathBuf>) -> Self {
         Self { file, ..self }
     }

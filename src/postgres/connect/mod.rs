@@ -13,7 +13,6 @@ mod transport;
 
 pub(crate) use self::conninfo::Conninfo;
 pub(crate) use self::session::Connection;
-#[cfg(feature = "daemon")]
 pub(crate) use self::{
     refusal::{NO_CHANNEL_BINDING, NO_PASSWORD, UNSUPPORTED_METHOD, explain_refusal},
     transport::{Endpoint, Transport},

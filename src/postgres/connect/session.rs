@@ -46,13 +46,11 @@ impl Conninfo {
         net::first_success(attempts.collect()).await.map_err(net::summarise)
     }
 
-    #[cfg(feature = "daemon")]
     pub fn has_several_hosts(&self) -> bool {
         self.current().hosts.len() > 1
     }
 
     /// One for each host but `known`, which connects to that host even if it is a standby.
-    #[cfg(feature = "daemon")]
     pub fn other_hosts(&self, known: &Endpoint) -> Vec<Self> {
         let current = self.current().into_owned().following(None);
         let only = |host: &Host| {

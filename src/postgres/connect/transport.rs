@@ -31,7 +31,6 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    #[cfg(feature = "daemon")]
     pub fn is_tcp(&self) -> bool {
         self.host.address.host().is_some()
     }

@@ -2,7 +2,6 @@
 
 mod digest;
 mod pattern;
-#[cfg(feature = "daemon")]
 pub(crate) mod template;
 
 pub(crate) use digest::{digest, short_digest};
@@ -34,7 +33,6 @@ pub(crate) fn check_size<'a>(parts: impl IntoIterator<Item = &'a String>) -> Res
 pub(crate) struct Bucket(Option<u8>);
 
 impl Bucket {
-    #[cfg(feature = "daemon")]
     pub fn all(has_tags: bool) -> Vec<Self> {
         if has_tags { (0..BUCKETS).map(|number| Self(Some(number))).collect() } else { vec![Self(None)] }
     }
@@ -44,7 +42,6 @@ impl Bucket {
     }
 
     /// Its position among all the buckets.
-    #[cfg(feature = "daemon")]
     pub fn index(self) -> usize {
         self.0.map_or(0, usize::from)
     }
@@ -86,7 +83,6 @@ impl TaggedKey {
     }
 
     /// The same name in every bucket, as fresh keys and state keys have.
-    #[cfg(feature = "daemon")]
     pub fn everywhere(untagged: &str, has_tags: bool) -> Vec<Self> {
         Bucket::all(has_tags)
             .into_iter()
@@ -95,7 +91,6 @@ impl TaggedKey {
     }
 
     /// Splits a key that Redis has listed into its untagged text and its bucket. `None` if its tag is not ours.
-    #[cfg(feature = "daemon")]
     pub fn untag(key: &[u8], has_tags: bool) -> Option<(&str, Bucket)> {
         let text = str::from_utf8(key).ok()?;
         if !has_tags {
@@ -129,12 +124,10 @@ impl InternalKeys {
         &self.guard_head
     }
 
-    #[cfg(feature = "daemon")]
     pub fn guard(&self, row_key: &[u8]) -> Vec<u8> {
         [self.guard_head.as_bytes(), row_key].concat()
     }
 
-    #[cfg(feature = "daemon")]
     pub fn state(&self) -> String {
         format!("{}state", self.head)
     }
@@ -144,7 +137,6 @@ impl InternalKeys {
     }
 
     /// The fresh keys of these tables, in every bucket.
-    #[cfg(feature = "daemon")]
     pub fn fresh_everywhere<'a>(
         &self,
         tables: impl Iterator<Item = &'a String>,
@@ -163,7 +155,6 @@ impl InternalKeys {
     }
 
     /// The channel on which readers publish wants.
-    #[cfg(feature = "daemon")]
     pub fn want_channel(&self) -> String {
         format!("{}want", self.head)
     }
@@ -179,7 +170,7 @@ impl InternalKeys {
     }
 }
 
-#[cfg(all(test, feature = "daemon"))]
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -23,7 +23,6 @@ pub(super) struct Segment {
 }
 
 impl Pattern {
-    #[cfg(feature = "daemon")]
     pub fn arity(&self) -> usize {
         self.segments.iter().filter(|segment| segment.part.is_some()).count()
     }
@@ -49,7 +48,6 @@ impl Pattern {
     }
 
     /// The parts of a key that fits. Those of a hashed pattern are the digests.
-    #[cfg(feature = "daemon")]
     pub fn parse(&self, untagged_key: &str) -> Option<Vec<String>> {
         let mut parts = vec![String::new(); self.arity()];
         self.split(untagged_key, |position, encoded| {
@@ -74,7 +72,6 @@ impl Pattern {
     }
 
     /// The text that all its keys start with.
-    #[cfg(feature = "daemon")]
     pub fn head(&self) -> String {
         let fixed = self.segments.iter().take_while(|segment| segment.part.is_none()).count();
         let heads = self.segments.iter().take(fixed + 1).map(|segment| segment.before.as_str());

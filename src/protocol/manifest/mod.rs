@@ -6,7 +6,7 @@
 
 mod form;
 mod later;
-#[cfg(all(test, feature = "daemon"))]
+#[cfg(test)]
 pub(crate) mod sample;
 
 use std::collections::BTreeMap;
@@ -29,7 +29,6 @@ pub(crate) struct Manifest {
     /// By the table's spelling in keys.
     pub tables: BTreeMap<String, Entry>,
     /// The patterns of removed tables and replaced templates, until their keys are swept.
-    #[cfg(feature = "daemon")]
     pub retired: Vec<Pattern>,
 }
 

@@ -5,13 +5,11 @@ mod node;
 mod refusal;
 mod sentinel;
 mod slots;
-#[cfg(feature = "daemon")]
 mod subscription;
 mod topology;
 mod url;
 
 pub(crate) use self::node::Node;
-#[cfg(feature = "daemon")]
 pub(crate) use self::subscription::{DENIED, Message, Subscription};
 pub(crate) use self::topology::Redis;
 pub(crate) use self::url::RedisUrl;

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-#[cfg(feature = "daemon")]
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -31,10 +30,8 @@ pub(crate) struct Node(Arc<Shared>);
 struct Shared {
     address: String,
     connection: MultiplexedConnection,
-    #[cfg(feature = "daemon")]
     sampling_cursor: AtomicU64,
     /// How to reach the same server again.
-    #[cfg(feature = "daemon")]
     route: (Dialer, Address),
     _driver: Driver,
 }
@@ -45,7 +42,6 @@ impl Node {
     }
 
     /// The `SCAN` cursor at which sampling goes on. It is of no use on another connection.
-    #[cfg(feature = "daemon")]
     pub fn sampling_cursor(&self) -> &AtomicU64 {
         &self.0.sampling_cursor
     }
@@ -65,7 +61,6 @@ impl Node {
     }
 
     /// Another socket to this server, logged in with what `url` holds now.
-    #[cfg(feature = "daemon")]
     pub(super) async fn open_socket(&self, url: &super::url::RedisUrl) -> Result<Box<dyn Socket>> {
         let (dialer, address) = &self.0.route;
         let dialer = Dialer { login: url.current().login.clone(), ..dialer.clone() };
@@ -133,10 +128,8 @@ impl Dialer {
         let shared = Shared {
             address: address.to_string(),
             connection,
-            #[cfg(feature = "daemon")]
             sampling_cursor: AtomicU64::new(0),
 
-            #[cfg(feature = "daemon")]
             route: (self.clone(), address.clone()),
             _driver: Driver::spawn(task),
         };

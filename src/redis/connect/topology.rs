@@ -67,7 +67,6 @@ impl Redis {
         Self { topology: self.topology.clone(), sharded }
     }
 
-    #[cfg(feature = "daemon")]
     pub fn is_sharded(&self) -> bool {
         self.sharded
     }

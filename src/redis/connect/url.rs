@@ -56,7 +56,6 @@ impl RedisUrl {
         Self::read(text.trim()).map_err(|why| Error::usage(format!("the Redis URL cannot be used: {why}")))
     }
 
-    #[cfg(feature = "daemon")]
     pub fn following(self, file: Option<PathBuf>) -> Self {
         Self { file, ..self }
     }
