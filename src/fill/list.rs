@@ -140,8 +140,7 @@ impl Before {
         let asked: Vec<_> = [&keys.fresh].into_iter().chain(&keys.group).cloned().collect();
         let mut values = redis.get_many(&asked).await?.into_iter();
         let (fresh, mut group) = (values.next().flatten().unwrap_or_default(), values.next().flatten());
-        let fresh = FreshValue::parse(&fresh, &cached_table.fresh_head);
-        let Some(fresh) = fresh.filter(|fresh| fresh.stamps.is_some()) else {
+        let Some(fresh) = cached_table.parse_fresh(&fresh) else {
             return Ok(Err(Outcome::Skipped));
         };
         if let (Some(key), None) = (&keys.group, &group) {

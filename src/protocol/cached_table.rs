@@ -65,18 +65,15 @@ impl CachedTable {
         TaggedKey { key: other.bucket.tagged(self.fresh_key.as_str()), bucket: other.bucket }
     }
 
-    /// The fresh key's value, unless it is for another version of the table. A daemon that keeps no stamps
-    /// does not know of a table's own bound either, so its fresh key may outlive that.
+    /// The fresh key's value, unless it is for another version of the table.
     pub fn parse_fresh<'v>(&self, value: &'v [u8]) -> Option<FreshValue<'v>> {
-        let has_own_bound = self.entry.definition.options.max_staleness_ms.is_some();
-        let fresh = FreshValue::parse(value, &self.fresh_head);
-        fresh.filter(|fresh| fresh.stamps.is_some() || !has_own_bound)
+        FreshValue::parse(value, &self.fresh_head)
     }
 
     /// What an entry must record in order to count under this fresh key, if any can. A `group` stamp stands
     /// in the place of the table stamp.
     pub fn stamps(&self, fresh: &FreshValue<'_>, group: Option<&str>) -> Option<String> {
-        let stamps = fresh.stamps.filter(|stamps| stamps.revision == self.entry.revision)?;
+        let stamps = Some(fresh.stamps).filter(|stamps| stamps.revision == self.entry.revision)?;
         let last = group.unwrap_or(stamps.table);
         Some(format!("{} {} {} {} {last}", self.entry.version, fresh.marker, stamps.revision, stamps.epoch))
     }

@@ -14,8 +14,7 @@ pub(crate) const YOUNG: Duration = Duration::from_millis(10);
 pub(crate) struct FreshValue<'a> {
     pub marker: &'a str,
     pub position: Lsn,
-    /// `None` from a daemon that keeps none.
-    pub stamps: Option<Stamps<'a>>,
+    pub stamps: Stamps<'a>,
 }
 
 /// A list's or query's entry counts for as long as these are what they were before Postgres was asked.
@@ -39,18 +38,13 @@ impl<'a> FreshValue<'a> {
         let mut fields = str::from_utf8(value.strip_prefix(head.as_bytes())?).ok()?.split(' ');
         let (marker, position) = (fields.next()?, fields.next()?.parse().ok()?);
         let mut field = || fields.next().filter(|field| !field.is_empty());
-        let mut stamps = || Some(Stamps { revision: field()?, epoch: field()?, table: field()? });
-        Some(Self { marker, position, stamps: stamps() })
+        let stamps = Stamps { revision: field()?, epoch: field()?, table: field()? };
+        Some(Self { marker, position, stamps })
     }
 
     pub fn value(&self, head: &str) -> String {
-        let Self { marker, position, stamps } = self;
-        match stamps {
-            Some(Stamps { revision, epoch, table }) => {
-                format!("{head}{marker} {position} {revision} {epoch} {table}")
-            }
-            None => format!("{head}{marker} {position}"),
-        }
+        let Self { marker, position, stamps: Stamps { revision, epoch, table } } = self;
+        format!("{head}{marker} {position} {revision} {epoch} {table}")
     }
 }
 
@@ -60,13 +54,14 @@ mod tests {
 
     #[test]
     fn only_this_format_and_version_are_read() {
-        let stamps = Some(Stamps { revision: "12", epoch: "e", table: "fe" });
+        let stamps = Stamps { revision: "12", epoch: "e", table: "fe" };
         let value = FreshValue { marker: "a.b.c", position: Lsn(255), stamps };
         let head = FreshValue::head(7);
         assert_eq!(value.value(&head), "1 7 a.b.c ff 12 e fe");
         assert_eq!(FreshValue::parse(b"1 7 a.b.c ff 12 e fe more", &head), Some(value));
-        assert_eq!(FreshValue::parse(b"1 7 a.b.c ff", &head), Some(FreshValue { stamps: None, ..value }));
-        for other in ["2 7 a.b.c ff", "1 70 a.b.c ff", "1 7 a.b.c", "1 7 a.b.c zz", ""] {
+        for other in
+            ["2 7 m ff 12 e fe", "1 70 m ff 12 e fe", "1 7 m zz 12 e fe", "1 7 m ff 12 e", "1 7 m ff", ""]
+        {
             assert_eq!(FreshValue::parse(other.as_bytes(), &head), None, "{other}");
         }
     }

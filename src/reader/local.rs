@@ -126,10 +126,9 @@ impl PartialEq for Dependency {
 impl Dependency {
     fn holds(&self, token: Option<&Token>, now: Instant) -> bool {
         let newest = self.newest.load();
-        let fresh = FreshValue { marker: &newest.marker, position: newest.position, stamps: None };
         now < newest.young_until.min(self.expires)
             && newest.stamps == self.stamps
-            && token.is_none_or(|token| token.is_covered_by(&fresh))
+            && token.is_none_or(|token| token.is_covered_at(&newest.marker, newest.position))
     }
 }
 

@@ -86,7 +86,7 @@ pub(super) async fn mget(
     let mut is_revised = false;
     for (table, fresh) in tables.iter().zip(&fresh) {
         let stamps = check_fresh(connected, table, fresh, token).await?.stamps;
-        is_revised |= stamps.is_some_and(|stamps| stamps.revision != table.entry.revision);
+        is_revised |= stamps.revision != table.entry.revision;
     }
     Ok(FreshRead { values: values.collect(), fresh, dependencies, is_revised })
 }

@@ -54,7 +54,11 @@ impl Token {
     }
 
     pub(crate) fn is_covered_by(&self, fresh: &FreshValue<'_>) -> bool {
-        fresh.marker == self.marker && fresh.position >= self.position
+        self.is_covered_at(fresh.marker, fresh.position)
+    }
+
+    pub(crate) fn is_covered_at(&self, marker: &str, position: Lsn) -> bool {
+        marker == self.marker && position >= self.position
     }
 }
 

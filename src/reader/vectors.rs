@@ -1,7 +1,5 @@
 //! The examples of fresh keys and tokens in `docs/protocol-vectors.json`. `fill::vectors` has the rest.
 
-use std::sync::Arc;
-
 use serde_json::json;
 
 use super::token::Token;
@@ -17,8 +15,7 @@ fn tokens() {
 #[test]
 fn fresh_keys() {
     for case in vectors("/fresh_keys/cases") {
-        let mut table = Arc::into_inner(table("t", &json!([]))).unwrap();
-        table.entry.definition.options.max_staleness_ms = field::<bool>(&case, "own_bound").then_some(1);
+        let table = table("t", &json!([]));
         let token = field::<Option<String>>(&case, "token").map(|text| text.parse::<Token>().unwrap());
         let value: String = field(&case, "value");
         let fresh = table.parse_fresh(value.as_bytes()).filter(|fresh| {

@@ -49,10 +49,8 @@ pub(crate) struct TableRecord {
     /// It is to be warmed, and that has not finished.
     pub cold: bool,
     /// Its `warm` setting, so that the next leader can tell when that has been turned on.
-    #[serde(default)]
-    pub warm: Option<bool>,
-    /// A daemon that keeps no stamps drops it with its first write, which is how the next one finds out.
-    #[serde(default)]
+    pub warm: bool,
+    /// `None` where buckets disagree on it.
     pub epoch: Option<u64>,
 }
 
@@ -128,14 +126,15 @@ mod tests {
     #[test]
     fn buckets_that_differ_only_in_the_epoch_agree_on_none() {
         let agreed = |other: &str| {
-            let record = |rest| format!(r#"{{"version": 1, "suspended": null, "cold": false, {rest}}}"#);
+            let record = |rest| {
+                format!(r#"{{"version": 1, "suspended": null, "cold": false, "warm": false, {rest}}}"#)
+            };
             let states =
                 [state("20", &record(r#""paused": false, "epoch": 7"#)), state("20", &record(other))];
             State::agreed(&states, "t").map(|record| record.epoch)
         };
         assert_eq!(agreed(r#""paused": false, "epoch": 7"#), Some(Some(7)));
         assert_eq!(agreed(r#""paused": false, "epoch": 8"#), Some(None));
-        assert_eq!(agreed(r#""paused": false"#), Some(None));
         assert_eq!(agreed(r#""paused": true, "epoch": 7"#), None);
     }
 

@@ -36,7 +36,7 @@ impl Table {
 
     fn grant(&self, marker: &str, passed: &ProbePoint) -> FreshKeyWrite {
         let (epoch, table) = (format!("{:x}", self.state.epoch()), self.state.stamp().to_string());
-        let stamps = Some(Stamps { revision: &self.cached.entry.revision, epoch: &epoch, table: &table });
+        let stamps = Stamps { revision: &self.cached.entry.revision, epoch: &epoch, table: &table };
         FreshKeyWrite {
             key: self.cached.fresh_key.clone(),
             value: FreshValue { marker, position: passed.position, stamps }.value(&self.cached.fresh_head),

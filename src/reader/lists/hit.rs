@@ -25,7 +25,7 @@ pub(super) async fn find(rows: &CachedRows<'_>, list: &List) -> Result<Found, Ro
     let first =
         safe_read::mget(connected, std::slice::from_ref(table), keys.entry.bucket, &asked, *token).await?;
     let fresh = first.fresh.first().and_then(|fresh| table.parse_fresh(fresh));
-    let fresh = fresh.filter(|fresh| fresh.stamps.is_some() && !first.is_revised).ok_or(Route::NotFresh)?;
+    let fresh = fresh.filter(|_| !first.is_revised).ok_or(Route::NotFresh)?;
 
     let value = |position: usize| first.values.get(position)?.as_deref();
     let entry = value(0).and_then(|stored| Entry::decode(stored, table));

@@ -14,13 +14,6 @@ async fn cached_row(config: Config) -> (Rig, Rows) {
     (rig, t)
 }
 
-/// Keeps only the fields of the fresh key that the first release wrote.
-async fn drop_stamps(rig: &Rig) {
-    let fresh = rig.raw("~fresh:t").await.unwrap();
-    let released = Vec::from_iter(fresh.split(' ').take(4)).join(" ");
-    rig.redis.run(&["SET", "walcache:~fresh:t", &released, "KEEPTTL"]).await;
-}
-
 #[tokio::test]
 async fn a_row_key_that_holds_no_row_is_a_miss_and_is_filled_again() {
     let (rig, t) = cached_row(Config::from(["t"])).await;
@@ -42,28 +35,6 @@ async fn a_row_key_that_holds_no_row_is_a_miss_and_is_filled_again() {
     }
     // To a list, a key of another type looks like one that has expired. Only a read of the row itself replaces it.
     assert_eq!(read(&t.cache, t.table.list()).await, (Source::Postgres, json!([row(1, "a")])));
-}
-
-#[tokio::test]
-async fn a_daemon_that_keeps_no_stamps_vouches_for_rows_alone() {
-    let (rig, t) = cached_row(Config::from(["t"])).await;
-    let (list, query) = (|| t.table.list(), || t.cache.query("table t", ()));
-    assert_comes_to_hit(&t.cache, &json!([row(1, "a")]), list).await;
-    assert_comes_to_hit(&t.cache, &json!([row(1, "a")]), query).await;
-    drop_stamps(&rig).await;
-    for _ in 0..2 {
-        assert_eq!(t.read(1).await.0, Source::Cache);
-        assert_eq!(read(&t.cache, list()).await.0, Source::Postgres);
-        assert_eq!(read(&t.cache, query()).await.0, Source::Postgres);
-    }
-}
-
-#[tokio::test]
-async fn nor_does_it_vouch_for_a_table_with_a_bound_of_its_own() {
-    let (rig, t) = cached_row(Config::new().table("t", "max_staleness = '5m'")).await;
-    drop_stamps(&rig).await;
-    let before = t.stats().fallbacks.not_fresh;
-    assert_eq!((t.read(1).await.0, t.stats().fallbacks.not_fresh), (Source::Postgres, before + 1));
 }
 
 #[tokio::test]

@@ -138,9 +138,8 @@ impl TableState {
             suspension: None,
             round: Round::default(),
             is_cold: entry.definition.options.warm
-                && record.is_some_and(|record| record.cold || record.warm == Some(false)),
+                && record.is_some_and(|record| record.cold || !record.warm),
             is_torn: false,
-            // A daemon that keeps no stamps records no epoch, and has deleted no group stamps.
             epoch: record.and_then(|record| record.epoch).unwrap_or(seed),
             next_epoch: seed.wrapping_add(1),
             stamp,
@@ -279,7 +278,7 @@ impl TableState {
             suspended: self.suspension.as_ref().map(|suspension| suspension.cause.to_owned()),
             paused: entry.paused,
             cold: self.is_cold,
-            warm: Some(entry.definition.options.warm),
+            warm: entry.definition.options.warm,
             epoch: Some(self.epoch),
         })
     }

@@ -210,7 +210,7 @@ proptest! {
 }
 
 fn recorded(epoch: Option<u64>) -> TableRecord {
-    TableRecord { version: 1, suspended: None, paused: false, cold: false, warm: Some(false), epoch }
+    TableRecord { version: 1, suspended: None, paused: false, cold: false, warm: false, epoch }
 }
 
 fn served(record: &TableRecord) -> World {
@@ -221,7 +221,7 @@ fn served(record: &TableRecord) -> World {
 }
 
 #[test]
-fn an_epoch_is_kept_only_from_a_daemon_that_recorded_one() {
+fn an_epoch_is_kept_only_if_the_buckets_agree_on_it() {
     assert_eq!(served(&recorded(Some(7))).state.epoch(), 7);
     assert_eq!(served(&recorded(None)).state.epoch(), 500);
 }
@@ -242,7 +242,7 @@ fn turning_warm_on_warms_with_no_sweep() {
     world.state.handle(Event::Listed(Some(&world.entry), seen));
     assert!(world.state.due_warming().is_some() && world.state.is_trusted());
 
-    for (warm, is_cold) in [(Some(false), true), (Some(true), false), (None, false)] {
+    for (warm, is_cold) in [(false, true), (true, false)] {
         let record = TableRecord { warm, ..recorded(Some(7)) };
         let (state, _) = TableState::new(&world.entry, FoundInRedis::Recorded(&record), Lsn(0), 0, seen);
         assert_eq!(state.is_cold, is_cold, "{warm:?}");
