@@ -4,7 +4,7 @@
 //! then. While they still hold that, the index still leads to that row. So no change has to touch a hint,
 //! and storing one needs no lease.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -28,32 +28,14 @@ pub(crate) struct Hint {
     digest: String,
 }
 
-/// Format 1, which held the values themselves. It is read and never written.
-#[derive(Deserialize)]
-struct PlainHint {
-    format: u32,
-    key: Parts,
-    /// The JSON text of each column.
-    values: BTreeMap<String, String>,
-}
-
 impl Hint {
     pub(super) fn new(row_key: String, row: &[u8], columns: &[String]) -> Option<Self> {
         Some(Self { format: FORMAT, row: row_key, columns: columns.to_vec(), digest: digest(row, columns)? })
     }
 
-    /// `None` for anything but a hint, in a known format, that leads to a row of this table.
+    /// `None` for anything but a hint, in this format, that leads to a row of this table.
     pub fn decode(stored: &[u8], cached_table: &CachedTable) -> Option<Self> {
-        let current = serde_json::from_slice::<Self>(stored).ok().filter(|hint| hint.format == FORMAT);
-        let hint = current.or_else(|| {
-            let plain: PlainHint = serde_json::from_slice(stored).ok()?;
-            (plain.format == 1 && cached_table.fits(&plain.key)).then(|| Self {
-                format: FORMAT,
-                row: cached_table.untagged_row_key(&plain.key),
-                digest: short_digest(plain.values.values().map(Some)),
-                columns: plain.values.into_keys().collect(),
-            })
-        })?;
+        let hint = serde_json::from_slice::<Self>(stored).ok().filter(|hint| hint.format == FORMAT)?;
         cached_table.entry.definition.shape.pattern.fits(&hint.row).then_some(hint)
     }
 

@@ -80,15 +80,12 @@ fn hints() {
 }
 
 #[test]
-fn a_hint_in_format_1_is_read_and_an_unknown_or_foreign_one_is_not() {
+fn a_hint_of_another_format_or_table_is_not_read() {
     let table = table("t", &json!([]));
-    let hint = Hint::decode(br#"{"format":1,"key":["7"],"values":{"a":"1","b":"\"x\""}}"#, &table).unwrap();
-    assert_eq!(hint.row, "walcache:t:7");
-    assert!(hint.holds_for(br#"{"id":7,"b":"x","a":1}"#) && !hint.holds_for(br#"{"id":7,"b":"y","a":1}"#));
     for other in [
         r#"{"format":3,"row":"walcache:t:7","columns":[],"digest":""}"#,
         r#"{"format":2,"row":"walcache:other:7","columns":[],"digest":""}"#,
-        r#"{"format":1,"key":["7","8"],"values":{}}"#,
+        r#"{"format":1,"key":["7"],"values":{}}"#,
         "junk",
     ] {
         assert_eq!(Hint::decode(other.as_bytes(), &table), None, "{other}");
