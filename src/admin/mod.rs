@@ -8,7 +8,6 @@ pub(crate) mod change_log;
 mod conflicts;
 mod connection;
 pub(crate) mod desired;
-pub(crate) mod dropped_fields;
 pub(crate) mod grants;
 pub(crate) mod manifest_diff;
 pub(crate) mod migrations;

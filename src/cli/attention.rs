@@ -19,9 +19,7 @@ pub(super) struct Attention {
 impl Attention {
     pub async fn read(installation: &Installation<'_>) -> Result<Self> {
         let Installation { config, session, manifest } = installation;
-        let mut waiting = waiting::read(&installation.store()).await?.unwrap_or_default();
-        // Release 0.1.0 gives a table its entry without taking it off the list.
-        waiting.retain(|_, table| !manifest.tables.contains_key(&table.options.table.to_string()));
+        let waiting = waiting::read(&installation.store()).await?.unwrap_or_default();
         let mut blockers = BTreeMap::new();
         for (label, entry) in manifest.tables.iter().filter(|(_, entry)| entry.definition.published.is_none())
         {

@@ -83,7 +83,6 @@ impl WantedTable {
             warm: section.warm,
             lists: section.lists.into_iter().map(Grouping::into_columns).collect(),
             max_staleness_ms: section.max_staleness.map(|bound| bound.0.as_millis() as u64),
-            intact: true,
             later: LaterFields::default(),
         }
     }
@@ -117,7 +116,6 @@ impl Config {
                 max_row_size: file.max_row_size.map_or(8_000_000, |size| size.0),
                 wants: file.wants.unwrap_or(true),
                 sharded: false,
-                intact: true,
                 later: LaterFields::default(),
             },
             failover_slot: file.failover_slot,

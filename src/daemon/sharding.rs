@@ -5,9 +5,9 @@
 //! So a wrong or outdated `sharded` costs only hits. The keys are deleted for those who read with plain `GET`.
 
 use crate::admin::store::Store;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::protocol::key::{InternalKeys, Pattern, TaggedKey};
-use crate::protocol::manifest::{Manifest, Settings};
+use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
 use crate::redis::scan::Scan;
 
@@ -23,14 +23,6 @@ pub(super) async fn record(store: &Store<'_>, redis: &Redis) -> Result<()> {
         store.set_sharded(sharded).await?;
     }
     Ok(())
-}
-
-/// An older daemon that rewrites the settings drops `sharded`. Taking over again puts it back.
-pub(super) fn still_recorded(settings: &Settings, redis: &Redis) -> Result<()> {
-    if settings.sharded == redis.is_sharded() {
-        return Ok(());
-    }
-    Err(Error::postgres("the manifest's `sharded` no longer suits this Redis"))
 }
 
 async fn delete_keys(redis: &Redis, manifest: &Manifest) -> Result<()> {

@@ -151,7 +151,6 @@ fn plain(table: TableName) -> Options {
         warm: false,
         lists: Vec::new(),
         max_staleness_ms: None,
-        intact: true,
         later: Default::default(),
     }
 }

@@ -87,7 +87,6 @@ impl Background {
         background.spawn(reload::run(context.clone(), redis.clone()));
         background.spawn(wants::run(context.clone(), redis.clone(), probes.clone()));
         background.spawn(repair::run(context.clone(), signals.clone()));
-        background.spawn(repair::keep_settings(context.clone(), probes.clone()));
         background.spawn(stray_slots::run(context.clone()));
         background.spawn(sample::run(context.clone(), redis.clone(), probes.clone()));
         background.spawn(follow_sentinel(redis.clone()));

@@ -4,13 +4,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::admin::store::Store;
-use crate::admin::{self, dropped_fields, repair::repair_when_safe};
+use crate::admin::{self, repair::repair_when_safe};
 use crate::daemon::context::Context;
-use crate::daemon::freshness::probe::{Probe, Signals};
+use crate::daemon::freshness::probe::Signals;
 use crate::error::Result;
 use crate::protocol::key::Pattern;
 
@@ -25,19 +24,6 @@ pub(crate) async fn run(context: Arc<Context>, signals: Arc<Signals>) -> Result<
     }
 }
 
-/// Release 0.1.0 can start as a standby at any time, and write the manifest without the later settings.
-pub(crate) async fn keep_settings(context: Arc<Context>, mut probes: watch::Receiver<Probe>) -> Result<()> {
-    let mut seen = None;
-    while probes.changed().await.is_ok() {
-        let manifest = probes.borrow_and_update().manifest.clone();
-        let is_news = seen.replace(manifest.clone()).is_none_or(|seen| !Arc::ptr_eq(&seen, &manifest));
-        if is_news && dropped_fields::are_missing(&manifest, &context.config) {
-            until_done(&context, "restoring the settings", Job::RestoreSettings).await;
-        }
-    }
-    Ok(())
-}
-
 /// Takes retired patterns off the manifest, once their keys are swept.
 pub(crate) async fn forget_patterns(context: Arc<Context>, patterns: Vec<Pattern>) -> Result<()> {
     until_done(&context, "forgetting swept keys", Job::Forget(&patterns)).await;
@@ -47,7 +33,6 @@ pub(crate) async fn forget_patterns(context: Arc<Context>, patterns: Vec<Pattern
 #[derive(Clone, Copy)]
 enum Job<'a> {
     Publish,
-    RestoreSettings,
     Forget(&'a [Pattern]),
 }
 
@@ -63,7 +48,6 @@ async fn attempt(context: &Context, job: Job<'_>) -> Result<()> {
     let store = Store { session: &session, schema: &context.config.schema };
     match job {
         Job::Publish => repair_when_safe(&store).await,
-        Job::RestoreSettings => dropped_fields::restore(&store, &context.config).await,
         Job::Forget(patterns) => store.forget(patterns).await,
     }
 }

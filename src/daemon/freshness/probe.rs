@@ -21,7 +21,6 @@ use crate::admin::slot::open_writers;
 use crate::admin::store::Store;
 use crate::daemon::context::Context;
 use crate::daemon::freshness::renewal::{Clocks, ProbePoint, tightest_bound};
-use crate::daemon::sharding;
 use crate::error::{Error, Result};
 use crate::postgres::catalog::Catalog;
 use crate::postgres::session::{Query, Session};
@@ -149,7 +148,6 @@ impl Prober {
             self.follow_catalog().await?;
             self.read_under = self.quick_digest.is_some().then(|| snapshot.clone());
         }
-        sharding::still_recorded(&self.manifest.settings, &self.redis)?;
         if self.needs_repair {
             self.signals.repair.notify_one();
         }

@@ -46,9 +46,6 @@ pub(crate) struct Settings {
     /// Keys carry bucket tags although Redis does not call itself a Cluster. The daemon finds this out.
     #[serde(default)]
     pub sharded: bool,
-    /// False once release 0.1.0 has written these: it drops every field after `max_row_size`.
-    #[serde(default)]
-    pub intact: bool,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -118,9 +115,6 @@ pub(crate) struct Options {
     /// The table's own bound, below the general one.
     #[serde(default)]
     pub max_staleness_ms: Option<u64>,
-    /// False once release 0.1.0 has written these: it drops every field after `warm`.
-    #[serde(default)]
-    pub intact: bool,
     #[serde(flatten)]
     pub later: LaterFields,
 }

@@ -92,14 +92,6 @@ async fn a_change_of_sharding_empties_the_cache() {
 }
 
 #[tokio::test]
-async fn the_leader_puts_back_what_an_older_daemon_drops() {
-    let (rig, _front) = behind_one_address(&Arc::new(true.into())).await;
-    let _daemon = start(&rig).await;
-    rig.pg.sql("update walcache.manifest set settings = settings - 'sharded'; update walcache.tables set version = version").await;
-    until("the manifest has it again", || rig.pg.holds(IS_RECORDED)).await;
-}
-
-#[tokio::test]
 async fn a_key_template_is_refused() {
     let (rig, _front) = behind_one_address(&Arc::new(true.into())).await;
     rig.configure(Config::new().table("t", "key = 'thing:{id}'"));

@@ -97,24 +97,3 @@ async fn a_role_that_may_not_migrate_does_all_else_and_is_given_the_sql() {
     assert_eq!(rig.pg.one(SCHEMA_VERSION).await, "walcache schema 2");
     until_streamed(&rig, "people").await;
 }
-
-/// As the release does when it starts with another `ttl`, or leads through a migration.
-const REWRITE_AS_RELEASED: &str = "update walcache.manifest set settings = settings - 'wants' - 'intact' - 'sharded';
-    update walcache.tables set definition = jsonb_set(definition - 'row_security' - 'hides_too_much', '{options}',
-        (definition->'options') - 'lists' - 'max_staleness_ms' - 'intact' || '{\"ttl_ms\": 7000000}')";
-const LATER_SETTINGS: &str =
-    "select concat_ws(' ', o->'lists', o->'max_staleness_ms', o->'ttl_ms', settings->'wants')
-    from walcache.manifest, (select definition->'options' as o from walcache.tables where name = 't') t";
-
-#[tokio::test]
-async fn settings_that_it_drops_are_put_back_but_a_newer_daemons_stand() {
-    let rig = Rig::new().await;
-    let config = Config::new().table("t", "lists = ['v']\nmax_staleness = '1s'").set("wants", false);
-    let _leader = rig.start(config).await;
-    rig.pg.sql(REWRITE_AS_RELEASED).await;
-    until_eq(r#"[["v"]] 1000 7000000 false"#, || rig.pg.one(LATER_SETTINGS)).await;
-
-    rig.start(Config::from(["t"]).set("ttl", "3h")).await.kill();
-    let newer = || async { rig.pg.one(LATER_SETTINGS).await == "[] null 10800000 true" };
-    stays(MAX_STALENESS, "the newer configuration stands", newer).await;
-}
