@@ -1,3 +1,5 @@
+use std::ops::Deref;
+
 use crate::error::{self as internal, Kind};
 
 /// Why a call failed. Trouble with Redis is never one of these: the read goes to Postgres instead.
@@ -15,7 +17,7 @@ pub enum Error {
     Key(String),
     /// The statement is not one `SELECT` that Postgres accepts, or it writes, or a parameter does not fit.
     #[error("{0}")]
-    Query(String),
+    Query(Cause),
     /// The text is not a token. Read without one, or take a new one.
     #[error("this is not a walcache token: take one with Cache::token or SELECT walcache.token()")]
     Token,
@@ -35,7 +37,39 @@ pub enum Error {
     Overloaded,
     /// Postgres could not be reached, or refused the query.
     #[error("{0}")]
-    Postgres(String),
+    Postgres(Cause),
+}
+
+impl Error {
+    /// The five characters with which Postgres refused, such as `42501`, if the refusal was its own.
+    pub fn sqlstate(&self) -> Option<&str> {
+        match self {
+            Self::Query(cause) | Self::Postgres(cause) => cause.sqlstate.as_deref(),
+            _ => None,
+        }
+    }
+}
+
+/// The message of an error that may have an [`Error::sqlstate`]. It dereferences to its text.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Cause {
+    message: String,
+    sqlstate: Option<String>,
+}
+
+impl Deref for Cause {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.message
+    }
+}
+
+impl From<String> for Cause {
+    fn from(message: String) -> Self {
+        Self { message, sqlstate: None }
+    }
 }
 
 impl From<internal::Error> for Error {
@@ -44,9 +78,9 @@ impl From<internal::Error> for Error {
             Kind::Usage | Kind::Local | Kind::Redis => Self::Config(error.message),
             Kind::Table => Self::Table(error.message),
             Kind::Key => Self::Key(error.message),
-            Kind::Query => Self::Query(error.message),
+            Kind::Query => Self::Query(Cause { message: error.message, sqlstate: error.code }),
             Kind::Overloaded => Self::Overloaded,
-            Kind::Postgres => Self::Postgres(error.message),
+            Kind::Postgres => Self::Postgres(Cause { message: error.message, sqlstate: error.code }),
         }
     }
 }

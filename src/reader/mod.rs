@@ -35,7 +35,7 @@ mod vectors;
 
 pub use builder::Builder;
 pub use cache::Cache;
-pub use error::Error;
+pub use error::{Cause, Error};
 pub use key::Key;
 pub use list::List;
 pub(crate) use queries::Parameters;

@@ -118,9 +118,13 @@ impl Rows {
 
 /// Asserts the error's variant, and that its text has each of `phrases`.
 #[track_caller]
-fn assert_fails<T: Debug>(outcome: Result<T, Error>, variant: fn(String) -> Error, phrases: &[&str]) {
+fn assert_fails<T: Debug, M: From<String>>(
+    outcome: Result<T, Error>,
+    variant: fn(M) -> Error,
+    phrases: &[&str],
+) {
     let error = outcome.unwrap_err();
-    assert_eq!(discriminant(&error), discriminant(&variant(String::new())), "{error:?}");
+    assert_eq!(discriminant(&error), discriminant(&variant(String::new().into())), "{error:?}");
     for phrase in phrases {
         assert!(error.to_string().contains(phrase), "{phrase:?} is missing from: {error}");
     }

@@ -136,6 +136,7 @@ async fn a_statement_that_writes_or_is_wrong_is_an_error_and_changes_nothing() {
     }
     assert_eq!(rig.pg.number("select sum(rank) from orders").await, 360);
     assert_fails(query("select colour from orders").await, Error::Query, &["colour"]);
+    assert_eq!(query("select colour from orders").await.unwrap_err().sqlstate(), Some("42703"));
     assert_fails(query("select $1::int").await, Error::Query, &["parameter"]);
     assert_fails(query("select '\0'").await, Error::Query, &["NUL"]);
     let error = cache.query::<Value>("select $1::int", ("x".repeat(100_000),)).await.unwrap_err();

@@ -34,6 +34,7 @@ async fn select_on_the_table_or_on_its_cached_columns_is_enough() {
         rows.by("v").until_hit("b", row(2, "b")).await;
     }
     assert_eq!(Rows::of(&cache, "parted").get(1).await, row(1, "a"));
+    assert_eq!(Rows::of(&cache, "tick").try_get(-1).await.unwrap_err().sqlstate(), Some("42501"));
     assert_fails(Rows::of(&cache, "tick").try_get(-1).await, Error::Postgres, &["permission denied"]);
 }
 
