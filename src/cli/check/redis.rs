@@ -152,7 +152,7 @@ async fn eviction(node: &Node, report: &mut Report) {
             report.add(
                 Warned,
                 &subject,
-                format!("{policy} also evicts walcache's internal_keys, which costs hit rate:\n{fix}"),
+                format!("{policy} also evicts walcache's own keys, which costs hit rate:\n{fix}"),
             );
         }
         "" => report.add(

@@ -3,8 +3,20 @@
 use crate::net::dialect::{Dialect, Pairs};
 
 /// Each may be followed by `+driver`, as in SQLAlchemy.
-const SCHEMES: &[&str] =
-    &["postgres", "postgresql", "postgis", "pgsql", "psql", "pg", "timescale", "timescalegis"];
+const SCHEMES: &[&str] = &[
+    "postgres",
+    "postgresql",
+    "postgis",
+    "pgsql",
+    "psql",
+    "pg",
+    "timescale",
+    "timescalegis",
+    "ecto",
+    "pdo-pgsql",
+    "asyncpg",
+    "psycopg",
+];
 
 pub(super) const DIALECT: Dialect = Dialect {
     ignored: &[
