@@ -8,3 +8,6 @@ pub(crate) mod list;
 pub(crate) mod lsn;
 pub(crate) mod manifest;
 pub(crate) mod name;
+pub(crate) mod plan;
+pub(crate) mod position;
+pub(crate) mod want;

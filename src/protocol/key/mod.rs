@@ -41,6 +41,11 @@ impl Bucket {
         Self(has_tags.then(|| (crc32fast::hash(untagged_key) % u32::from(BUCKETS)) as u8))
     }
 
+    /// The one that has the plans and the change sets.
+    pub fn home(has_tags: bool) -> Self {
+        Self(has_tags.then_some(0))
+    }
+
     /// Its position among all the buckets.
     pub fn index(self) -> usize {
         self.0.map_or(0, usize::from)
@@ -152,6 +157,24 @@ impl InternalKeys {
 
     pub fn list(&self, table: &str, digest: &str) -> String {
         format!("{}list:{table}:{digest}", self.head)
+    }
+
+    pub fn position(&self) -> String {
+        format!("{}position", self.head)
+    }
+
+    pub fn plan(&self, salt: &str, text: &str, schemas: &[String]) -> String {
+        let texts = [salt, text].into_iter().chain(schemas.iter().map(String::as_str));
+        format!("{}plan:{}", self.head, short_digest(texts.map(Some)))
+    }
+
+    /// An entry's key is this, followed by a digest.
+    pub fn entry_head(&self) -> String {
+        format!("{}query:", self.head)
+    }
+
+    pub fn change_set(&self, table: &str) -> String {
+        format!("{}changes:{table}", self.head)
     }
 
     /// The channel on which readers publish wants.
