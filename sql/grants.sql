@@ -1,5 +1,6 @@
 GRANT USAGE ON SCHEMA {schema} TO PUBLIC;
 GRANT SELECT ON {schema}.manifest, {schema}.tables, {schema}.retired, {schema}.marker TO PUBLIC;
 GRANT EXECUTE ON FUNCTION {schema}.wal_position(), {schema}.token() TO PUBLIC;
+GRANT EXECUTE ON FUNCTION {schema}.session(), {schema}.describe_session(name[]), {schema}.position() TO PUBLIC;
 GRANT SELECT, INSERT, UPDATE, DELETE
     ON {schema}.manifest, {schema}.tables, {schema}.retired, {schema}.boot TO {role};

@@ -2,8 +2,8 @@
 //!
 //! A step must be safe to run twice, and must leave the schema usable by every earlier version, which may still
 //! be running or be rolled back to. So it adds columns rather than tables: an earlier `teardown` would leave a
-//! new table behind. The daemon's role may not be allowed to apply a step, so nothing that worked without it
-//! may come to need it.
+//! new table behind. The daemon's role may not be allowed to apply a step, so rows must be cached
+//! without it.
 
 use tokio_postgres::types::Type;
 
@@ -11,9 +11,11 @@ use crate::error::Result;
 use crate::postgres::in_schema;
 use crate::postgres::session::{Query, Session};
 
-const STEPS: [&str; 2] =
-    [include_str!("../../sql/migrations/1-install.sql"), include_str!("../../sql/migrations/2-waiting.sql")];
-
+const STEPS: [&str; 3] = [
+    include_str!("../../sql/migrations/1-install.sql"),
+    include_str!("../../sql/migrations/2-waiting.sql"),
+    include_str!("../../sql/migrations/3-statements.sql"),
+];
 pub(crate) const LATEST: usize = STEPS.len();
 /// From this version on the manifest has its list of waiting tables.
 pub(crate) const WAITING: usize = 2;
@@ -40,7 +42,7 @@ pub(crate) fn script(schema: &str, version: usize) -> String {
 pub(crate) fn advice(version: usize) -> Option<String> {
     (1..LATEST).contains(&version).then(|| {
         format!(
-            "the schema is at version {version} of {LATEST}, so `status` cannot list new tables that wait: run \
+            "the schema is at version {version} of {LATEST}, so no list or query is cached: run \
              `walcache setup`, or have the schema's owner run the output of `walcache setup --print`"
         )
     })

@@ -26,6 +26,8 @@ pub(crate) const FORMAT: i32 = 1;
 #[derive(Debug, Deserialize)]
 pub(crate) struct Manifest {
     pub settings: Settings,
+    /// Goes into the digests of values. `None` in a schema that lacks the functions for statements.
+    pub salt: Option<String>,
     /// By the table's spelling in keys.
     pub tables: BTreeMap<String, Entry>,
     /// The patterns of removed tables and replaced templates, until their keys are swept.
