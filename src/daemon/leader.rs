@@ -4,7 +4,6 @@
 //! so batches grow with the load and need no timer. Any failure ends the whole term, and the next one starts
 //! from what Redis says.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -177,12 +176,12 @@ impl Leader {
             self.tables.show();
             self.background.dispatch(&self.tables);
         }
-        self.follow_up(&writes, &changed);
+        self.follow_up(&writes);
         self.changes.batch.clear_ready();
         Ok(())
     }
 
-    fn follow_up(&self, writes: &[&Write], changed: &BTreeSet<usize>) {
+    fn follow_up(&self, writes: &[&Write]) {
         let (batch, now) = (&self.changes.batch, postgres_micros());
         for finished in batch.ready_transactions().iter().filter(|&&ready| Some(ready) != batch.open()) {
             let lag_micros = now.saturating_sub(finished.commit_micros).max(0);
@@ -194,10 +193,6 @@ impl Leader {
                 let queued = self.context.reloads.push(&table.cached.label, key);
                 (if queued { &table.meters.reloads_queued } else { &table.meters.reloads_dropped }).inc();
             }
-        }
-        // While the stream has not reached one position, a later one would help no token.
-        if !changed.is_empty() && self.tables.renewals.behind_since().is_none() {
-            self.signals.committed.notify_one();
         }
     }
 }

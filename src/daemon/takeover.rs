@@ -68,8 +68,16 @@ impl Takeover {
 
         let manifest = store.read().await?;
         let signals = Arc::new(Signals::default());
-        let mut prober =
-            Prober::new(context.clone(), session, redis.clone(), signals.clone(), marker.clone(), manifest);
+        let catalog_epoch = State::agreed_catalog(&states).filter(|_| !is_reset);
+        let mut prober = Prober::new(
+            context.clone(),
+            session,
+            redis.clone(),
+            signals.clone(),
+            marker.clone(),
+            manifest,
+            catalog_epoch,
+        );
         let first_probe = prober.probe().await?;
 
         let bucket_states = Bucket::all(redis.has_tags()).into_iter().zip(&states).map(|(bucket, state)| {

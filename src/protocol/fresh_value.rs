@@ -1,4 +1,4 @@
-//! The value of a fresh key: `FORMAT VERSION MARKER POSITION REVISION EPOCH STAMP`.
+//! The value of a fresh key: `FORMAT VERSION MARKER PROBED REVISION EPOCH STAMP CATALOG`.
 
 use std::time::Duration;
 
@@ -13,8 +13,11 @@ pub(crate) const YOUNG: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FreshValue<'a> {
     pub marker: &'a str,
+    /// Where the last probe began.
     pub position: Lsn,
     pub stamps: Stamps<'a>,
+    /// The catalog epoch.
+    pub catalog: &'a str,
 }
 
 /// A list's or query's entry counts for as long as these are what they were before Postgres was asked.
@@ -39,12 +42,12 @@ impl<'a> FreshValue<'a> {
         let (marker, position) = (fields.next()?, fields.next()?.parse().ok()?);
         let mut field = || fields.next().filter(|field| !field.is_empty());
         let stamps = Stamps { revision: field()?, epoch: field()?, table: field()? };
-        Some(Self { marker, position, stamps })
+        Some(Self { marker, position, stamps, catalog: field()? })
     }
 
     pub fn value(&self, head: &str) -> String {
-        let Self { marker, position, stamps: Stamps { revision, epoch, table } } = self;
-        format!("{head}{marker} {position} {revision} {epoch} {table}")
+        let Self { marker, position, stamps: Stamps { revision, epoch, table }, catalog } = self;
+        format!("{head}{marker} {position} {revision} {epoch} {table} {catalog}")
     }
 }
 
@@ -55,12 +58,12 @@ mod tests {
     #[test]
     fn only_this_format_and_version_are_read() {
         let stamps = Stamps { revision: "12", epoch: "e", table: "fe" };
-        let value = FreshValue { marker: "a.b.c", position: Lsn(255), stamps };
+        let value = FreshValue { marker: "a.b.c", position: Lsn(255), stamps, catalog: "c" };
         let head = FreshValue::head(7);
-        assert_eq!(value.value(&head), "1 7 a.b.c ff 12 e fe");
-        assert_eq!(FreshValue::parse(b"1 7 a.b.c ff 12 e fe more", &head), Some(value));
+        assert_eq!(value.value(&head), "1 7 a.b.c ff 12 e fe c");
+        assert_eq!(FreshValue::parse(b"1 7 a.b.c ff 12 e fe c more", &head), Some(value));
         for other in
-            ["2 7 m ff 12 e fe", "1 70 m ff 12 e fe", "1 7 m zz 12 e fe", "1 7 m ff 12 e", "1 7 m ff", ""]
+            ["2 7 m ff 12 e fe c", "1 70 m ff 12 e fe c", "1 7 m zz 12 e fe c", "1 7 m ff 12 e fe", ""]
         {
             assert_eq!(FreshValue::parse(other.as_bytes(), &head), None, "{other}");
         }

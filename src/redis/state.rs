@@ -14,6 +14,7 @@ use crate::protocol::lsn::Lsn;
 /// A table's field is this, followed by its spelling in keys.
 pub(crate) const TABLE_FIELD: &str = "table:";
 pub(crate) const STAMPS_FIELD: &str = "stamps";
+pub(crate) const CATALOG_FIELD: &str = "catalog";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {
@@ -24,6 +25,14 @@ pub(crate) struct State {
     /// `None` for a record that cannot be read.
     pub tables: HashMap<String, Option<TableRecord>>,
     pub stamps: Option<SavedStamps>,
+    pub catalog: Option<CatalogEpoch>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CatalogEpoch {
+    pub name: String,
+    /// It lasts for as long as the catalog and the manifest have this.
+    pub fingerprint: String,
 }
 
 /// The table stamps as a leader left them when it stopped. They hold until the checkpoint moves.
@@ -84,6 +93,7 @@ impl State {
         Self {
             fence,
             stamps: fields.get(STAMPS_FIELD).and_then(|saved| serde_json::from_str(saved).ok()),
+            catalog: fields.get(CATALOG_FIELD).and_then(|saved| serde_json::from_str(saved).ok()),
             checkpoint: checkpoint(),
             tables: tables.collect(),
         }
@@ -99,6 +109,12 @@ impl State {
             Some(TableRecord { epoch, ..agreed })
                 .filter(|agreed| *agreed == TableRecord { epoch, ..record.clone() })
         })
+    }
+
+    /// The catalog epoch, if every bucket has the same one.
+    pub fn agreed_catalog(states: &[Self]) -> Option<CatalogEpoch> {
+        let first = &states.first()?.catalog;
+        first.clone().filter(|_| states.iter().all(|state| state.catalog == *first))
     }
 
     /// A table stamp that is past every change of the table that any bucket has.

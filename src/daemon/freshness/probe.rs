@@ -1,13 +1,10 @@
 //! Looks at both servers a few times a second: Redis's clocks, then Postgres's position, and then, in later
 //! statements, everything that could make the cached rows wrong with no word from the stream.
-//!
-//! A read with a token waits for a later position. So after a commit the last probe is given a new one at once,
-//! if a cheap look shows that the tables are as it found them. That extends no fresh key's life.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -20,6 +17,7 @@ use crate::admin::repair::unpublished;
 use crate::admin::slot::open_writers;
 use crate::admin::store::Store;
 use crate::daemon::context::Context;
+use crate::daemon::freshness::catalog_epoch;
 use crate::daemon::freshness::renewal::{Clocks, ProbePoint, tightest_bound};
 use crate::error::{Error, Result};
 use crate::postgres::catalog::Catalog;
@@ -29,6 +27,7 @@ use crate::postgres::{in_schema, manifest};
 use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
+use crate::redis::state::CatalogEpoch;
 
 const USUAL_PAUSE: Duration = Duration::from_millis(200);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -42,14 +41,15 @@ pub(crate) struct Probe {
     pub snapshot: Snapshot,
     /// In line with the catalog. The same allocation for as long as it has not changed.
     pub manifest: Arc<Manifest>,
+    pub catalog_epoch: CatalogEpoch,
 }
 
 #[derive(Default)]
 pub(crate) struct Signals {
     /// Asks for the next probe soon.
     pub hurry: Notify,
-    /// Says that a commit has been applied, whose token may be waiting.
-    pub committed: Notify,
+    /// A reader waits for a probe that begins after this position.
+    pub awaited: AtomicU64,
     /// Says that a table lacks only its place in the publication.
     pub repair: Notify,
 }
@@ -65,10 +65,9 @@ pub(crate) struct Prober {
     manifest_revision: Option<String>,
     catalog: Catalog,
     catalog_digest: Option<String>,
-    /// While this is still the snapshot, nothing has committed since the two above were read.
+    catalog_epoch: Option<CatalogEpoch>,
+    /// While this is still the snapshot, nothing has committed since the manifest and the catalog were read.
     read_under: Option<Snapshot>,
-    /// The digest from `catalog_digest.sql`, as it was before the manifest and the catalog were read.
-    quick_digest: Option<String>,
     needs_repair: bool,
     clocks: Option<Clocks>,
     /// Whether the last probe found a new position.
@@ -85,6 +84,7 @@ impl Prober {
         signals: Arc<Signals>,
         marker: String,
         manifest: Manifest,
+        catalog_epoch: Option<CatalogEpoch>,
     ) -> Self {
         Self {
             context,
@@ -97,8 +97,8 @@ impl Prober {
             manifest_revision: None,
             catalog: Catalog::default(),
             catalog_digest: None,
+            catalog_epoch,
             read_under: None,
-            quick_digest: None,
             needs_repair: false,
             clocks: None,
             is_busy: false,
@@ -109,30 +109,13 @@ impl Prober {
 
     /// Probes until something is wrong. A probe that is not taken up in time is replaced by the next.
     pub async fn run(mut self, probes: watch::Sender<Probe>) -> Result<()> {
-        let (mut took, mut refresh_cost, mut next_refresh) = (Duration::ZERO, Duration::ZERO, Instant::now());
+        let mut took = Duration::ZERO;
         loop {
             let pause = (took * DUTY).max(USUAL_PAUSE).min(tightest_bound(&self.manifest) / 5);
             let least = took.max(SHORTEST_PAUSE).min(pause);
-            let (now, signals) = (Instant::now(), self.signals.clone());
-            let mut due = std::pin::pin!(async {
-                sleep_until(now + least).await;
-                let _ = timeout_at(now + pause, signals.hurry.notified()).await;
-            });
-            loop {
-                let committed = sleep_until(next_refresh).then(|()| signals.committed.notified());
-                tokio::select! {
-                    biased;
-                    () = &mut due => break,
-                    () = committed => {}
-                }
-                let began = Instant::now();
-                if let Some(position) = self.later_position().await? {
-                    probes.send_modify(|probe| probe.point.position = position);
-                }
-                // One slow answer from a busy machine must not keep tokens waiting twenty times as long.
-                refresh_cost = began.elapsed().min(2 * refresh_cost.max(SHORTEST_PAUSE / DUTY));
-                next_refresh = began + (refresh_cost * DUTY).max(SHORTEST_PAUSE);
-            }
+            let now = Instant::now();
+            sleep_until(now + least).await;
+            let _ = timeout_at(now + pause, self.signals.hurry.notified()).await;
             let probe = self.probe().await?;
             took = probe.point.began.elapsed();
             probes.send_replace(probe);
@@ -144,10 +127,14 @@ impl Prober {
         let clocks = self.clocks(began).await?;
         let position = self.position().await?;
         let snapshot = self.vitals().await?;
-        if self.read_under.as_ref() != Some(&snapshot) {
-            self.follow_catalog().await?;
-            self.read_under = self.quick_digest.is_some().then(|| snapshot.clone());
-        }
+        let catalog_epoch = match self.catalog_epoch.clone() {
+            Some(epoch) if self.read_under.as_ref() == Some(&snapshot) => epoch,
+            last => {
+                self.follow_catalog().await?;
+                catalog_epoch::current(&self.session, &self.manifest, &self.marker, last).await?
+            }
+        };
+        (self.catalog_epoch, self.read_under) = (Some(catalog_epoch.clone()), Some(snapshot.clone()));
         if self.needs_repair {
             self.signals.repair.notify_one();
         }
@@ -156,6 +143,7 @@ impl Prober {
             point: ProbePoint { number: self.count, began, clocks, position },
             snapshot,
             manifest: self.manifest.clone(),
+            catalog_epoch,
         })
     }
 
@@ -174,33 +162,26 @@ impl Prober {
         Ok(self.clocks.insert(Clocks { read_at: now, millis: millis.collect() }).clone())
     }
 
-    /// The present position, unless a table may have been altered, unpublished or flushed since the last probe.
-    async fn later_position(&self) -> Result<Option<Lsn>> {
-        let position =
-            Store { session: &self.session, schema: &self.context.config.schema }.position().await?;
-        Ok((Some(self.quick_digest().await?) == self.quick_digest).then_some(position))
-    }
-
-    async fn quick_digest(&self) -> Result<String> {
-        let definitions = || self.manifest.tables.values().map(|entry| &entry.definition);
-        let members: Vec<_> = definitions().flat_map(|table| table.shape.members.keys()).collect();
-        let mut schemas: Vec<_> = definitions().map(|table| &table.options.table.schema).collect();
-        schemas.dedup();
-        let sql = in_schema(include_str!("../../../sql/catalog_digest.sql"), &self.context.config.schema);
-        self.session.value(&sql, &[(&members, Type::OID_ARRAY), (&schemas, Type::TEXT_ARRAY)]).await
-    }
-
     async fn position(&mut self) -> Result<Lsn> {
+        // On an idle database every probe begins at the same position, which would tell the reader nothing.
+        if Lsn(self.signals.awaited.swap(0, Relaxed)) >= self.last_position.max(Lsn(1)) {
+            self.nudge().await?;
+        }
         let sql = "SELECT {schema}.wal_position(), (pg_current_wal_flush_lsn() - '0/0')::bigint";
         let row = self.session.row(&in_schema(sql, &self.context.config.schema), &[]).await?;
         let (position, flushed): (Lsn, Lsn) = (row.try_get(0)?, row.try_get(1)?);
         // The stream cannot reach WAL that nobody flushes. A nudge must not be the cause of the next one.
         if self.last_position > flushed.max(self.nudged_to) {
-            let nudge = "SELECT (pg_logical_emit_message(false, 'walcache', '') - '0/0')::bigint";
-            self.nudged_to = self.session.value(nudge, &[]).await?;
+            self.nudge().await?;
         }
         (self.is_busy, self.last_position) = (position != self.last_position, position);
         Ok(position)
+    }
+
+    async fn nudge(&mut self) -> Result<()> {
+        let sql = "SELECT (pg_logical_emit_message(false, 'walcache', '') - '0/0')::bigint";
+        self.nudged_to = self.session.value(sql, &[]).await?;
+        Ok(())
     }
 
     async fn vitals(&self) -> Result<Snapshot> {
@@ -225,10 +206,7 @@ impl Prober {
     }
 
     async fn follow_catalog(&mut self) -> Result<()> {
-        let quick_digest = self.quick_digest().await?;
         let manifest_changed = self.read_manifest().await?;
-        // Under a new manifest, it was taken of the wrong tables.
-        self.quick_digest = Some(quick_digest).filter(|_| !manifest_changed);
         let desired = Desired::of(&self.manifest);
         let publication = Some(desired.settings.publication.as_str());
         match Catalog::read_if_changed(&self.session, &desired.names(), publication, &mut self.catalog_digest)
@@ -242,7 +220,7 @@ impl Prober {
             Store { session: &self.session, schema: &self.context.config.schema }.follow_catalog().await?;
             self.read_manifest().await?;
             // The update saw a later catalog than the one kept here.
-            (self.catalog_digest, self.quick_digest) = (None, None);
+            self.catalog_digest = None;
         }
         self.needs_repair = !unpublished(&self.manifest, &self.catalog).is_empty();
         Ok(())

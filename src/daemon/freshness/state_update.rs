@@ -9,9 +9,13 @@ pub(crate) struct StateUpdate {
     pub revoked: Vec<String>,
     /// Fresh keys to set in every bucket, after the last row.
     pub granted: Vec<FreshKeyWrite>,
-    /// Fresh keys with a new table stamp, by table number. Only a bucket that gets rows of the table needs
-    /// one at once; the others can wait for the next renewal.
+    /// Fresh keys with a new table stamp, by table number. Only the home bucket and those that get rows of
+    /// the table need one at once; the others can wait for the next renewal.
     pub restamped: Vec<(usize, FreshKeyWrite)>,
+    /// The position key, for each bucket that is written.
+    pub position: Option<FreshKeyWrite>,
+    /// The home bucket must be written for its position alone, since exact reads wait for that.
+    pub has_moved: bool,
     /// What the grants' lifetimes count from: each node's own clock, in milliseconds.
     pub clocks: Arc<[u64]>,
     /// Fields of the state to set or delete.

@@ -19,7 +19,8 @@ use crate::protocol::fresh_value::{FORMAT, FreshValue, Stamps};
 use crate::protocol::key::InternalKeys;
 use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::{Definition, Manifest};
-use crate::redis::state::{STAMPS_FIELD, SavedStamps, State, TABLE_FIELD};
+use crate::protocol::position::PositionValue;
+use crate::redis::state::{CATALOG_FIELD, CatalogEpoch, STAMPS_FIELD, SavedStamps, State, TABLE_FIELD};
 
 pub(crate) struct Table {
     pub cached: Arc<CachedTable>,
@@ -34,12 +35,13 @@ impl Table {
         &self.cached.entry.definition
     }
 
-    fn grant(&self, marker: &str, passed: &ProbePoint) -> FreshKeyWrite {
+    fn grant(&self, marker: &str, catalog: &str, passed: &ProbePoint) -> FreshKeyWrite {
         let (epoch, table) = (format!("{:x}", self.state.epoch()), self.state.stamp().to_string());
         let stamps = Stamps { revision: &self.cached.entry.revision, epoch: &epoch, table: &table };
         FreshKeyWrite {
             key: self.cached.fresh_key.clone(),
-            value: FreshValue { marker, position: passed.position, stamps }.value(&self.cached.fresh_head),
+            value: FreshValue { marker, position: passed.position, stamps, catalog }
+                .value(&self.cached.fresh_head),
             lifetime: self.cached.max_staleness(),
         }
     }
@@ -52,6 +54,9 @@ pub(crate) struct Tables {
     numbers: HashMap<String, usize>,
     manifest: Arc<Manifest>,
     marker: String,
+    catalog_epoch: CatalogEpoch,
+    /// What the home bucket's position key says.
+    published: Lsn,
     pub renewals: Renewals,
     update: StateUpdate,
     /// Something has happened that Redis may need to be told.
@@ -71,7 +76,11 @@ impl Tables {
         start: Lsn,
     ) -> Self {
         let manifest = &first.manifest;
-        let fields = [("format", FORMAT.to_string()), ("marker", marker.clone())];
+        let fields = [
+            ("format", FORMAT.to_string()),
+            ("marker", marker.clone()),
+            (CATALOG_FIELD, json(&first.catalog_epoch)),
+        ];
         let fields = fields.map(|(field, value)| (field.to_owned(), Some(value))).into();
         let mut tables = Self {
             context,
@@ -79,6 +88,8 @@ impl Tables {
             numbers: HashMap::new(),
             manifest: manifest.clone(),
             marker,
+            catalog_epoch: first.catalog_epoch.clone(),
+            published: Lsn(0),
             renewals: Renewals::default(),
             update: StateUpdate { fields, ..StateUpdate::default() },
             needs_review: true,
@@ -128,11 +139,24 @@ impl Tables {
         if is_news {
             self.follow(&probe.manifest, Detection { at: probe.point.began, frontier });
         }
+        if probe.catalog_epoch != self.catalog_epoch {
+            self.begin_catalog_epoch(probe.catalog_epoch);
+        }
         for number in 0..self.list.len() {
             self.tell(number, Event::Probed { point: &probe.point, xmin: probe.snapshot.xmin });
         }
         self.renewals.expect(probe.point);
         is_news.then_some(probe.manifest)
+    }
+
+    fn begin_catalog_epoch(&mut self, epoch: CatalogEpoch) {
+        tracing::info!(
+            "the catalog or the configuration has changed, so statements are planned and read anew"
+        );
+        self.context.metrics.statements.catalog_epochs.inc();
+        self.update.fields.push((CATALOG_FIELD.to_owned(), Some(json(&epoch))));
+        self.catalog_epoch = epoch;
+        (0..self.list.len()).for_each(|number| self.tell(number, Event::CatalogChanged));
     }
 
     fn follow(&mut self, manifest: &Arc<Manifest>, seen: Detection) {
@@ -174,7 +198,7 @@ impl Tables {
                 }
                 Action::GrantFreshKey => {
                     if let Some(passed) = self.renewals.passed() {
-                        self.update.granted.push(table.grant(&self.marker, passed));
+                        self.update.granted.push(table.grant(&self.marker, &self.catalog_epoch.name, passed));
                         table.fresh_until = Some(passed.clocks.read_at + table.cached.max_staleness());
                     }
                 }
@@ -213,9 +237,17 @@ impl Tables {
         // Even with no fresh key to renew, a write is how a flushed Redis is noticed.
         self.update.forced |= renew;
         if let Some(passed) = passed {
+            let (marker, catalog) = (&self.marker, &self.catalog_epoch.name);
             let served = changed.iter().filter(|&&number| !renew && self.list[number].state.is_served());
             self.update.restamped =
-                served.map(|&number| (number, self.list[number].grant(&self.marker, &passed))).collect();
+                served.map(|&number| (number, self.list[number].grant(marker, catalog, &passed))).collect();
+            // Not before a probe is passed: until then an earlier leader's fresh keys stand, with outdated stamps.
+            self.update.position = Some(FreshKeyWrite {
+                key: InternalKeys::new(&self.manifest.settings.prefix).position(),
+                value: PositionValue { marker, position: checkpoint, catalog }.to_string(),
+                lifetime: self.manifest.settings.max_staleness(),
+            });
+            self.update.has_moved = std::mem::replace(&mut self.published, checkpoint) < checkpoint;
             self.update.clocks = passed.clocks.millis;
         }
         (std::mem::take(&mut self.update), is_reviewed)

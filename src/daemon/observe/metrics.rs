@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::condition::Condition;
 use super::health::Health;
 use super::reason;
+use super::statements::{READ_OUTCOMES, StatementMeters};
 use super::wants::WantMeters;
 use crate::admin::manifest_diff::cause;
 use crate::lock;
@@ -49,6 +50,7 @@ pub(crate) struct Metrics {
     pub slots_dropped: IntCounterVec,
     pub errors: IntCounterVec,
     pub wants: WantMeters,
+    pub statements: StatementMeters,
     full_batches: IntCounter,
     last_full: Mutex<Option<Instant>>,
 }
@@ -142,13 +144,41 @@ impl Metrics {
                 &["postgres", "redis"],
             )?,
             wants: WantMeters::new(
-                &counters(
-                    "wants_total",
-                    "Keys and lists that readers have asked to have filled.",
-                    &["outcome"],
-                )?,
+                &counters("wants_total", "Keys and plans that readers have asked for.", &["outcome"])?,
                 int_gauge("wants_subscribed", "1 while this daemon listens for wants.")?,
             ),
+            statements: StatementMeters {
+                catalog_epochs: register(
+                    &registry,
+                    IntCounter::with_opts(opts(
+                        "catalog_epochs_total",
+                        "Times that every plan and entry was outdated.",
+                    )),
+                )?,
+                plans: int_gauge("plans", "Statements that this daemon keeps a plan for.")?,
+                reads: by(
+                    "statement_reads_total",
+                    "Reads of statements, as readers report them.",
+                    "outcome",
+                    &READ_OUTCOMES,
+                )?,
+                outdated: counters(
+                    "outdated_total",
+                    "Entries that readers found outdated by a table's change.",
+                    &["table"],
+                )?,
+                tracked_columns: gauges("tracked_columns", "Columns whose changes leave marks.", &["table"])?,
+                change_set_marks: gauges(
+                    "change_set_marks",
+                    "Members of the table's change set.",
+                    &["table"],
+                )?,
+                change_set_span: gauges(
+                    "change_set_span_bytes",
+                    "The WAL that the table's change set covers.",
+                    &["table"],
+                )?,
+            },
             full_batches: register(
                 &registry,
                 IntCounter::with_opts(opts(

@@ -5,4 +5,5 @@ pub(crate) mod health;
 pub(crate) mod http;
 pub(crate) mod metrics;
 pub(crate) mod reason;
+pub(crate) mod statements;
 pub(crate) mod wants;

@@ -57,6 +57,7 @@ pub(crate) enum Event<'a> {
     Changed(Lsn),
     /// One of them did not show which group its row is in.
     GroupUnknown,
+    CatalogChanged,
     /// Whether Redis is about to hold only part of a transaction on the table.
     Torn(bool),
     /// A write is about to record `checkpoint`. `passed` is the newest probe that it has reached.
@@ -165,6 +166,7 @@ impl TableState {
             Event::Warmed(round) => self.is_cold &= round != self.round,
             Event::Changed(position) => self.stamp = self.stamp.max(position),
             Event::GroupUnknown => self.begin_epoch(),
+            Event::CatalogChanged => self.outdate_fresh_key(),
             Event::Torn(is_torn) => self.is_torn = is_torn,
         }
         Vec::new()

@@ -87,6 +87,7 @@ struct Job<'a> {
     redis: &'a Redis,
     internal_keys: &'a InternalKeys,
     update: &'a StateUpdate,
+    home: Bucket,
     fence_head: &'a str,
     checkpoint: Lsn,
 }
@@ -118,9 +119,10 @@ impl Writer {
         update: &StateUpdate,
         checkpoint: Lsn,
     ) -> Result<bool> {
-        if rows.is_empty() && !update.concerns_every_bucket() {
+        if rows.is_empty() && !update.has_moved && !update.concerns_every_bucket() {
             return Ok(false);
         }
+        let home = Bucket::home(self.redis.has_tags());
         let mut shares: Vec<_> = self.bucket_states.iter().map(|_| Vec::new()).collect();
         for row in rows {
             shares[row.bucket.index()].push(row);
@@ -131,14 +133,13 @@ impl Writer {
             redis: &self.redis,
             internal_keys: &self.internal_keys,
             update,
+            home,
             fence_head: &fence_head,
             checkpoint,
         };
-        let due = self
-            .bucket_states
-            .iter_mut()
-            .zip(&shares)
-            .filter(|(_, rows)| !rows.is_empty() || update.concerns_every_bucket());
+        let due = self.bucket_states.iter_mut().zip(&shares).filter(|(state, rows)| {
+            !rows.is_empty() || state.bucket == home || update.concerns_every_bucket()
+        });
         Ok(try_join_all(due.map(|(bucket_state, rows)| job.run(bucket_state, rows))).await?.contains(&true))
     }
 }
@@ -147,8 +148,10 @@ impl Job<'_> {
     async fn run(&self, bucket_state: &mut BucketState, mut rows: &[KeyWrite<'_>]) -> Result<bool> {
         let mut was_full = false;
         let changed: BTreeSet<_> = rows.iter().filter_map(|row| row.table).collect();
-        let restamped = self.update.restamped.iter().filter(|(table, _)| changed.contains(table));
-        let granted: Vec<_> = self.update.granted.iter().chain(restamped.map(|(_, grant)| grant)).collect();
+        let is_home = bucket_state.bucket == self.home;
+        let restamped = self.update.restamped.iter().filter(|(table, _)| is_home || changed.contains(table));
+        let granted = self.update.granted.iter().chain(restamped.map(|(_, grant)| grant));
+        let granted: Vec<_> = granted.chain(&self.update.position).collect();
         for number in 0.. {
             let (now, later) = rows.split_at(call_length(rows));
             let fence = format!("{}.{number}", self.fence_head);
