@@ -63,7 +63,7 @@ async fn steps(store: &Store<'_>) -> Result<Vec<Step>> {
 /// The tables that lack nothing but their place in the publication.
 pub(crate) fn unpublished<'a>(manifest: &'a Manifest, catalog: &Catalog) -> Vec<&'a TableName> {
     let definitions = manifest.tables.values().map(|entry| &entry.definition);
-    let lacking = definitions.filter(|old| old.later.required().is_none()).filter(|old| {
+    let lacking = definitions.filter(|old| old.unknown_requirements().is_none()).filter(|old| {
         let shape = current_shape(Some(old), &old.options, &manifest.settings, catalog);
         shape.is_ok_and(|shape| publication::stamp(catalog, shape.oid).is_none())
     });

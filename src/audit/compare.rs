@@ -11,12 +11,15 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::cached_rows::{read_each, read_some};
+use super::hashed_keys;
+use super::pace::Pace;
 use super::watches::Watches;
 use crate::error::{Error, Kind, Result};
-use crate::postgres::source::Source;
+use crate::postgres::source::{Selected, Source};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::fresh_value::FreshValue;
 use crate::protocol::key::{Parts, TaggedKey};
+use crate::protocol::keyless;
 use crate::reader::Token;
 use crate::redis::connect::Redis;
 
@@ -54,6 +57,10 @@ pub(crate) struct Comparer<'a> {
     redis: &'a Redis,
     watches: &'a Watches,
     cached_table: Arc<CachedTable>,
+    /// The keys' parts are the digests of a `hash_key` table, so all that can be told is whether a row has them.
+    are_digests: bool,
+    /// How long the slowest first look took. A watch must outlast the second.
+    slowest_look: Duration,
     unseen: Vec<Parts>,
     /// The keys that looked wrong, each with the number of watches that it has lost.
     suspects: Vec<(Parts, usize)>,
@@ -69,13 +76,29 @@ impl<'a> Comparer<'a> {
         let table_sql = source.table_sql().await?;
         let cached_table = table_sql.cached_table.clone().ok_or_else(|| not_served(&table_sql.table))?;
         keys.sort_by_cached_key(|key| cached_table.row_key(key, redis.has_tags()).bucket);
-        Ok(Self { source, redis, watches, cached_table, unseen: keys, suspects: Vec::new() })
+        Ok(Self {
+            source,
+            redis,
+            watches,
+            cached_table,
+            are_digests: false,
+            slowest_look: Duration::ZERO,
+            unseen: keys,
+            suspects: Vec::new(),
+        })
+    }
+
+    /// Takes the keys' parts for digests, and looks only for keys that have no row.
+    pub(super) fn of_digests(self) -> Self {
+        Self { are_digests: true, ..self }
     }
 
     /// `None` once every key is dealt with.
     pub async fn next(&mut self) -> Result<Option<Comparison>> {
         if !self.unseen.is_empty() {
+            let began = Instant::now();
             let mut first_look = self.look(&self.unseen).await?;
+            self.slowest_look = self.slowest_look.max(began.elapsed());
             self.unseen.drain(..first_look.keys);
             self.suspects.extend(first_look.differences.drain(..).map(|suspect| (suspect.key, 0)));
             return Ok(Some(first_look));
@@ -93,7 +116,15 @@ impl<'a> Comparer<'a> {
         let values = read_some(self.redis, &placed).await?;
         let mut comparison = Comparison { keys: values.len(), ..Comparison::default() };
         let found: Vec<_> = values.into_iter().enumerate().filter_map(|(at, row)| Some((at, row?))).collect();
-        let actual = self.actual(&found.iter().map(|(at, _)| &keys[*at]).collect::<Vec<_>>()).await?;
+        let found_keys: Vec<_> = found.iter().map(|(at, _)| &keys[*at]).collect();
+        let actual = if self.are_digests {
+            let gone =
+                hashed_keys::without_rows(self.source, &self.cached_table, &found_keys, &mut Pace::new(None))
+                    .await?;
+            found.iter().map(|(at, cached)| (!gone.contains(&keys[*at])).then(|| cached.clone())).collect()
+        } else {
+            self.actual(&found_keys).await?
+        };
         comparison.cached = actual.len();
         if let Some((first_unread, _)) = found.get(actual.len()) {
             comparison.keys = *first_unread;
@@ -107,14 +138,17 @@ impl<'a> Comparer<'a> {
         Ok(comparison)
     }
 
-    /// The rows of the first keys. A key has no row if it is spelled otherwise than the stream would spell it,
-    /// or if its type cannot hold it.
+    /// The rows of the first keys, as Redis should hold them. A key has no row if it is spelled otherwise than the
+    /// stream would spell it, or if its type cannot hold it.
     async fn actual(&self, mut keys: &[&Parts]) -> Result<Vec<Option<Vec<u8>>>> {
         while !keys.is_empty() {
             match self.source.select_some(None, keys, false).await {
                 Ok(selection) => {
-                    let rows = selection.rows.into_iter().zip(keys);
-                    return Ok(rows.map(|(row, key)| row.json.filter(|_| row.key == **key)).collect());
+                    let stored = |(row, key): (Selected, &&Parts)| {
+                        let json = row.json.filter(|_| row.key == **key)?;
+                        Some(keyless::stored_row(&self.cached_table.entry.definition, &json)?.into_owned())
+                    };
+                    return Ok(selection.rows.into_iter().zip(keys).map(stored).collect());
                 }
                 Err(error) if error.kind != Kind::Key => return Err(error),
                 Err(_) if keys.len() == 1 => return Ok(vec![None]),
@@ -130,7 +164,7 @@ impl<'a> Comparer<'a> {
         let patience = self.cached_table.settings.max_staleness().max(LEAST_PATIENCE);
         let keys: Vec<_> = self.suspects.iter().take(MOST_MARKS).map(|(key, _)| key.clone()).collect();
         let guards = keys.iter().map(|key| self.guard(&self.row_key(key))).collect();
-        let watch = self.watches.place(self.redis, guards, 2 * patience).await?;
+        let watch = self.watches.place(self.redis, guards, 2 * (patience + self.slowest_look)).await?;
         let second_look = self.look(&keys).await?;
         let differences = second_look.differences;
         let kept_watch = self.wait_for_the_stream(&differences, watch.as_bytes(), patience).await?;
@@ -183,7 +217,10 @@ impl<'a> Comparer<'a> {
     }
 
     fn row_key(&self, key: &Parts) -> TaggedKey {
-        self.cached_table.row_key(key, self.redis.has_tags())
+        match self.are_digests {
+            true => hashed_keys::row_key(&self.cached_table, key, self.redis.has_tags()),
+            false => self.cached_table.row_key(key, self.redis.has_tags()),
+        }
     }
 
     fn guard(&self, row: &TaggedKey) -> TaggedKey {

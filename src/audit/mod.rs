@@ -3,8 +3,9 @@
 pub(crate) mod cached_keys;
 mod cached_rows;
 pub(crate) mod compare;
+pub(crate) mod hashed_keys;
 pub(crate) mod pace;
-mod pages;
+pub(crate) mod pages;
 pub(crate) mod verify;
 pub(crate) mod warm;
 pub(crate) mod watches;

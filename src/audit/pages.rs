@@ -8,7 +8,7 @@ use crate::postgres::source::Source;
 use crate::protocol::key::Parts;
 
 #[derive(Clone, Default)]
-pub(super) struct Pages {
+pub(crate) struct Pages {
     after: Option<Parts>,
 }
 

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::cached_keys::primary_keys;
+use super::cached_keys::parts_of;
 use super::compare::{Comparer, Comparison, not_served};
+use super::hashed_keys;
 use super::pace::Pace;
 use super::pages::Pages;
 use super::watches::Watches;
@@ -18,6 +19,8 @@ use crate::redis::scan::Scan;
 
 /// Once this many random pages bring nothing new, the rest of a sample is taken in Redis's order.
 const MOST_BARREN_PAGES: usize = 10;
+/// How many hashed keys are held at once. Each such batch costs a pass over the table's primary keys.
+const MOST_DIGESTS: usize = 100_000;
 
 pub(crate) struct Verifier<'a, F> {
     pub source: &'a Source,
@@ -41,19 +44,40 @@ impl<F: FnMut(&Comparison) -> Result<()>> Verifier<'_, F> {
 
     /// The second pass: goes through Redis's keys, and finds those whose rows are gone.
     pub async fn keys(&mut self) -> Result<()> {
-        let mut scan = self.scan().await?;
+        let (table, mut scan) = (self.cached_table().await?, self.scan().await?);
+        if table.has_hashed_keys() {
+            return self.hashed_keys(&table, scan).await;
+        }
         while let Some(page) = scan.next(self.redis).await? {
-            // The first pass has counted the others.
-            let only_without_rows = |comparison: &mut Comparison| {
-                comparison.differences.retain(|difference| difference.actual.is_none());
-                comparison.cached = comparison.differences.len();
-            };
-            self.check(self.primary_keys(&page).await?, only_without_rows).await?;
+            self.check(parts_of(self.redis, &table, &page), only_without_rows).await?;
         }
         Ok(())
     }
 
+    async fn hashed_keys(&mut self, table: &CachedTable, mut scan: Scan) -> Result<()> {
+        let mut digests = Vec::new();
+        loop {
+            let page = scan.next(self.redis).await?;
+            digests.extend(page.iter().flat_map(|page| parts_of(self.redis, table, page)));
+            if page.is_none() || digests.len() >= MOST_DIGESTS {
+                let all: Vec<_> = digests.iter().collect();
+                let gone = hashed_keys::without_rows(self.source, table, &all, &mut self.pace).await?;
+                let comparer =
+                    Comparer::new(self.source, self.redis, self.watches, gone.into_iter().collect()).await?;
+                self.follow(comparer.of_digests(), only_without_rows).await?;
+                digests.clear();
+            }
+            if page.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
     pub async fn sample(&mut self, size: usize) -> Result<()> {
+        let table = self.cached_table().await?;
+        if table.has_hashed_keys() {
+            return self.first_cached(&table, size).await;
+        }
         let (mut random, mut ordered) = (self.scan().await?, self.scan().await?);
         let (mut seen, mut barren) = (HashSet::new(), 0);
         while seen.len() < size {
@@ -62,7 +86,7 @@ impl<F: FnMut(&Comparison) -> Result<()>> Verifier<'_, F> {
                 _ => ordered.next(self.redis).await?,
             };
             let Some(page) = page else { break };
-            let mut keys = self.primary_keys(&page).await?;
+            let mut keys = parts_of(self.redis, &table, &page);
             keys.retain(|key| seen.len() < size && seen.insert(key.clone()));
             barren += usize::from(keys.is_empty());
             self.check(keys, |_| {}).await?;
@@ -70,9 +94,26 @@ impl<F: FnMut(&Comparison) -> Result<()>> Verifier<'_, F> {
         Ok(())
     }
 
+    async fn first_cached(&mut self, table: &CachedTable, mut left: usize) -> Result<()> {
+        let (mut pages, size) = (Pages::default(), self.pace.page_size());
+        while left > 0
+            && let Some(mut keys) =
+                hashed_keys::next_cached(self.source, self.redis, table, &mut pages, size).await?
+        {
+            self.pace.admit(size.saturating_sub(keys.len())).await;
+            keys.truncate(left);
+            left -= keys.len();
+            self.check(keys, |_| {}).await?;
+        }
+        Ok(())
+    }
+
     async fn check(&mut self, keys: Vec<Parts>, narrow: fn(&mut Comparison)) -> Result<()> {
         self.pace.admit(keys.len()).await;
-        let mut comparer = Comparer::new(self.source, self.redis, self.watches, keys).await?;
+        self.follow(Comparer::new(self.source, self.redis, self.watches, keys).await?, narrow).await
+    }
+
+    async fn follow(&mut self, mut comparer: Comparer<'_>, narrow: fn(&mut Comparison)) -> Result<()> {
         while let Some(mut comparison) = comparer.next().await? {
             narrow(&mut comparison);
             if self.repair {
@@ -101,8 +142,10 @@ impl<F: FnMut(&Comparison) -> Result<()>> Verifier<'_, F> {
             self.pace.page_size(),
         ))
     }
+}
 
-    async fn primary_keys(&self, page: &[Vec<u8>]) -> Result<Vec<Parts>> {
-        primary_keys(self.redis, &*self.cached_table().await?, page, usize::MAX).await
-    }
+/// The first pass has counted the others.
+fn only_without_rows(comparison: &mut Comparison) {
+    comparison.differences.retain(|difference| difference.actual.is_none());
+    comparison.cached = comparison.differences.len();
 }

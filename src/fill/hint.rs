@@ -70,7 +70,11 @@ pub(crate) async fn store(
     let Some(cached_table) = &table_sql.cached_table else { return Ok(()) };
     let options = &cached_table.entry.definition.options;
     let is_listed = options.lookups.iter().any(|listed| listed == lookup);
-    if !is_listed || !table_sql.is_listed_layout || selection.marker.is_none() {
+    if !is_listed
+        || cached_table.has_hashed_keys()
+        || !table_sql.is_listed_layout
+        || selection.marker.is_none()
+    {
         return Ok(());
     }
     let (mut rows, mut writes) = (Vec::new(), Vec::new());

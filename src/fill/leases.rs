@@ -5,6 +5,7 @@
 //! applied before the lease is in what we read, one applied during it voids it, and one applied after the
 //! store overwrites the store.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
@@ -14,6 +15,7 @@ use crate::error::Result;
 use crate::postgres::source::{Selected, Selection, Source};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::{Bucket, Parts, TaggedKey};
+use crate::protocol::keyless;
 use crate::redis::by_bucket;
 use crate::redis::connect::Redis;
 use crate::redis::script::Script;
@@ -154,7 +156,7 @@ impl<'a> Leases<'a> {
             for (&row, &position) in rows.iter().zip(&leased) {
                 let value = selection
                     .and_then(|found| self.storable(found, found.rows.get(row)?, self.keys[position]));
-                call.arg(value.unwrap_or_default());
+                call.arg(&*value.unwrap_or_default());
             }
             for _ in 0..rows.len().min(MOST_TTLS) {
                 call.arg(self.cached_table.entry.definition.options.jittered_ttl_ms());
@@ -174,16 +176,18 @@ impl<'a> Leases<'a> {
 
     /// Nothing is stored that the stream would not later replace: not under another spelling of the key,
     /// and not from a partition that the daemon is not watching yet.
-    fn storable<'s>(&self, selection: &Selection, row: &'s Selected, asked: &Parts) -> Option<&'s [u8]> {
+    fn storable<'s>(&self, selection: &Selection, row: &'s Selected, asked: &Parts) -> Option<Cow<'s, [u8]>> {
         if row.key != *asked {
             return None;
         }
         match &row.json {
-            Some(json) => {
-                let fits = json.len() as u64 <= self.cached_table.settings.max_row_size;
-                (fits && self.cached_table.watches(row.relation)).then_some(json)
-            }
-            None => selection.table_sql.can_cache_absence.then_some(b"-"),
+            // It was left out for its size.
+            Some(json) if json.is_empty() => None,
+            Some(json) => keyless::stored_row(&self.cached_table.entry.definition, json).filter(|json| {
+                json.len() as u64 <= self.cached_table.settings.max_row_size
+                    && self.cached_table.watches(row.relation)
+            }),
+            None => selection.table_sql.can_cache_absence.then_some(Cow::Borrowed(b"-")),
         }
     }
 

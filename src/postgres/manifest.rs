@@ -57,7 +57,7 @@ pub(crate) async fn read_if_changed(
 /// To this version, an entry that it would have to understand more of is one with a problem. It never writes one.
 fn flag_unknown_requirements(mut manifest: Manifest) -> Manifest {
     for (label, entry) in &mut manifest.tables {
-        if let Some(names) = entry.definition.later.required() {
+        if let Some(names) = entry.definition.unknown_requirements() {
             entry.definition.problem =
                 Some(format!("{label} requires {names}, which this walcache does not know: upgrade it"));
         }

@@ -37,7 +37,7 @@ impl CachedTable {
 
     /// False if a later version has added something that this one would have to understand.
     pub fn is_understood(&self) -> bool {
-        self.settings.later.required().is_none() && self.entry.definition.later.required().is_none()
+        self.settings.later.required().is_none() && self.entry.definition.unknown_requirements().is_none()
     }
 
     /// A query's result could carry into Redis what the configuration keeps out of it, or depend on who asks.
@@ -76,6 +76,10 @@ impl CachedTable {
         let stamps = Some(fresh.stamps).filter(|stamps| stamps.revision == self.entry.revision)?;
         let last = group.unwrap_or(stamps.table);
         Some(format!("{} {} {} {} {last}", self.entry.version, fresh.marker, stamps.revision, stamps.epoch))
+    }
+
+    pub fn has_hashed_keys(&self) -> bool {
+        self.entry.definition.shape.pattern.hashed
     }
 
     pub fn fits(&self, parts: &[String]) -> bool {

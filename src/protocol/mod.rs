@@ -3,6 +3,7 @@
 pub(crate) mod cached_table;
 pub(crate) mod fresh_value;
 pub(crate) mod key;
+pub(crate) mod keyless;
 pub(crate) mod lexer;
 pub(crate) mod list;
 pub(crate) mod lsn;

@@ -8,7 +8,7 @@ use super::publication;
 use super::shape::shape_of;
 use crate::postgres::catalog::Catalog;
 use crate::protocol::lsn::Lsn;
-use crate::protocol::manifest::{Definition, LaterFields, Options, Settings, Shape};
+use crate::protocol::manifest::{Definition, KEYLESS_ROWS, LaterFields, Options, Settings, Shape};
 
 /// Why a table is suspended, as logs and metrics name it.
 pub(crate) mod cause {
@@ -77,7 +77,7 @@ pub(crate) fn entry_change(
     catalog: &Catalog,
     now: Moment,
 ) -> Result<Option<EntryChange>, String> {
-    if old.is_some_and(|old| old.later.required().is_some()) {
+    if old.is_some_and(|old| old.unknown_requirements().is_some()) {
         return Ok(None);
     }
     let (shape, problem) = match (current_shape(old, options, settings, catalog), old) {
@@ -93,6 +93,7 @@ pub(crate) fn entry_change(
     });
     let new = Definition {
         options: options.clone(),
+        requires: shape.pattern.hashed.then(|| KEYLESS_ROWS.to_owned()).into_iter().collect(),
         shape,
         problem,
         published,
@@ -129,7 +130,10 @@ fn compare(
     }
     new.options.later = old.options.later.clone();
     let unconfigured = under_old_options.as_ref().unwrap_or(&new.shape);
-    let cause = if outdates_keys(&old.options, &new.options) || !has_same_rows(unconfigured, &new.shape) {
+    let cause = if outdates_keys(&old.options, &new.options)
+        || old.requires != new.requires
+        || !has_same_rows(unconfigured, &new.shape)
+    {
         Some(cause::CONFIGURATION)
     } else if new.published != old.published && new.shape.oid == old.shape.oid && new.published.is_some() {
         Some(cause::PUBLICATION)

@@ -34,7 +34,7 @@ pub(super) async fn check(
     }
     for (label, shape) in &preflight.shapes {
         let Some(entry) = preflight.entry(label) else { continue };
-        let unknown = entry.problem.as_ref().filter(|_| entry.later.required().is_some());
+        let unknown = entry.problem.as_ref().filter(|_| entry.unknown_requirements().is_some());
         if let Some(problem) = unknown.or(shape.as_ref().err()) {
             report.add(Failed, &format!("table {label}"), problem);
         }
@@ -80,15 +80,6 @@ impl Checker<'_> {
         let key = shape.primary_key.join(", ");
         self.report.add(Passed, &subject, format!("primary key ({key}), which its replica identity covers"));
         self.access(&subject, options, shape, table).await?;
-        let is_shown =
-            |name: &&String| shape.columns.iter().any(|column| column.cached && column.name == **name);
-        if options.hash_key && shape.primary_key.iter().all(|name| is_shown(&name)) {
-            let detail = format!(
-                "hash_key keeps ({key}) out of its keys, but each cached row still holds it: if it is a secret, put it \
-                 in `exclude`, or take it out of `columns`"
-            );
-            self.report.add(Warned, &subject, detail);
-        }
         for grouping in &options.lists {
             self.grouping(&subject, table, grouping).await?;
         }

@@ -1,13 +1,16 @@
 //! Verifies a few cached rows all the time, so that consistency can be graphed.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::audit::cached_keys::primary_keys;
+use crate::audit::cached_keys::parts_of;
 use crate::audit::compare::{Comparer, NOT_SERVED};
+use crate::audit::hashed_keys;
+use crate::audit::pages::Pages;
 use crate::audit::watches::Watches;
 use crate::daemon::context::Context;
 use crate::daemon::freshness::probe::Probe;
@@ -28,6 +31,8 @@ const MOST_ROWS: usize = 10;
 
 pub(crate) async fn run(context: Arc<Context>, redis: Redis, probes: watch::Receiver<Probe>) -> Result<()> {
     let mut last: Option<(Lsn, Instant)> = None;
+    // How far each `hash_key` table has been sampled.
+    let mut places = HashMap::new();
     loop {
         sleep(INTERVAL).await;
         let Probe { manifest, point, .. } = probes.borrow().clone();
@@ -36,7 +41,7 @@ pub(crate) async fn run(context: Arc<Context>, redis: Redis, probes: watch::Rece
             continue;
         }
         last = Some((point.position, Instant::now()));
-        match sample(&context, &redis, &manifest).await {
+        match sample(&context, &redis, &manifest, &mut places).await {
             Err(error) if !error.has_code(NOT_SERVED) && !error.has_code(LOCKED) => {
                 context.log_retry("sampling", &error)
             }
@@ -45,8 +50,13 @@ pub(crate) async fn run(context: Arc<Context>, redis: Redis, probes: watch::Rece
     }
 }
 
-/// Takes one table at a time, which is one query.
-async fn sample(context: &Context, redis: &Redis, manifest: &Manifest) -> Result<()> {
+/// Takes one table at a time.
+async fn sample(
+    context: &Context,
+    redis: &Redis,
+    manifest: &Manifest,
+    places: &mut HashMap<String, Pages>,
+) -> Result<()> {
     let patterns = || manifest.tables.iter().map(|(label, entry)| (label, &entry.definition.shape.pattern));
     let mut scan = Scan::new(redis, patterns().map(|(_, pattern)| pattern.head()), PAGE);
     let mut page = scan.anywhere(redis).await?;
@@ -57,8 +67,19 @@ async fn sample(context: &Context, redis: &Redis, manifest: &Manifest) -> Result
         CachedTable::of(manifest, label).filter(|cached_table| context.reloads.is_served(&cached_table.label))
     });
     let Some(cached_table) = owner else { return Ok(()) };
-    let keys = primary_keys(redis, &cached_table, &page, MOST_ROWS).await?;
     let (source, watches) = (context.source(&cached_table), Watches::default());
+    let mut keys = if cached_table.has_hashed_keys() {
+        // After the table's end or an error, the next sample starts over.
+        let mut pages = places.remove(&cached_table.label).unwrap_or_default();
+        let next = hashed_keys::next_cached(&source, redis, &cached_table, &mut pages, PAGE).await?;
+        let Some(mut keys) = next else { return Ok(()) };
+        fastrand::shuffle(&mut keys);
+        places.insert(cached_table.label.clone(), pages);
+        keys
+    } else {
+        parts_of(redis, &cached_table, &page)
+    };
+    keys.truncate(MOST_ROWS);
     let mut comparer = Comparer::new(&source, redis, &watches, keys).await?;
     let meters = context.metrics.table(&cached_table.label);
     while let Some(comparison) = comparer.next().await? {

@@ -71,7 +71,7 @@ impl RowEncoder {
         Self {
             agrees: key.is_some() && sent.eq(listed),
             key,
-            row: shape.columns.iter().filter(|column| column.cached).map(field).collect(),
+            row: definition.stored_columns().map(field).collect(),
             groupings: definition
                 .options
                 .lists

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 pub(crate) struct LaterFields(Map<String, Value>);
 
 impl LaterFields {
-    /// The names in `requires`, which must be understood. This version knows none, so any counts.
+    /// The names in the settings' `requires`, which must be understood. This version knows none, so any counts.
     pub fn required(&self) -> Option<String> {
         let is_empty = |names: &Value| names.is_null() || names.as_array().is_some_and(Vec::is_empty);
         self.0.get("requires").filter(|names| !is_empty(names)).map(Value::to_string)

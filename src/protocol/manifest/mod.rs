@@ -12,7 +12,7 @@ pub(crate) mod sample;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub(crate) use form::Form;
 pub(crate) use later::LaterFields;
@@ -22,6 +22,8 @@ use crate::protocol::lsn::Lsn;
 use crate::protocol::name::TableName;
 
 pub(crate) const FORMAT: i32 = 1;
+/// In a definition's `requires`: rows in Redis lack the columns of their primary key.
+pub(crate) const KEYLESS_ROWS: &str = "keyless_rows";
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct Manifest {
@@ -95,8 +97,33 @@ pub(crate) struct Definition {
     /// `shape` is from before `options`, and may hide a column that they no longer exclude.
     #[serde(default)]
     pub hides_too_much: bool,
+    /// What a daemon or reader must understand, or else leave the table alone.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<String>,
     #[serde(flatten)]
     pub later: LaterFields,
+}
+
+fn null_as_empty<'de, D: Deserializer<'de>>(names: D) -> Result<Vec<String>, D::Error> {
+    Option::deserialize(names).map(Option::unwrap_or_default)
+}
+
+impl Definition {
+    /// The names in `requires` that this version does not know, as a message shows them.
+    pub fn unknown_requirements(&self) -> Option<String> {
+        let unknown: Vec<_> = self.requires.iter().filter(|name| *name != KEYLESS_ROWS).collect();
+        (!unknown.is_empty()).then(|| format!("{unknown:?}"))
+    }
+
+    pub fn has_keyless_rows(&self) -> bool {
+        self.requires.iter().any(|name| name == KEYLESS_ROWS)
+    }
+
+    /// The columns that a row has in Redis.
+    pub fn stored_columns(&self) -> impl Iterator<Item = &Column> {
+        let left_out = if self.has_keyless_rows() { &self.shape.primary_key[..] } else { &[] };
+        self.shape.columns.iter().filter(|column| column.cached && !left_out.contains(&column.name))
+    }
 }
 
 /// A table's configuration.

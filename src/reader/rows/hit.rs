@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use crate::fill::hint::{self, Hint};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::{Bucket, Parts, TaggedKey};
+use crate::protocol::keyless;
 use crate::reader::route::Route;
 use crate::reader::safe_read::{self, Hit};
 use crate::reader::servers::Connected;
@@ -36,7 +37,13 @@ impl<'a> CachedRows<'a> {
             return vec![Err(Route::NotFresh); keys.len()];
         }
         let has_tags = self.connected.redis.has_tags();
-        self.at(&keys.iter().map(|key| self.table.row_key(key, has_tags)).collect::<Vec<_>>()).await
+        let placed: Vec<_> = keys.iter().map(|key| self.table.row_key(key, has_tags)).collect();
+        let whole = |(found, key): (Found, &&Parts)| {
+            let hit = found?;
+            let json = keyless::whole_row(&self.table.entry.definition, hit.json, key).ok_or(Route::Miss)?;
+            Ok(Hit { json, ..hit })
+        };
+        self.at(&placed).await.into_iter().zip(keys).map(whole).collect()
     }
 
     /// A hint says which row a value led to, and what the columns that the index depends on held then.
@@ -62,6 +69,9 @@ impl<'a> CachedRows<'a> {
     async fn hints(&self, lookup: &str, values: &[&Parts]) -> Result<Vec<(usize, Hint)>, Route> {
         if !self.table.entry.definition.options.lookups.iter().any(|listed| listed == lookup) {
             return Err(Route::Unmanaged);
+        } else if self.table.has_hashed_keys() {
+            // A hint could not give the primary key, which the row lacks.
+            return Err(Route::Restricted);
         }
         let Connected { redis, .. } = &self.connected;
         let mut keys: Vec<_> =

@@ -9,6 +9,7 @@ use crate::fill::{Claim, Leases, hint};
 use crate::postgres::source::{Selection, Source};
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::Parts;
+use crate::protocol::keyless;
 use crate::reader::decode::is_row;
 use crate::reader::route::Route;
 use crate::reader::safe_read::check_fresh;
@@ -71,17 +72,20 @@ impl<'a> Loads<'a> {
             for (number, claim) in leases.claims.iter().enumerate() {
                 let cached = match claim {
                     Claim::Taken => continue,
-                    Claim::Cached(_, row) if !is_row(row) => {
-                        damaged.push(table.row_key(wanted[number], connected.redis.has_tags()));
-                        continue;
+                    Claim::Cached(fresh, stored) => {
+                        let row = keyless::whole_row(&table.entry.definition, stored.clone(), wanted[number]);
+                        let Some(row) = row.filter(|row| is_row(row)) else {
+                            damaged.push(table.row_key(wanted[number], connected.redis.has_tags()));
+                            continue;
+                        };
+                        Some((fresh, Some(row)))
                     }
-                    Claim::Cached(fresh, row) => Some((fresh, Some(row))),
                     Claim::Absent(fresh) => Some((fresh, None)),
                     _ => None,
                 };
                 match cached {
                     Some((fresh, row)) if check_fresh(connected, table, fresh, token).await.is_ok() => {
-                        let loaded = Loaded { json: row.cloned(), route: Route::Hit, asked_at };
+                        let loaded = Loaded { json: row, route: Route::Hit, asked_at };
                         self.loaded[positions[number]] = Some(loaded);
                     }
                     _ => to_query.push(number),

@@ -50,7 +50,29 @@ async fn it_compares_hashed_templated_and_narrowed_rows() {
         let key = rig.redis.keys(pattern).await.remove(0);
         rig.redis.run(&["SET", &key, "not even JSON", "KEEPTTL"]).await;
         assert_mentions(&rig.cli(&["verify"]).await.failure(1, &[]).stdout, &[&key]);
+        assert_mentions(&rig.cli(&["verify", "--sample", "1"]).await.failure(1, &[]).stdout, &[&key]);
     }
+
+    let without_row = format!("walcache:t:{}", "0".repeat(64));
+    rig.redis.run(&["SET", &without_row, r#"{"v":"gone"}"#]).await;
+    let output = rig.cli(&["verify", "t", "--repair"]).await.failure(1, &[]).stdout;
+    assert_mentions(&output, &[&format!("{without_row} has no row"), "2 different"]);
+    rig.cli(&["verify", "t"]).await.success();
+}
+
+#[tokio::test]
+async fn the_daemon_samples_hashed_rows() {
+    let rig = Rig::new().await;
+    let daemon = rig.start(Config::new().table("t", "hash_key = true")).await;
+    rig.pg.sql("insert into t values (1, 'a'); delete from tick").await;
+    until_eq(1, || count_keys(&rig, "t")).await;
+    rig.redis.run(&["SET", &rig.redis.keys("walcache:t:*").await[0], r#"{"v":"wrong"}"#]).await;
+    until("the sample finds it", || async {
+        // An idle database is sampled seldom.
+        rig.pg.sql("select pg_current_xact_id()").await;
+        daemon.metric("walcache_differences_total", &[("table", "t")]).await > 0.0
+    })
+    .await;
 }
 
 #[tokio::test]

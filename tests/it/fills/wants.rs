@@ -19,8 +19,8 @@ async fn listening(config: impl Into<Config>, sql: &str) -> (Rig, Daemon) {
 #[tokio::test]
 async fn rows_absences_and_lookups_are_filled_and_a_hint_holds_no_value() {
     let people = "create table people (id text primary key, email text unique);
-        insert into people values ('secret-key', 'one@example.com')";
-    let config = Config::from(["t"]).table("people", "lookups = ['email']\nhash_key = true");
+        insert into people values ('ada', 'one@example.com')";
+    let config = Config::from(["t"]).table("people", "lookups = ['email']");
     let (rig, daemon) = listening(config, people).await;
     publish(&rig.redis, json!({"table": "t", "keys": [["2"], ["404"]]})).await;
     publish(&rig.redis, json!({"table": "people", "by": "email", "keys": [["one@example.com"], ["nobody"]]}))
@@ -31,9 +31,19 @@ async fn rows_absences_and_lookups_are_filled_and_a_hint_holds_no_value() {
     assert_eq!(rig.redis.keys("walcache:t:*").await, ["walcache:t:2"]);
     let [hint] = &rig.redis.keys("walcache:~hint:*").await[..] else { panic!("one hint is expected") };
     let hint = rig.redis.get(hint).await.unwrap();
-    assert!(!hint.contains("example.com") && !hint.contains("secret-key"), "{hint}");
+    assert!(!hint.contains("example.com"), "{hint}");
     let hint: Value = serde_json::from_str(&hint).unwrap();
     assert_eq!(rig.redis.get(hint["row"].as_str().unwrap()).await, rig.pg.oracle("people", "true").await);
+}
+
+#[tokio::test]
+async fn none_is_answered_for_a_table_with_hashed_keys() {
+    let config = Config::new().table("t", "lookups = ['v']\nhash_key = true");
+    let (rig, daemon) = listening(config, "alter table t add unique (v)").await;
+    publish(&rig.redis, row("t", 1)).await;
+    publish(&rig.redis, json!({"table": "t", "by": "v", "keys": [["v1"]]})).await;
+    until_eq(2.0, || wants(&daemon, "invalid")).await;
+    assert_eq!(rig.redis.keys("walcache:t:*").await, [""; 0]);
 }
 
 #[tokio::test]

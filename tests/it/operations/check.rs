@@ -66,15 +66,6 @@ async fn row_level_security_gets_only_the_advice_that_applies() {
 }
 
 #[tokio::test]
-async fn a_hashed_key_that_stays_in_the_row_is_a_warning() {
-    let rig = Rig::new().await;
-    for (settings, warns) in [("hash_key = true", true), ("hash_key = true\nexclude = ['id']", false)] {
-        rig.configure(Config::new().table("t", settings));
-        assert_eq!(report(&rig, 0).await.contains("WARNED  table t: hash_key"), warns, "{settings}");
-    }
-}
-
-#[tokio::test]
 async fn it_says_whether_a_grouping_has_an_index() {
     let rig = Rig::new().await;
     rig.pg.sql("create index on t (id, v); create index on t (v) where id > 5").await;

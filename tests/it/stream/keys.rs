@@ -86,17 +86,25 @@ async fn templates_place_the_parts_anywhere() {
 }
 
 #[tokio::test]
-async fn a_hashed_key_shows_only_its_sha256() {
+async fn a_hashed_key_is_in_neither_the_key_nor_the_value() {
     let rig = Rig::new().await;
-    rig.pg.sql("create table logins (token text primary key, visits int)").await;
-    let _daemon = rig.start(Config::new().table("logins", "hash_key = true")).await;
-    rig.pg.sql("insert into logins values ('secret-1', 1)").await;
+    rig.pg.sql("create table logins (visits int unique, token text primary key, note json)").await;
+    let _daemon = rig.start(Config::new().table("logins", "hash_key = true\nlookups = ['visits']")).await;
+    rig.pg.sql("insert into logins values (1, 'secret-1', ' [] ')").await;
     let key = format!("logins:{}", rig.pg.one("select encode(sha256('secret-1'), 'hex')").await);
-    until_cached(&rig, &key, "logins", "true").await;
+    let stored = Some(r#"{"visits":1,"note": [] }"#.to_owned());
+    let whole = json!({"visits": 1, "token": "secret-1", "note": []});
+    until_eq(stored.clone(), || rig.raw(&key)).await;
 
-    rig.redis.run(&["DEL", &format!("walcache:{key}")]).await;
-    until_hit(&rig, &["logins", "secret-1"], json!({"token": "secret-1", "visits": 1})).await;
+    for fill in [&["get", "logins", "secret-1"][..], &["warm", "logins"]] {
+        rig.redis.run(&["DEL", &format!("walcache:{key}")]).await;
+        rig.cli(fill).await.success();
+        assert_eq!(rig.raw(&key).await, stored, "{fill:?}");
+    }
+    until_hit(&rig, &["logins", "secret-1"], whole.clone()).await;
     until_hit(&rig, &["logins", "secret-2"], Value::Null).await;
+    assert_eq!(rig.get(&["--by", "visits", "logins", "1"]).await, (Source::Postgres, whole));
+    assert_eq!(rig.redis.keys("*~hint*").await, [""; 0]);
     assert_eq!(rig.redis.keys("*secret*").await, [""; 0]);
 
     rig.pg.sql("delete from logins").await;

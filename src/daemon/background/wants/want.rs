@@ -62,6 +62,8 @@ impl Want {
         let Published { table, by, keys, list } = serde_json::from_slice(text).ok()?;
         let Definition { options, shape, .. } = &manifest.tables.get(&table)?.definition;
         let (kind, keys) = match (by, keys, list) {
+            // Whoever may publish could otherwise test a guess at a secret key.
+            _ if shape.pattern.hashed => return None,
             (None, Some(keys), None) => (Kind::Rows, keys),
             (Some(lookup), Some(keys), None) if options.lookups.contains(&lookup) => {
                 (Kind::Lookup(lookup), keys)
