@@ -2,6 +2,7 @@
 
 pub(crate) mod catalog;
 pub(crate) mod connect;
+pub(crate) mod known_columns;
 pub(crate) mod list;
 pub(crate) mod listed;
 pub(crate) mod lock_gate;

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
+use super::known_columns::KnownColumns;
 use super::list::Wanted;
 use super::listed::Listed;
 use super::lock_gate::{LOCKED, LockGate};
@@ -128,16 +129,26 @@ impl Source {
             return Err(error.clone());
         }
         let schema = self.database.schema.as_deref();
-        let built = TableSql::build(&self.database.pool, schema, &self.typed).await;
+        let built = TableSql::build(&self.database.pool, schema, &self.typed, self.known_columns()).await;
         let table_sql =
             Arc::new(built.inspect_err(|error| *failure = Some((Instant::now(), error.clone())))?);
         if table_sql.cached_table.is_none() && schema.is_some() && !self.warned.swap(true, Relaxed) {
-            tracing::warn!(table = %table_sql.table, "not in walcache's manifest, so it is read from Postgres with all its columns");
+            tracing::warn!(table = %table_sql.table, "not in walcache's manifest, so it is read from Postgres");
         }
         *failure = None;
         self.cached_table.store(table_sql.cached_table.clone());
         self.table_sql.store(Some(table_sql.clone()));
         Ok(table_sql)
+    }
+
+    fn known_columns(&self) -> Option<KnownColumns> {
+        match self.table_sql.load_full() {
+            Some(table_sql) => Some(table_sql.columns.clone()),
+            None => self
+                .cached_table
+                .load_full()
+                .map(|table| KnownColumns::cached_in(&table.entry.definition.shape)),
+        }
     }
 
     /// Reads rows by primary key or by a lookup. `keys` must not be empty.

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use tokio_postgres::types::Type;
 
 use super::catalog::{self, Catalog, Index};
+use super::known_columns::KnownColumns;
 use super::list::ListWriter;
 use super::manifest;
 use super::pool::Pool;
@@ -22,6 +23,8 @@ pub(crate) struct TableSql {
     pub table: TableName,
     /// `None` for a table that is not in the manifest.
     pub cached_table: Option<Arc<CachedTable>>,
+    /// The columns that a read of the table may show.
+    pub columns: KnownColumns,
     layout: String,
     /// The manifest knows this layout, so rows read with it may be cached.
     pub is_listed_layout: bool,
@@ -56,8 +59,13 @@ pub(crate) struct Pages {
 }
 
 impl TableSql {
-    /// `schema` is the manifest's, or `None` to ignore it.
-    pub async fn build(pool: &Pool, schema: Option<&str>, typed: &str) -> Result<Self> {
+    /// `schema` is the manifest's, or `None` to ignore it. `last_known` counts only if there is no manifest.
+    pub async fn build(
+        pool: &Pool,
+        schema: Option<&str>,
+        typed: &str,
+        last_known: Option<KnownColumns>,
+    ) -> Result<Self> {
         let built = Instant::now();
         let candidates = TableName::candidates(typed)?;
         let catalog = Catalog::read(pool, &candidates, None).await?;
@@ -72,19 +80,25 @@ impl TableSql {
             )
         })?;
 
-        let (state, cached_table) = match schema {
+        let (state, manifest) = match schema {
             None => (ManifestState::Ignored, None),
             Some(schema) if manifest::is_installed(pool, schema).await? => {
                 let only = std::slice::from_ref(&label);
-                let found = manifest::read_if_changed(pool, schema, Some(only), &mut None).await?;
-                (ManifestState::Present { schema }, found.and_then(|found| CachedTable::of(&found, &label)))
+                (
+                    ManifestState::Present { schema },
+                    manifest::read_if_changed(pool, schema, Some(only), &mut None).await?,
+                )
             }
             Some(schema) => (ManifestState::Absent { schema }, None),
         };
+        let cached_table = manifest.as_ref().and_then(|manifest| CachedTable::of(manifest, &label));
         let definition = cached_table.as_ref().map(|cached_table| &cached_table.entry.definition);
-        let columns = match definition {
-            Some(definition) => table.allowed(&definition.options, Some(&definition.shape)),
-            None => table.granted(),
+        let columns = match (definition, schema) {
+            (Some(definition), _) => table.allowed(&definition.options, Some(&definition.shape)),
+            (None, Some(schema)) if manifest.is_none() => {
+                last_known.ok_or_else(|| not_set_up(&label, schema))?.still_in(table)
+            }
+            (None, _) => table.granted(),
         };
         let writer = Writer { catalog: &catalog, table, primary_key, columns: &columns, manifest: state };
 
@@ -108,6 +122,7 @@ impl TableSql {
         Ok(Self {
             built,
             table: table.table.clone(),
+            columns: KnownColumns::of(table, &columns),
             layout: current,
             is_listed_layout,
             can_cache_absence: key_columns.iter().all(|column| catalog.has_one_spelling(column)),
@@ -139,6 +154,16 @@ impl TableSql {
             None => Err(Error::new(Kind::Table, no_such_lookup(&self.table, name, self.lookups.keys()))),
         }
     }
+}
+
+fn not_set_up(table: &str, schema: &str) -> Error {
+    Error::new(
+        Kind::Table,
+        format!(
+            "no daemon has set this database up (there is no manifest in schema {schema:?}), so it is not known which \
+             columns of {table} are hidden: run `walcache setup`, or use `Cache::direct` to read every column"
+        ),
+    )
 }
 
 pub(crate) fn no_such_lookup<'a>(

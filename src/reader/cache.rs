@@ -49,7 +49,8 @@ impl Cache {
     /// A handle that reads `name`, which is `table` or `schema.table`, into values of `T`.
     ///
     /// This makes no query, so a table that does not exist is an error only when it is read. One that the
-    /// daemon does not know is read from Postgres, with all its columns, until the daemon does.
+    /// daemon does not know is read from Postgres, with all its columns, until the daemon does. With no manifest
+    /// at all, a read keeps to the columns that this cache last knew for the table, and fails if it knew none.
     pub fn table<T: DeserializeOwned>(&self, name: &str) -> Result<Table<T>, Error> {
         let (rows, lists) = self.table_readers(name)?;
         Ok(Table::new(rows, lists))

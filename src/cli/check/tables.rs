@@ -157,7 +157,7 @@ impl Checker<'_> {
 
 /// Runs the statements of a miss, of each lookup and of `warm`. They are given no keys, so they read no row.
 async fn run_queries(pool: &Pool, options: &Options) -> Result<()> {
-    let table_sql = TableSql::build(pool, None, &options.table.sql()).await?;
+    let table_sql = TableSql::build(pool, None, &options.table.sql(), None).await?;
     let (zero, no_keys, null) = (0i64, Text("{}"), None::<Text<&str>>);
     let params = |value, types: &[Type]| {
         let first: (&(dyn ToSql + Sync), Type) = (&zero, Type::INT8);

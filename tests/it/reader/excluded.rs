@@ -87,6 +87,31 @@ async fn a_new_exclusion_reaches_a_running_reader_with_no_daemon() {
 }
 
 #[tokio::test]
+async fn a_teardown_does_not_reveal_it() {
+    let rig = cards().await;
+    rig.configure(Config::new().table("t", HIDDEN));
+    rig.cli(&["setup"]).await.success();
+    let (busy, idle) = (Rows::of(&connect(&rig).await, "t"), Rows::of(&connect(&rig).await, "t"));
+    assert_hidden(&busy, "at first").await;
+
+    rig.cli(&["teardown", "--yes"]).await.success();
+    for t in [&busy, &idle] {
+        assert_eq!(t.get(1).await, row(1, "a"));
+    }
+    rig.pg.sql("alter table t drop v; alter table t rename card to v; alter table t add w int").await;
+    assert_eq!(busy.get(1).await, json!({"id": 1}));
+
+    let new = Rows::of(&patient().connect(&rig.postgres_url, &rig.redis_url).await.unwrap(), "t");
+    assert_fails(
+        new.try_get(1).await,
+        Error::Table,
+        &["no daemon has set this database up", "Cache::direct"],
+    );
+    let direct = Rows::of(&Cache::direct(&rig.postgres_url).await.unwrap(), "t");
+    assert_eq!(direct.get(1).await["v"], "hidden");
+}
+
+#[tokio::test]
 async fn an_exclusion_reaches_a_reader_that_was_idle_through_a_teardown() {
     let rig = cards().await;
     let daemon = rig.start(["t"]).await;
