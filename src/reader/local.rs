@@ -97,7 +97,8 @@ impl Local {
         sent_at: Instant,
         left_ms: u64,
     ) -> Option<Dependency> {
-        let stamps = fresh.and_then(|fresh| table.stamps(&fresh, None)).map(Arc::<str>::from);
+        let stamps =
+            fresh.and_then(|fresh| Some(Arc::<str>::from(table.stamps(&fresh, None)? + " " + fresh.catalog)));
         let observation = Arc::new(Observation {
             sent_at,
             young_until: sent_at + YOUNG.min(Duration::from_millis(left_ms)),
@@ -191,7 +192,7 @@ mod tests {
         let table = vectors::table("t", &serde_json::json!([]));
         let at = |ms| origin + Duration::from_millis(ms);
         let observe = |bucket, stamp: &str, sent_ms, left_ms| {
-            let value = format!("1 7 a.b 10 731 e {stamp}");
+            let value = format!("1 7 a.b 10 731 e {stamp} c");
             local.observe(
                 &table,
                 Bucket::all(true)[bucket],

@@ -16,7 +16,6 @@ use crate::protocol::key::Parts;
 /// Reads one table's rows as values of `T`. It is cheap to clone.
 ///
 /// `T` is deserialized from the row's `row_to_json`, and may leave columns out.
-/// A hit checks no grant and no row-level policy.
 pub struct Table<T> {
     rows: Arc<RowReader>,
     lists: Arc<ListReader>,

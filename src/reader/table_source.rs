@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::route::Route;
+use super::rows::privileges::Privileges;
 use super::servers::{Connected, Servers};
 use crate::error::Result;
 use crate::lock;
@@ -23,6 +24,7 @@ pub(super) struct TableSource {
     pub source: Source,
     /// Stands in until the manifest tells how keys spell the table.
     typed_label: String,
+    privileges: Privileges,
     refreshed_at: Mutex<Option<Instant>>,
 }
 
@@ -34,6 +36,7 @@ impl TableSource {
             servers,
             source,
             typed_label,
+            privileges: Privileges::default(),
             refreshed_at: Mutex::default(),
         }
     }
@@ -55,6 +58,12 @@ impl TableSource {
         let table = self.managed().ok_or(Route::Unmanaged)?;
         let connected = self.servers.connected(table.settings.sharded)?;
         Ok((table, connected))
+    }
+
+    /// Succeeds if the role may see rows that were read along with this value of the table's fresh key.
+    pub async fn check_privileges(&self, table: &CachedTable, fresh: &[u8]) -> Result<(), Route> {
+        let catalog = table.parse_fresh(fresh).ok_or(Route::NotFresh)?.catalog;
+        self.privileges.check(&self.source.database.pool, table, catalog).await
     }
 
     /// Zero for a table that is not cached, whose readers expect their own writes with no token.

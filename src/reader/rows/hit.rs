@@ -81,6 +81,7 @@ impl<'a> CachedRows<'a> {
         let mut stored = self.connected.survive(redis.get_many(&keys).await).ok_or(Route::RedisDown)?;
         let fresh = stored.pop().flatten().unwrap_or_default();
         safe_read::check_fresh(&self.connected, &self.table, &fresh, self.token).await?;
+        self.source.check_privileges(&self.table, &fresh).await?;
         let decode =
             |(position, stored): (_, Option<Vec<u8>>)| Some((position, Hint::decode(&stored?, &self.table)?));
         Ok(stored.into_iter().enumerate().filter_map(decode).collect())
@@ -116,6 +117,9 @@ impl<'a> CachedRows<'a> {
         };
         if read.is_revised {
             self.source.refresh_soon();
+        }
+        if let Err(route) = self.source.check_privileges(&self.table, &read.fresh[0]).await {
+            return vec![Err(route); keys.len()];
         }
         let hit = |json| Hit { json, dependencies: read.dependencies.clone() };
         read.values.into_iter().map(|value| value.map(hit).ok_or(Route::Miss)).collect()

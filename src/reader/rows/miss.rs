@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::error::Result;
 use crate::fill::{Claim, Leases, hint};
-use crate::postgres::source::{Selection, Source};
+use crate::postgres::source::Selection;
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::Parts;
 use crate::protocol::keyless;
@@ -29,7 +29,7 @@ pub(super) async fn load(
     token: Option<&Token>,
     may_fill: bool,
 ) -> Result<Vec<Loaded>> {
-    let mut loads = Loads { source: &table.source, keys, loaded: vec![None; keys.len()] };
+    let mut loads = Loads { table, keys, loaded: vec![None; keys.len()] };
     let cached = table.cached().ok().filter(|_| may_fill);
     if let (Some((cached_table, connected)), None) = (&cached, lookup) {
         loads.under_lease(cached_table, connected, token).await?;
@@ -46,7 +46,7 @@ pub(super) async fn load(
 }
 
 struct Loads<'a> {
-    source: &'a Source,
+    table: &'a TableSource,
     keys: &'a [&'a Parts],
     /// One for each key.
     loaded: Vec<Option<Loaded>>,
@@ -84,7 +84,10 @@ impl<'a> Loads<'a> {
                     _ => None,
                 };
                 match cached {
-                    Some((fresh, row)) if check_fresh(connected, table, fresh, token).await.is_ok() => {
+                    Some((fresh, row))
+                        if check_fresh(connected, table, fresh, token).await.is_ok()
+                            && self.table.check_privileges(table, fresh).await.is_ok() =>
+                    {
                         let loaded = Loaded { json: row, route: Route::Hit, asked_at };
                         self.loaded[positions[number]] = Some(loaded);
                     }
@@ -92,7 +95,7 @@ impl<'a> Loads<'a> {
                 }
             }
             if !to_query.is_empty() {
-                let (selection, stored) = leases.fill(self.source, &to_query).await;
+                let (selection, stored) = leases.fill(&self.table.source, &to_query).await;
                 connected.survive(stored);
                 self.answer(selection?, to_query.iter().map(|&number| positions[number]));
             }

@@ -49,13 +49,54 @@ async fn a_row_that_a_policy_hides_is_an_error_and_is_not_cached_as_absent() {
         .await;
     let daemon = rig.start(steady(["t"])).await;
     let (app, owner) = (Rows::of(&as_app(&rig).await, "t"), Rows::of(&connect(&rig).await, "t"));
-    assert_eq!(app.get(2).await, row(2, "b"));
+    app.until_hit(2, row(2, "b")).await;
 
     daemon.kill();
     rig.pg.sql("alter table t enable row level security").await;
     assert_fails(app.try_get(1).await, Error::Postgres, &["row-level security"]);
     assert_eq!(owner.read(1).await, (Source::Postgres, row(1, "a")));
-    assert_eq!(app.read(1).await, (Source::Cache, row(1, "a")), "the manual says that a hit knows no policy");
+}
+
+#[tokio::test]
+async fn a_hit_is_refused_once_postgres_would_refuse_the_read() {
+    let rig = Rig::on(Postgres::with(&[("log_statement", "all")]).await, Redis::new().await).await;
+    rig.pg
+        .sql(
+            "create role app login; create role readers; grant readers to app; grant select (id, v) on t to readers;
+             alter table t add unique (v); insert into t values (1, 'a')",
+        )
+        .await;
+    let _daemon = rig.start(steady(Config::new().table("t", "lookups = ['v']"))).await;
+    let cache = connect_with(patient().local(1 << 20), &rig.pg.url_as("app"), &rig.redis.url).await;
+    let t = Rows::of(&cache, "t");
+    for (change, undo) in [
+        ("revoke readers from app", "grant readers to app"),
+        ("revoke select (v) on t from readers", "grant select (v) on t to readers"),
+        ("revoke usage on schema public from public", "grant usage on schema public to public"),
+        ("alter table t enable row level security", "alter table t disable row level security"),
+    ] {
+        t.until_hit(1, row(1, "a")).await;
+        t.until_hit(2, Value::Null).await;
+        t.by("v").until_hit("a", row(1, "a")).await;
+
+        rig.pg.sql(change).await;
+        // The other read keeps the process's copy of the fresh key young, so its copy of the row is tried too.
+        until(&format!("the row is refused after: {change}"), || async {
+            t.try_get(2).await.is_err() && t.try_get(1).await.is_err()
+        })
+        .await;
+        assert!(t.by("v").try_get("a").await.is_err(), "{change}");
+        rig.pg.sql(undo).await;
+    }
+    assert!(t.stats().fallbacks.restricted > 0);
+
+    t.until_hit(1, row(1, "a")).await;
+    let questions = || rig.pg.log().matches("row_security_active(c.oid)").count();
+    let before = questions();
+    for _ in 0..20 {
+        t.until_hit(2, Value::Null).await;
+    }
+    assert!(before > 0 && questions() <= before + 1, "a hit asks Postgres nothing");
 }
 
 #[tokio::test]
