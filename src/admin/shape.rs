@@ -165,9 +165,6 @@ fn cached_columns<'a>(
     known: Option<&Shape>,
 ) -> Result<Vec<&'a Attribute>, String> {
     let name = &table.table;
-    if options.columns.is_some() && !options.exclude.is_empty() {
-        return Err(format!("{name} has both `columns` and `exclude`: keep one"));
-    }
     let (setting, named) =
         options.columns.as_ref().map_or(("exclude", &options.exclude), |listed| ("columns", listed));
     if let Some(missing) = named.iter().find(|named| !table.has_column(named)) {

@@ -75,7 +75,8 @@ impl WantedTable {
             table,
             ttl_ms: section.ttl.map_or(self.default_ttl, |ttl| ttl.0).as_millis() as u64,
             mode: section.mode,
-            exclude: section.exclude,
+            // Beside `columns` it only records what was left out on purpose.
+            exclude: if section.columns.is_some() { Vec::new() } else { section.exclude },
             columns: section.columns,
             key: section.key.map(|template| template.0),
             hash_key: section.hash_key,
@@ -124,6 +125,7 @@ impl Config {
         };
         config.check_names()?;
         config.check_bounds()?;
+        config.check_columns()?;
         Ok(config)
     }
 
@@ -156,6 +158,17 @@ impl Config {
                 humantime::format_duration(general)
             )))
         })
+    }
+
+    fn check_columns(&self) -> Result<()> {
+        for WantedTable { typed, section, .. } in &self.tables {
+            if let Some(both) = section.columns.iter().flatten().find(|name| section.exclude.contains(name)) {
+                return Err(Error::usage(format!(
+                    "{typed} has {both:?} in both `columns` and `exclude`: take it out of one"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn check_names(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use tokio_postgres::types::Type;
 
 use super::mode::{self, ENOUGH};
-use super::secrets::{names_a_secret, names_a_table_of_secrets};
+use super::secrets::{Content, is_secret, names_a_table_of_credentials};
 use super::statistics::Statistics;
 use crate::admin::shape::shape_of;
 use crate::postgres::catalog::{Attribute, Catalog, Table};
@@ -16,7 +16,7 @@ use crate::protocol::manifest::{Form, Mode, Options};
 use crate::protocol::name::TableName;
 
 /// Where frameworks record their migrations.
-const BOOKKEEPING: [&str; 11] = [
+const MIGRATION_TABLES: [&str; 11] = [
     "SequelizeMeta",
     "__drizzle_migrations",
     "_prisma_migrations",
@@ -46,6 +46,8 @@ pub(crate) struct Proposal {
 
 pub(crate) struct Proposed {
     pub options: Options,
+    /// The columns that `options.columns` leaves out.
+    pub secrets: Vec<String>,
     pub reason_for_mode: String,
     pub rows: u64,
     /// Bytes in Redis if every row were cached.
@@ -69,7 +71,17 @@ pub(crate) fn propose(catalog: &Catalog, statistics: &[Statistics], named: bool)
                 let (mode, reason_for_mode) = mode::choose(statistics, memory);
                 proposal.needs_administrator |= !statistics.owned;
                 let options = Options { mode, ..options };
-                proposal.tables.push(Proposed { options, reason_for_mode, rows: statistics.rows, memory });
+                let hidden = table.columns.iter().map(|column| &column.name);
+                let hidden =
+                    hidden.filter(|name| options.columns.as_ref().is_some_and(|shown| !shown.contains(name)));
+                let secrets = hidden.cloned().collect();
+                proposal.tables.push(Proposed {
+                    options,
+                    secrets,
+                    reason_for_mode,
+                    rows: statistics.rows,
+                    memory,
+                });
             }
             Err(reason) => proposal.left_out.push(reason),
         }
@@ -87,7 +99,7 @@ fn objection(
 ) -> Option<&'static str> {
     let only_grows = statistics.inserts >= INSERTS_OF_A_LOG
         && statistics.reads() + statistics.changes < statistics.inserts / 1000;
-    if BOOKKEEPING.contains(&table.table.name.as_str()) {
+    if MIGRATION_TABLES.contains(&table.table.name.as_str()) {
         Some("is a framework's record of its migrations")
     // A role that owns nothing was made for walcache, and an administrator will publish the tables for it.
     } else if owns_any && !statistics.owned {
@@ -109,13 +121,21 @@ fn options(table: &Table, statistics: &Statistics, catalog: &Catalog) -> Result<
     let judge = |options: &Options| shape_of("walcache", options, catalog, None);
     let mut options = plain(table.table.clone());
     let primary_key = judge(&options)?.primary_key;
-    for column in table.columns.iter().filter(|column| can_hold_a_secret(column, catalog)) {
-        let is_key = primary_key.contains(&column.name);
-        let is_bearer = primary_key == [column.name.as_str()] && names_a_table_of_secrets(&table.table.name);
-        if is_bearer || names_a_secret(&column.name) {
-            options.exclude.push(column.name.clone());
-            options.hash_key |= is_key;
-        }
+    let (secrets, shown): (Vec<_>, Vec<_>) = table.columns.iter().partition(|column| {
+        is_secret(
+            &table.table.name,
+            &column.name,
+            content(column, catalog),
+            primary_key == [column.name.as_str()],
+        )
+    });
+    if shown.is_empty() {
+        return Err(format!("{} holds nothing but what look like secrets", table.table));
+    }
+    // Where there is one secret, a migration may well add another.
+    if !secrets.is_empty() || names_a_table_of_credentials(&table.table.name) {
+        options.columns = Some(shown.iter().map(|column| column.name.clone()).collect());
+        options.hash_key = secrets.iter().any(|column| primary_key.contains(&column.name));
     }
     for index in table.indexes.iter().filter(|index| !index.primary) {
         let finds_it =
@@ -155,14 +175,13 @@ fn plain(table: TableName) -> Options {
     }
 }
 
-/// Rules out `password_changed_at` and `token_count`.
-fn can_hold_a_secret(column: &Attribute, catalog: &Catalog) -> bool {
-    let is_date = column.type_oid == Type::DATE.oid();
-    !is_date
-        && !matches!(
-            catalog.form(column.type_oid),
-            Form::Bool | Form::Number | Form::Timestamp | Form::TimestampTz
-        )
+fn content(column: &Attribute, catalog: &Catalog) -> Content {
+    match catalog.form(column.type_oid) {
+        Form::Bool | Form::Timestamp | Form::TimestampTz => Content::Plain,
+        Form::Number => Content::Number,
+        _ if column.type_oid == Type::DATE.oid() => Content::Plain,
+        _ => Content::Any,
+    }
 }
 
 /// Such columns pick one row, which needs no grouping.

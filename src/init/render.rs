@@ -61,10 +61,11 @@ fn section(proposed: &Proposed) -> String {
     set("mode", string(mode), &proposed.reason_for_mode);
     set("lookups", strings(&options.lookups), "Its unique indexes.");
     set("lists", list(groupings), "Its indexed foreign keys.");
+    set("exclude", strings(&proposed.secrets), "These look like secrets.");
     set(
-        "exclude",
-        strings(&options.exclude),
-        "These look like secrets. A query that reads this table is then not cached.",
+        "columns",
+        strings(options.columns.as_deref().unwrap_or_default()),
+        "It seems to hold credentials, so a new column stays out until it is listed here.",
     );
     if options.hash_key {
         set("hash_key", "true".into(), "The primary key looks like a secret, so keys carry its SHA-256.");

@@ -1,48 +1,113 @@
-//! Guesses from a name whether it stands for a secret.
+//! Guesses which columns hold secrets, from their names, their types and their table's name.
+//!
+//! In most tables a column is shown unless its name gives it away. In a table of credentials it is the other
+//! way round, since the secret there goes by any name: `key`, `code`, `data`.
 
-const WORDS: [&str; 14] = [
+const WORDS: [&str; 24] = [
     "credential",
     "cvc",
     "cvv",
+    "digest",
+    "dsn",
+    "encrypted",
+    "hmac",
     "jwt",
     "otp",
+    "pass",
     "passcode",
     "passphrase",
     "passwd",
+    "pin",
+    "pw",
     "pwd",
+    "pwhash",
+    "passhash",
     "salt",
     "secret",
+    "sess",
     "ssn",
     "token",
     "totp",
 ];
 /// Found with or without a separator inside.
-const COMPOUNDS: [&str; 10] = [
+const COMPOUNDS: [&str; 22] = [
     "password",
     "accesskey",
+    "activationcode",
+    "activationkey",
     "apikey",
+    "authcode",
+    "authkey",
     "backupcode",
     "cardnumber",
+    "confirmationcode",
+    "connectionstring",
     "encryptionkey",
+    "keyhash",
     "privatekey",
     "recoverycode",
+    "resetcode",
+    "securityanswer",
+    "securitystamp",
+    "sessiondata",
     "sessionkey",
     "signingkey",
+    "verificationcode",
 ];
 /// A last word that makes it a fact about a secret, as in `token_id`.
 const ABOUT: [&str; 4] = ["id", "kind", "name", "type"];
+/// The last word of a secret that can be stored as a number, unlike `token_count`.
+const NUMBERS: [&str; 8] = ["code", "cvc", "cvv", "number", "otp", "passcode", "pin", "ssn"];
 
-pub(super) fn names_a_secret(name: &str) -> bool {
-    let words = words(name);
-    let is_listed = |word: &String| WORDS.contains(&word.strip_suffix('s').unwrap_or(word));
-    let joined = words.concat();
-    (words.iter().any(is_listed) || COMPOUNDS.iter().any(|compound| joined.contains(compound)))
-        && !words.last().is_some_and(|last| ABOUT.contains(&last.as_str()))
+/// Beside [`WORDS`] and [`COMPOUNDS`], the marks of a table of credentials.
+const TABLE_WORDS: [&str; 9] =
+    ["authenticator", "identities", "invitation", "invite", "key", "mfa", "oauth", "session", "verification"];
+const TABLE_COMPOUNDS: [&str; 7] =
+    ["authtoken", "emailconfirmation", "magiclink", "socialaccount", "socialauth", "twofactor", "webhook"];
+/// Beside [`ABOUT`], the last words of what even such a table may show.
+const HARMLESS: [&str; 8] =
+    ["description", "email", "label", "provider", "scope", "status", "title", "username"];
+
+/// What a column's type can hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    /// A truth value, a date or a time.
+    Plain,
+    Number,
+    /// Text, bytes, JSON and all else.
+    Any,
 }
 
-/// Whether knowing a primary key of this table may be enough to act as someone.
-pub(super) fn names_a_table_of_secrets(name: &str) -> bool {
-    names_a_secret(name) || words(name).last().is_some_and(|last| last.starts_with("session"))
+pub(super) fn is_secret(table: &str, column: &str, content: Content, is_whole_key: bool) -> bool {
+    let of_credentials = names_a_table_of_credentials(table);
+    let words = words(column);
+    let ends_in = |listed: &[&str]| words.last().is_some_and(|last| is_among(last, listed));
+    match content {
+        Content::Plain => false,
+        Content::Number => ends_in(&NUMBERS) && (of_credentials || names_a_secret(column)),
+        // Knowing such a table's key may be enough to act as someone.
+        Content::Any if of_credentials => is_whole_key || !(ends_in(&ABOUT) || ends_in(&HARMLESS)),
+        Content::Any => names_a_secret(column),
+    }
+}
+
+pub(super) fn names_a_table_of_credentials(name: &str) -> bool {
+    mentions(name, &WORDS, &COMPOUNDS) || mentions(name, &TABLE_WORDS, &TABLE_COMPOUNDS)
+}
+
+fn names_a_secret(name: &str) -> bool {
+    mentions(name, &WORDS, &COMPOUNDS) && !words(name).last().is_some_and(|last| is_among(last, &ABOUT))
+}
+
+fn mentions(name: &str, whole: &[&str], compounds: &[&str]) -> bool {
+    let words = words(name);
+    let joined = words.concat();
+    words.iter().any(|word| is_among(word, whole))
+        || compounds.iter().any(|compound| joined.contains(compound))
+}
+
+fn is_among(word: &str, listed: &[&str]) -> bool {
+    listed.contains(&word) || word.strip_suffix('s').is_some_and(|singular| listed.contains(&singular))
 }
 
 /// Splits snake_case and camelCase alike, into lower case.
@@ -59,23 +124,41 @@ fn words(name: &str) -> Vec<String> {
 mod tests {
     use super::*;
 
+    fn judged(content: Content, names: &str) -> Vec<bool> {
+        let names = names.split_whitespace().map(|name| name.split_once('.').unwrap());
+        names.map(|(table, column)| is_secret(table, column, content, false)).collect()
+    }
+
     #[test]
     fn whole_words_count_in_any_style() {
-        for name in [
-            "password",
-            "encrypted_password",
-            "passwordHash",
-            "refreshToken",
-            "API_KEY",
-            "otp_backup_codes",
-            "tokens",
-        ] {
-            assert!(names_a_secret(name), "{name}");
-        }
-        for name in
-            ["key", "secretary", "tokenizer", "basalt", "footprint", "token_id", "tokenType", "passport", ""]
-        {
-            assert!(!names_a_secret(name), "{name}");
-        }
+        let secrets =
+            "t.password t.encrypted_password t.passwordHash t.refreshToken t.API_KEY t.otp_backup_codes
+            t.tokens t.pw_hash t.remember_digest t.SecurityStamp";
+        assert_eq!(judged(Content::Any, secrets), [true; 10]);
+        let others =
+            "t.key t.code t.secretary t.tokenizer t.basalt t.footprint t.token_id t.tokenType t.passport t.";
+        assert_eq!(judged(Content::Any, others), [false; 10]);
+    }
+
+    #[test]
+    fn a_table_of_credentials_shows_only_what_is_known_to_be_harmless() {
+        let secrets = "api_keys.key otp_totp_totpdevice.key password_resets.code session.sess sessions.payload
+            social_auth_usersocialauth.extra_data socialaccount_socialaccount.extra_data oauth2_provider_grant.code
+            account_emailconfirmation.key mfa_authenticator.data";
+        assert_eq!(judged(Content::Any, secrets), [true; 10]);
+        assert_eq!(judged(Content::Any, "api_keys.name sessions.user_id password_resets.email"), [false; 3]);
+        assert!(
+            is_secret("sessions", "id", Content::Any, true) && !is_secret("orders", "id", Content::Any, true)
+        );
+    }
+
+    #[test]
+    fn few_numbers_and_no_times_are_secrets() {
+        assert_eq!(judged(Content::Number, "password_resets.code cards.pin cards.card_number"), [true; 3]);
+        assert_eq!(
+            judged(Content::Number, "t.token_count t.status_code t.number sessions.user_id"),
+            [false; 4]
+        );
+        assert_eq!(judged(Content::Plain, "users.password_changed_at sessions.expires"), [false; 2]);
     }
 }

@@ -39,6 +39,7 @@ async fn it_proposes_what_the_catalog_allows() {
             amount numeric references prices, org int, handle text, foreign key (org, handle) references users (org, handle));
         create index on orders (user_id, id); create index on orders (amount); create index on orders (handle, org);
         create table django_session (session_key text primary key, expires date);
+        create table api_keys (id int primary key, name text, key text unique, extra jsonb);
         create table events (id int primary key) partition by range (id);
         create table events_1 partition of events for values from (0) to (10);
         create table keyless (line text); create unlogged table scratch (id int primary key);
@@ -49,10 +50,12 @@ async fn it_proposes_what_the_catalog_allows() {
     let text = checked_proposal(&rig, "postgres").await;
     let mode = "write-through";
     let expected = json!({
-        "users": {"mode": mode, "lookups": ["users_org_handle_key", "email"], "exclude": ["password_hash", "reset_token"]},
+        "users": {"mode": mode, "lookups": ["users_org_handle_key", "email"], "exclude": ["password_hash", "reset_token"],
+            "columns": ["id", "email", "password_changed_at", "org", "handle"]},
         "prices": {"mode": mode}, "profiles": {"mode": mode}, "events": {"mode": mode},
         "orders": {"mode": mode, "lists": ["user_id", ["org", "handle"]]},
-        "django_session": {"mode": mode, "exclude": ["session_key"], "hash_key": true},
+        "django_session": {"mode": mode, "exclude": ["session_key"], "columns": ["expires"], "hash_key": true},
+        "api_keys": {"mode": mode, "exclude": ["key", "extra"], "columns": ["id", "name"]},
     });
     assert_eq!(tables(&text), expected);
     let reasons = [

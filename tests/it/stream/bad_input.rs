@@ -67,7 +67,7 @@ async fn names_that_are_not_tables_or_columns_are_refused() {
         ("exclude = ['emial']", &["emial"][..]),
         ("columns = ['id', 'emial']", &["emial"]),
         ("exclude = ['id']", &["id", "primary key"]),
-        ("exclude = ['email']\ncolumns = ['id']", &["exclude", "columns"]),
+        ("exclude = ['email']\ncolumns = ['id', 'email']", &["exclude", "columns"]),
     ] {
         refused(&rig, Config::new().table("customers", settings), 2, phrases).await;
     }
