@@ -43,7 +43,8 @@ pub(crate) fn log(old: Option<&Manifest>, new: &Desired) {
 /// The fields of `new` that differ, under their names in the configuration.
 fn difference(old: &impl Serialize, new: &impl Serialize) -> Option<String> {
     let (old, new) = (serde_json::to_value(old).ok()?, serde_json::to_value(new).ok()?);
-    let changed = new.as_object()?.iter().filter(|(name, value)| old[name] != **value);
+    let changed =
+        new.as_object()?.iter().filter(|(name, value)| *name != "kept_hidden" && old[name] != **value);
     let described = changed.map(|(name, value)| {
         let show = |value: &Value| match value.as_u64().filter(|_| name.ends_with("_ms")) {
             Some(millis) => humantime::format_duration(Duration::from_millis(millis)).to_string(),

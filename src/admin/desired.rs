@@ -32,7 +32,9 @@ impl Desired {
     pub fn kept_published(&self, manifest: Option<&Manifest>, catalog: &Catalog) -> Vec<TableName> {
         let entries = self.tables.keys().filter_map(|label| manifest?.tables.get(label));
         let renamed = entries.filter_map(|entry| renamed_to(catalog, &entry.definition));
-        renamed.cloned().chain(self.names()).collect()
+        let configured =
+            self.tables.values().filter(|options| !options.removed).map(|options| &options.table);
+        renamed.chain(configured).cloned().collect()
     }
 
     pub async fn catalog(&self, postgres: &impl Query) -> Result<Catalog> {

@@ -9,6 +9,7 @@ mod conflicts;
 mod connection;
 pub(crate) mod desired;
 pub(crate) mod grants;
+pub(crate) mod kept_hidden;
 pub(crate) mod manifest_diff;
 pub(crate) mod migrations;
 pub(crate) mod preflight;

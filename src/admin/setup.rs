@@ -4,7 +4,7 @@ use super::blockers::require_no_schema_work;
 use super::preflight::Preflight;
 use super::publication::{self, Step, additions, removals};
 use super::store::Store;
-use super::{change_log, grants, migrations, repair, waiting};
+use super::{change_log, grants, kept_hidden, migrations, repair, waiting};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::postgres::in_schema;
@@ -12,6 +12,14 @@ use crate::postgres::session::Session;
 use crate::protocol::name::{TableName, quote};
 
 pub(crate) const NOT_ALLOWED: &str = "42501";
+
+/// Who sets up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum By {
+    /// It may show what the manifest hides.
+    Command,
+    Daemon,
+}
 
 /// All that an administrator has to run, once or twice, for the URL's role and the `readers`.
 pub(crate) fn script(preflight: &Preflight, config: &Config, readers: &[String]) -> String {
@@ -43,7 +51,7 @@ fn needless(preflight: &Preflight) -> Vec<Step> {
 ///
 /// On an existing installation a new table that cannot be published now gets its entry all the same, which hides
 /// its excluded columns from readers. The leader then keeps trying to publish it.
-pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Config) -> Result<()> {
+pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Config, by: By) -> Result<()> {
     let refused = |error: Error| match error.has_code(NOT_ALLOWED) {
         true => error.definite().reword(|cause| {
             format!(
@@ -68,13 +76,21 @@ pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Con
     migrate(session, preflight, config).await;
 
     let store = Store { session, schema: &config.schema };
+    let mut desired = preflight.listed();
     let write = async {
         let old = store.lock().await?;
-        store.configure(old.as_ref(), &preflight.listed()).await?;
+        if let Some(old) = old.as_ref().filter(|_| by == By::Daemon) {
+            kept_hidden::apply(session, old, &mut desired).await?;
+        }
+        store.configure(old.as_ref(), &desired).await?;
         waiting::write(&store, &preflight.waiting).await?;
         store.commit().await.map(|()| old)
     };
-    change_log::log(write.await.map_err(refused)?.as_ref(), &preflight.listed());
+    let old = write.await.map_err(refused)?;
+    change_log::log(old.as_ref(), &desired);
+    for warning in desired.tables.values().filter_map(kept_hidden::warning) {
+        tracing::warn!("{warning}");
+    }
     for step in needless(preflight) {
         if let Err(error) = repair::run(session, &step).await {
             tracing::warn!("a table that is not cached stays in the publication: {error}");

@@ -1,7 +1,6 @@
 //! The command line: arguments in, text out.
 
 mod answers;
-mod attention;
 mod check;
 mod control;
 mod demo;
@@ -18,6 +17,7 @@ mod teardown;
 mod verify;
 mod wants;
 mod warm;
+mod warnings;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;

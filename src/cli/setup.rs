@@ -22,7 +22,7 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
     if arguments.print {
         return say(setup::script(&preflight, config, &arguments.readers).trim_end());
     }
-    setup::apply(&session, &preflight, config).await?;
+    setup::apply(&session, &preflight, config, setup::By::Command).await?;
     admin::repair::repair_publication(&admin::store::Store { session: &session, schema: &config.schema })
         .await?;
     for role in &arguments.readers {

@@ -9,10 +9,10 @@ use comfy_table::presets::NOTHING;
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
-use super::attention::Attention;
 use super::installation::Installation;
 use super::say;
 use super::wants::Wants;
+use super::warnings::Warnings;
 use crate::admin::slot::Slot;
 use crate::admin::store::json;
 use crate::admin::waiting::WaitingTable;
@@ -100,7 +100,7 @@ async fn show(config: &Config, as_json: bool, before: &str) -> Result<()> {
     let cached_tables = installation.cached_tables(&[])?;
     let cached = Cached::read(&installation, &cached_tables).await;
     let mut status = Status::read(&installation, &cached_tables, cached.as_ref()).await?;
-    status.add(Attention::read(&installation).await?);
+    status.add(Warnings::read(&installation).await?);
     say(format_args!("{before}{}", if as_json { json(&status) } else { status.text() }))?;
     cached.map(drop)
 }
@@ -162,14 +162,14 @@ impl Status {
         })
     }
 
-    fn add(&mut self, attention: Attention) {
+    fn add(&mut self, warnings: Warnings) {
         for table in &mut self.tables {
-            if let (Some(reason), Some(blocker)) = (&mut table.reason, attention.blockers.get(&table.name)) {
+            if let (Some(reason), Some(blocker)) = (&mut table.reason, warnings.blockers.get(&table.name)) {
                 *reason += &format!(" Meanwhile {blocker}");
             }
         }
-        self.tables.extend(attention.waiting.into_iter().map(TableStatus::waiting));
-        self.warnings = attention.warnings;
+        self.tables.extend(warnings.waiting.into_iter().map(TableStatus::waiting));
+        self.warnings = warnings.texts;
     }
 
     fn text(&self) -> String {

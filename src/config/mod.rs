@@ -84,6 +84,8 @@ impl WantedTable {
             warm: section.warm,
             lists: section.lists.into_iter().map(Grouping::into_columns).collect(),
             max_staleness_ms: section.max_staleness.map(|bound| bound.0.as_millis() as u64),
+            kept_hidden: Vec::new(),
+            removed: false,
             later: LaterFields::default(),
         }
     }

@@ -12,7 +12,7 @@ use crate::admin::desired::Desired;
 use crate::admin::preflight::Preflight;
 use crate::admin::store::Store;
 use crate::admin::waiting::{self, Waiting, WaitingTable};
-use crate::admin::{self, change_log};
+use crate::admin::{self, change_log, kept_hidden};
 use crate::config::Config;
 use crate::error::Result;
 
@@ -64,6 +64,7 @@ async fn look_again(config: &Config, ours: &Waiting) -> Result<Waiting> {
         }
     }
     listed.extend(ours.clone());
+    kept_hidden::apply(&session, &manifest, &mut desired).await?;
     store.configure(Some(&manifest), &desired).await?;
     waiting::write(&store, &listed).await?;
     store.commit().await?;

@@ -158,7 +158,7 @@ impl Supervisor {
         if let Some(error) = self.redis().await.err().filter(|error| error.definite) {
             return Err(error);
         }
-        setup::apply(session, &preflight, config).await?;
+        setup::apply(session, &preflight, config, setup::By::Daemon).await?;
         self.is_set_up = true;
         self.new_tables = JoinSet::new();
         self.new_tables.spawn(new_tables::run(self.context.clone(), preflight.waiting));

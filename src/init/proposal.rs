@@ -171,6 +171,8 @@ fn plain(table: TableName) -> Options {
         warm: false,
         lists: Vec::new(),
         max_staleness_ms: None,
+        kept_hidden: Vec::new(),
+        removed: false,
         later: Default::default(),
     }
 }

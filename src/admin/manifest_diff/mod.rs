@@ -53,6 +53,11 @@ pub(crate) fn current_shape(
     catalog: &Catalog,
 ) -> Result<Shape, String> {
     let name = &options.table;
+    if options.removed {
+        return Err(format!(
+            "{name} has left the configuration: run `walcache setup` to forget it, or configure it again"
+        ));
+    }
     if let Some(new_name) = old.and_then(|old| publication::renamed_to(catalog, old)) {
         return Err(format!(
             "{name} was renamed to {new_name}: give it that name in the configuration, or rename it back"

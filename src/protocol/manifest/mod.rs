@@ -144,6 +144,12 @@ pub(crate) struct Options {
     /// The table's own bound, below the general one.
     #[serde(default)]
     pub max_staleness_ms: Option<u64>,
+    /// What a daemon's configuration would have shown, and only `setup` may. For people to read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_hidden: Vec<String>,
+    /// The table has left the configuration. Its entry stays, unserved, to keep its columns from readers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub removed: bool,
     #[serde(flatten)]
     pub later: LaterFields,
 }

@@ -4,6 +4,7 @@ mod check;
 mod grants;
 mod later_versions;
 mod new_tables;
+mod old_files;
 mod reconfiguring;
 mod restores;
 mod slots;

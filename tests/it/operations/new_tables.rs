@@ -92,6 +92,8 @@ async fn settings_that_come_before_their_migration_suspend_only_their_table() {
     assert_eq!(rig.get(&["u", "1"]).await.1, json!({"id": 1}), "it may be a misspelling of the old name");
 
     rig.pg.sql("alter table u add card text default 'classified'").await;
+    until_eq((Source::Cache, json!({"id": 1})), || rig.get(&["u", "1"])).await;
+    rig.cli(&["setup"]).await.success();
     until_eq((Source::Cache, json!({"id": 1, "was_secret": "a"})), || rig.get(&["u", "1"])).await;
 }
 
