@@ -135,6 +135,7 @@ tests:
       - *leader
       - { series: 'walcache_differences_total{job="walcache",table="wrong"}', values: 0x4 1x400 }
       - { series: 'walcache_table_state{job="walcache",table="broken",state="suspended"}', values: 1x30 0x370 }
+      - { series: 'walcache_unwritable_tables{job="walcache",fix="ALTER"}', values: 1x30 0x370 }
       - { series: 'walcache_table_state{job="walcache",table="forgotten",state="paused"}', values: 1x400 }
       - { series: 'walcache_reloads_dropped_total{job="walcache",table="busy"}', values: 0+100x30 }
     promql_expr_test:
@@ -143,6 +144,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="WalcacheDifferences",job="walcache",table="wrong"}', value: 1 }
           - { labels: '{alertname="WalcacheTableSuspended",job="walcache",table="broken"}', value: 1 }
+          - { labels: '{alertname="WalcacheUnwritableTable",job="walcache",fix="ALTER"}', value: 1 }
           - { labels: '{alertname="WalcacheReloadsDropped",job="walcache",table="busy"}', value: 1 }
       - expr: *firing
         eval_time: 6h

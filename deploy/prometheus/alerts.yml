@@ -1,4 +1,4 @@
-# critical: reads are falling on Postgres, or the cache holds wrong rows. warning: can wait for the morning.
+# critical: reads are falling on Postgres, the cache holds wrong rows, or writes fail. warning: can wait for the morning.
 #
 # increase() misses what a daemon counted before its first scrape. So the rules on rare events also take the
 # whole count of a daemon that started within their window.
@@ -53,6 +53,14 @@ groups:
         annotations:
           summary: Cached rows of {{ $labels.table }} differ from Postgres
           runbook: docs/alerts.md#walcachedifferences
+
+      - alert: WalcacheUnwritableTable
+        expr: walcache_unwritable_tables > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A published table's UPDATEs and DELETEs are failing. Run: {{ $labels.fix }}"
+          runbook: docs/alerts.md#walcacheunwritabletable
 
       - alert: WalcacheTableSuspended
         expr: walcache_table_state{state="suspended"} == 1

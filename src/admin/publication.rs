@@ -1,5 +1,6 @@
 //! The SQL that makes the publication hold exactly the configured tables.
 
+use super::shape::is_unwritable_if_published;
 use crate::postgres::catalog::{Catalog, Table};
 use crate::protocol::manifest::Definition;
 use crate::protocol::name::{TableName, literal, quote};
@@ -103,6 +104,12 @@ pub(crate) fn removals(name: &str, catalog: &Catalog, kept: &[TableName]) -> Vec
         .map(|published| removal(name, &published.table))
         .chain(schema_removals(name, catalog))
         .collect()
+}
+
+/// Takes the table out, if being in the publication makes its `UPDATE`s fail.
+pub(crate) fn urgent_removal(name: &str, catalog: &Catalog, table: &Table) -> Option<Step> {
+    let is_published = catalog.publication.as_ref()?.tables.contains_key(&table.oid);
+    (is_published && is_unwritable_if_published(table, catalog)).then(|| removal(name, &table.table))
 }
 
 fn schema_removals(name: &str, catalog: &Catalog) -> impl Iterator<Item = Step> {

@@ -1,11 +1,12 @@
 //! Puts tables into the publication that are not there: new ones, and those that a migration took out.
+//! Takes out those whose writes it would make fail.
 
 use super::blockers::{lock_holders, require_no_schema_work};
 use super::desired::Desired;
 use super::manifest_diff::current_shape;
 use super::publication::{self, Step, additions, removals};
 use super::store::Store;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::postgres::catalog::Catalog;
 use crate::postgres::lock_gate::LOCKED;
 use crate::postgres::session::Session;
@@ -60,8 +61,32 @@ async fn steps(store: &Store<'_>) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
+pub(crate) fn is_needed(manifest: &Manifest, catalog: &Catalog) -> bool {
+    !unpublished(manifest, catalog).is_empty() || !urgent_removals(manifest, catalog).is_empty()
+}
+
+/// Unpublishes the tables that cannot be updated meanwhile. It waits for no migration to end, since the application's
+/// writes are failing. Gives the SQL of each that it could not, with the reason.
+pub(crate) async fn unpublish_unwritable(store: &Store<'_>) -> Result<Vec<(String, Error)>> {
+    let manifest = store.read().await?;
+    let catalog = Desired::of(&manifest).catalog(store.session).await?;
+    let mut failures = Vec::new();
+    for step in urgent_removals(&manifest, &catalog) {
+        match run(store.session, &step).await {
+            Ok(()) => tracing::warn!(sql = %step.sql, "unpublished a table whose UPDATEs would fail"),
+            Err(error) => failures.push((step.sql, error)),
+        }
+    }
+    Ok(failures)
+}
+
+fn urgent_removals(manifest: &Manifest, catalog: &Catalog) -> Vec<Step> {
+    let name = &manifest.settings.publication;
+    catalog.tables.iter().filter_map(|table| publication::urgent_removal(name, catalog, table)).collect()
+}
+
 /// The tables that lack nothing but their place in the publication.
-pub(crate) fn unpublished<'a>(manifest: &'a Manifest, catalog: &Catalog) -> Vec<&'a TableName> {
+fn unpublished<'a>(manifest: &'a Manifest, catalog: &Catalog) -> Vec<&'a TableName> {
     let definitions = manifest.tables.values().map(|entry| &entry.definition);
     let lacking = definitions.filter(|old| old.unknown_requirements().is_none()).filter(|old| {
         let shape = current_shape(Some(old), &old.options, &manifest.settings, catalog);

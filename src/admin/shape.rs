@@ -140,16 +140,12 @@ fn check_member(
         'i' => key_columns.iter().all(|column| member.identity_columns.contains(&column.name)),
         _ => false,
     };
-    let generated = |column: &Attribute| {
-        column.generated.is_some()
-            && (member.identity == 'f' || member.identity_columns.contains(&column.name))
-    };
     if !covers_key {
         Err(format!(
             "the replica identity of {subject} does not cover its primary key: {}",
             fix("REPLICA IDENTITY DEFAULT")
         ))
-    } else if catalog.version >= 180_000 && table.columns.iter().any(generated) {
+    } else if has_generated_identity(table, member, catalog) {
         Err(format!(
             "the replica identity of {subject} takes in a generated column, and publishing it would make its UPDATEs fail: {}",
             fix("REPLICA IDENTITY DEFAULT")
@@ -157,6 +153,27 @@ fn check_member(
     } else {
         Ok(())
     }
+}
+
+/// From version 18, Postgres refuses to update such a table while it is published.
+fn has_generated_identity(table: &Table, member: &Relation, catalog: &Catalog) -> bool {
+    let is_in_identity =
+        |column: &Attribute| member.identity == 'f' || member.identity_columns.contains(&column.name);
+    catalog.version >= 180_000
+        && table.columns.iter().any(|column| column.generated.is_some() && is_in_identity(column))
+}
+
+/// Whether being published makes the table's `UPDATE`s and `DELETE`s fail. [`shape_of`] refuses every such table.
+pub(crate) fn is_unwritable_if_published(table: &Table, catalog: &Catalog) -> bool {
+    let lacks_identity = |member: &Relation| match member.identity {
+        'd' => table.primary_key().is_none_or(|key| !key.immediate),
+        'i' => member.identity_columns.is_empty(),
+        identity => identity != 'f',
+    };
+    table
+        .members
+        .iter()
+        .any(|member| lacks_identity(member) || has_generated_identity(table, member, catalog))
 }
 
 fn cached_columns<'a>(

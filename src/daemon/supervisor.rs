@@ -74,6 +74,7 @@ impl Supervisor {
             let began = Instant::now();
             let Err(error) = self.attempt().await else { return Ok(()) };
             self.context.metrics.leader.set(0);
+            self.context.metrics.show_unwritable(&[]);
             if error.definite && !self.has_started {
                 return Err(error);
             }

@@ -93,6 +93,16 @@ pub(crate) fn entry_change(
     let hides_too_much = problem.is_some()
         && old.is_some_and(|old| old.hides_too_much || old.options != *options && !still_hides(old, options));
     let published = publication::stamp(catalog, shape.oid);
+    let urgent = catalog
+        .table(&options.table)
+        .and_then(|table| publication::urgent_removal(&settings.publication, catalog, table));
+    let problem = problem.map(|problem| match urgent {
+        Some(step) => format!(
+            "{problem}. Its UPDATEs and DELETEs fail while it is published; if walcache's role may not unpublish it, run: {};",
+            step.sql
+        ),
+        None => problem,
+    });
     let problem = problem.or_else(|| {
         published.is_none().then(|| publication::advice(&settings.publication, catalog, &options.table))
     });

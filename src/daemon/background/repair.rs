@@ -7,7 +7,10 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::admin::store::Store;
-use crate::admin::{self, repair::repair_when_safe};
+use crate::admin::{
+    self,
+    repair::{repair_when_safe, unpublish_unwritable},
+};
 use crate::daemon::context::Context;
 use crate::daemon::freshness::probe::Signals;
 use crate::error::Result;
@@ -15,7 +18,7 @@ use crate::protocol::key::Pattern;
 
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Puts tables into the publication whenever a probe finds one missing from it.
+/// Mends the publication whenever a probe finds that it needs it.
 pub(crate) async fn run(context: Arc<Context>, signals: Arc<Signals>) -> Result<()> {
     loop {
         signals.repair.notified().await;
@@ -47,7 +50,13 @@ async fn attempt(context: &Context, job: Job<'_>) -> Result<()> {
     let session = admin::connect(&context.config.postgres).await?;
     let store = Store { session: &session, schema: &context.config.schema };
     match job {
-        Job::Publish => repair_when_safe(&store).await,
+        Job::Publish => {
+            let (statements, errors): (Vec<_>, Vec<_>) =
+                unpublish_unwritable(&store).await?.into_iter().unzip();
+            context.metrics.show_unwritable(&statements);
+            let repaired = repair_when_safe(&store).await;
+            errors.into_iter().next().map_or(repaired, Err)
+        }
         Job::Forget(patterns) => store.forget(patterns).await,
     }
 }

@@ -13,7 +13,7 @@ use tokio_postgres::types::Type;
 use crate::admin::desired::Desired;
 use crate::admin::manifest_diff::Moment;
 use crate::admin::prerequisites::not_synchronous;
-use crate::admin::repair::unpublished;
+use crate::admin::repair;
 use crate::admin::slot::open_writers;
 use crate::admin::store::Store;
 use crate::daemon::context::Context;
@@ -50,7 +50,7 @@ pub(crate) struct Signals {
     pub hurry: Notify,
     /// A reader waits for a probe that begins after this position.
     pub awaited: AtomicU64,
-    /// Says that a table lacks only its place in the publication.
+    /// Says that a table must be put into the publication, or taken out.
     pub repair: Notify,
 }
 
@@ -222,7 +222,7 @@ impl Prober {
             // The update saw a later catalog than the one kept here.
             self.catalog_digest = None;
         }
-        self.needs_repair = !unpublished(&self.manifest, &self.catalog).is_empty();
+        self.needs_repair = repair::is_needed(&self.manifest, &self.catalog);
         Ok(())
     }
 

@@ -38,6 +38,7 @@ pub(crate) struct Metrics {
     max_staleness: Gauge,
     changes: IntCounterVec,
     table_state: IntGaugeVec,
+    unwritable: IntGaugeVec,
     /// Every table that this daemon has led.
     tables: Mutex<BTreeSet<String>>,
     oversized_rows: IntCounterVec,
@@ -112,6 +113,12 @@ impl Metrics {
             max_staleness: gauge("max_staleness_seconds", "The max_staleness setting.")?,
             changes: counters("changes_total", "Changes received from Postgres.", &["table", "operation"])?,
             table_state: gauges("table_state", "1 for the state that the table is in.", &["table", "state"])?,
+            unwritable: gauges(
+                "unwritable_tables",
+                "Tables whose UPDATEs fail until they are unpublished.",
+                &["fix"],
+            )
+            .inspect(|made| made.with_label_values(&[""]).set(0))?,
             oversized_rows: counters("oversized_rows_total", "Changed rows over max_row_size.", &["table"])?,
             reloads_queued: counters(
                 "reloads_queued_total",
@@ -204,6 +211,13 @@ impl Metrics {
             sampled_rows: self.sampled_rows.with_label_values(&[table]),
             differences: self.differences.with_label_values(&[table]),
         }
+    }
+
+    /// One series, whose label has the statements that unpublish the first few, for an alert to quote.
+    pub fn show_unwritable(&self, statements: &[String]) {
+        let fix: Vec<_> = statements.iter().take(10).map(|sql| format!("{sql};")).collect();
+        self.unwritable.reset();
+        self.unwritable.with_label_values(&[&fix.join(" ")]).set(statements.len() as i64);
     }
 
     pub fn show_limits(&self, settings: &Settings, retained_wal: u64) {
