@@ -13,7 +13,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: No daemon is streaming, so reads fall on Postgres and the slot holds WAL
+          summary: No daemon is streaming, so reads fall on Postgres and a permanent slot holds WAL
           runbook: docs/alerts.md#walcachenoleader
 
       - alert: WalcacheDaemonDown

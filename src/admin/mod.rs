@@ -21,6 +21,7 @@ pub(crate) mod shape;
 pub(crate) mod slot;
 pub(crate) mod store;
 pub(crate) mod stray_slots;
+pub(crate) mod temporary_slot;
 pub(crate) mod uninstall;
 pub(crate) mod waiting;
 

@@ -10,9 +10,15 @@ use crate::postgres::connect::Conninfo;
 use crate::postgres::session::{Query, Session};
 use crate::protocol::lsn::Lsn;
 
-const CREATION_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const CREATION_SETTINGS: &str = "SET lock_timeout = 0; SET statement_timeout = '60s'";
+/// A little more than Postgres allows the statement.
+pub(crate) const CREATION_TIMEOUT: Duration = Duration::from_secs(62);
+/// Otherwise Postgres would finish the slot for a daemon that has stopped. Some platforms refuse this.
+pub(crate) const WATCH_CLIENT: &str = "SET client_connection_check_interval = '200ms'";
 const USUAL_CREATION: Duration = Duration::from_secs(2);
 pub(crate) const IN_USE: &str = "55006";
+pub(crate) const EXISTS: &str = "42710";
+pub(crate) const MISSING: &str = "42704";
 
 #[derive(Debug)]
 pub(crate) struct Slot {
@@ -27,6 +33,7 @@ pub(crate) struct Slot {
     pub two_phase: bool,
     /// Standbys keep a copy of it.
     pub failover: bool,
+    pub temporary: bool,
 }
 
 impl Slot {
@@ -35,7 +42,7 @@ impl Slot {
             coalesce(pg_current_wal_insert_lsn() - restart_lsn, 0)::bigint, wal_status IS NOT DISTINCT FROM 'lost', \
             (database, plugin) IS NOT DISTINCT FROM (current_database(), 'pgoutput'::name), \
             coalesce(pg_current_wal_insert_lsn() - confirmed_flush_lsn, 0)::bigint, two_phase, \
-            to_jsonb(s) @> '{\"failover\": true}' FROM pg_replication_slots s WHERE slot_name = $1";
+            to_jsonb(s) @> '{\"failover\": true}', temporary FROM pg_replication_slots s WHERE slot_name = $1";
         let rows = session.query(sql, &[(&name, Type::TEXT)]).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         if !row.try_get::<_, bool>(4)? {
@@ -49,24 +56,28 @@ impl Slot {
             invalidated: row.try_get(3)?,
             two_phase: row.try_get(6)?,
             failover: row.try_get(7)?,
+            temporary: row.try_get(8)?,
         }))
     }
 
     /// Waits for every open write transaction, so it has a connection and a timeout of its own.
     pub async fn create(conninfo: &Conninfo, observer: &Session, name: &str, failover: bool) -> Result<()> {
-        let session = connect_patiently(conninfo, CREATION_TIMEOUT + USUAL_CREATION).await?;
-        session
-            .execute(&format!(
-                "SET lock_timeout = 0; SET statement_timeout = {}",
-                CREATION_TIMEOUT.as_millis()
-            ))
-            .await?;
-        // Otherwise Postgres would finish the slot for a daemon that has stopped. Some platforms refuse this.
-        let _ = session.execute("SET client_connection_check_interval = '200ms'").await;
+        let session = connect_patiently(conninfo, CREATION_TIMEOUT).await?;
+        session.execute(CREATION_SETTINGS).await?;
+        let _ = session.execute(WATCH_CLIENT).await;
         let option = if failover { ", failover => true" } else { "" };
         let sql = format!("SELECT FROM pg_create_logical_replication_slot($1, 'pgoutput'{option})");
         let params = [(&name as _, Type::TEXT)];
-        let mut creating = std::pin::pin!(session.query(&sql, &params));
+        Self::await_creation(observer, name, session.query(&sql, &params)).await.map(drop)
+    }
+
+    /// Logs what `creating` waits for, if it is slow.
+    pub async fn await_creation<T>(
+        observer: &Session,
+        name: &str,
+        creating: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut creating = std::pin::pin!(creating);
         let created = match tokio::time::timeout(USUAL_CREATION, &mut creating).await {
             Ok(created) => created,
             Err(_) => {
@@ -77,7 +88,7 @@ impl Slot {
                 creating.await
             }
         };
-        created.map(drop).map_err(|error| match error.has_code("53400") {
+        created.map_err(|error| match error.has_code("53400") {
             true => error
                 .definite()
                 .reword(|cause| format!("{cause}: drop an unused slot, or raise max_replication_slots")),

@@ -45,6 +45,7 @@ struct Status {
     running: bool,
     slot: String,
     slot_exists: bool,
+    slot_temporary: bool,
     lag_bytes: Option<u64>,
     retained_wal_bytes: Option<u64>,
     max_retained_wal_bytes: u64,
@@ -152,6 +153,7 @@ impl Status {
             running,
             slot: settings.slot.clone(),
             slot_exists: slot.is_some(),
+            slot_temporary: slot.as_ref().is_some_and(|slot| slot.temporary),
             lag_bytes: applied.map(|applied| position.0.saturating_sub(applied.0)),
             retained_wal_bytes: slot.map(|slot| slot.retained_bytes),
             max_retained_wal_bytes: settings.max_retained_wal,
@@ -203,6 +205,8 @@ impl Status {
             None => "none, as there is no slot".to_owned(),
             bytes => format!("{} of {}", size(bytes), size(Some(self.max_retained_wal_bytes))),
         };
+        let retained =
+            if self.slot_temporary { format!("{retained}, in a temporary slot") } else { retained };
         let warnings: String = self.warnings.iter().map(|text| format!("Warning:       {text}\n")).collect();
         format!(
             "Daemon:        {}\nLag:           {}\nRetained WAL:  {retained}\nWants:         {}\n{warnings}\n{}",

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::say;
 use crate::admin;
-use crate::admin::slot::{IN_USE, Slot};
+use crate::admin::slot::{IN_USE, MISSING, Slot};
 use crate::admin::stray_slots::StraySlot;
 use crate::admin::uninstall::Uninstall;
 use crate::config::Config;
@@ -120,6 +120,8 @@ async fn drop_slot(session: &Session, name: &str) -> Result<()> {
                     "a daemon is running on the slot {name:?}: stop it, and any standby, first"
                 )));
             }
+            // A temporary one has ended with its daemon.
+            Err(error) if error.has_code(MISSING) => {}
             dropped => return dropped,
         }
     }

@@ -24,6 +24,7 @@ pub(super) struct File {
     pub prefix: Option<String>,
     pub slot: Option<String>,
     pub failover_slot: bool,
+    pub permanent_slot: bool,
     pub publication: Option<String>,
     pub schema: Option<String>,
     pub listen: Option<String>,

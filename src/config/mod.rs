@@ -31,6 +31,8 @@ pub(crate) struct Config {
     pub settings: Settings,
     /// Whether standbys are to keep a copy of the slot.
     pub failover_slot: bool,
+    /// Whether the slot outlives the daemon even where nothing limits its WAL.
+    pub permanent_slot: bool,
     pub tables: Vec<WantedTable>,
     /// Those named by `--table`.
     pub flagged_tables: Vec<String>,
@@ -122,6 +124,7 @@ impl Config {
                 later: LaterFields::default(),
             },
             failover_slot: file.failover_slot,
+            permanent_slot: file.permanent_slot,
             tables: tables(file.tables.into_iter().collect(), flags.table_flags.clone(), default_ttl)?,
             flagged_tables: flags.table_flags,
         };

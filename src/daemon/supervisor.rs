@@ -13,15 +13,15 @@ use super::context::{Context, REDIS_TIMEOUT};
 use super::leader::{SILENT, lead};
 use super::new_tables;
 use super::sharding;
-use super::stream::replication;
+use super::stream::replication::{self, Stream};
 use super::takeover::Takeover;
 use crate::admin::blockers::require_no_schema_work;
 use crate::admin::desired::require_understood;
 use crate::admin::preflight::Preflight;
 use crate::admin::repair::repair_when_safe;
-use crate::admin::slot::{IN_USE, Slot, open_writers, someone_elses};
+use crate::admin::slot::{EXISTS, IN_USE, Slot, open_writers, someone_elses};
 use crate::admin::store::Store;
-use crate::admin::{self, prerequisites, setup};
+use crate::admin::{self, prerequisites, setup, temporary_slot};
 use crate::daemon::observe::reason::{INVALIDATED, RETAINED_WAL, TWO_PHASE};
 use crate::daemon::stream::reassembly::CANNOT_SPOOL;
 use crate::daemon::stuck_slot::StuckSlot;
@@ -45,6 +45,8 @@ pub(crate) struct Supervisor {
     silences: u32,
     /// Whether Postgres may send a large transaction before it commits, which takes room on our disk.
     can_spool: bool,
+    /// Whether our last slot was.
+    is_temporary: bool,
     /// The task that waits for the last set-up's new tables.
     new_tables: JoinSet<()>,
 }
@@ -59,6 +61,7 @@ impl Supervisor {
             last_sender: None,
             silences: 0,
             can_spool: true,
+            is_temporary: false,
             new_tables: JoinSet::new(),
         }
     }
@@ -85,8 +88,11 @@ impl Supervisor {
             self.stuck_slot.meet(&error);
             self.silences += u32::from(error.has_code(SILENT));
             self.can_spool &= !error.has_code(CANNOT_SPOOL);
+            if self.is_temporary && error.has_code(RETAINED_WAL) {
+                self.context.metrics.slots_dropped.with_label_values(&[RETAINED_WAL]).inc();
+            }
             // Losing the race for the slot is how a daemon becomes the standby.
-            if !error.has_code(IN_USE) {
+            if !error.has_code(IN_USE) && !error.has_code(EXISTS) {
                 self.context.log_retry("streaming", &error);
             }
             sleep(pauses.next().unwrap_or(STANDBY_INTERVAL)).await;
@@ -107,16 +113,10 @@ impl Supervisor {
         // A slot that nothing can drain would only fill the disk.
         let redis = self.redis().await?;
         prerequisites::not_synchronous_now(&session, config).await?;
-        match slot {
-            None => create_slot(&context, &session, &settings).await?,
-            Some(slot) if config.failover_slot && !slot.failover => {
-                replication::enable_failover(&config.postgres, &session, &settings.slot).await?;
-            }
-            Some(_) => {}
-        }
         sharding::record(&Store { session: &session, schema: &config.schema }, &redis).await?;
         let snapshots = admin::connect(&config.postgres).await?;
-        let takeover = Takeover::begin(&context, session, &redis, &settings, self.can_spool).await?;
+        let stream = self.open_stream(&session, &settings, slot).await?;
+        let takeover = Takeover::begin(&context, session, &redis, &settings, stream).await?;
         self.last_sender = takeover.sender;
 
         let patience = (2 * settings.max_staleness()).clamp(Duration::from_secs(10), Duration::from_secs(60));
@@ -127,6 +127,46 @@ impl Supervisor {
             tracing::info!(postgres = %config.postgres, redis = %config.redis, "streaming");
         };
         lead(context.clone(), takeover, snapshots, redis, patience, claimed).await
+    }
+
+    /// Takes the slot, which it first makes, or makes temporary, if need be.
+    async fn open_stream(
+        &mut self,
+        session: &Session,
+        settings: &Settings,
+        slot: Option<Slot>,
+    ) -> Result<Stream> {
+        let (config, name) = (&self.context.config, &settings.slot);
+        let is_temporary = temporary_slot::is_called_for(session, config).await?;
+        if is_temporary && !self.is_temporary {
+            tracing::warn!("{}", temporary_slot::EXPLANATION);
+        }
+        self.is_temporary = is_temporary;
+        let start =
+            |statements| Stream::start(&config.postgres, session, settings, self.can_spool, statements);
+        match slot {
+            Some(_) if is_temporary && temporary_slot::has_free_slot(session).await? => {
+                return start(temporary_slot::conversion(name)).await;
+            }
+            Some(_) if is_temporary => Slot::drop(session, name).await?,
+            Some(slot) => {
+                if config.failover_slot && !slot.failover {
+                    replication::enable_failover(&config.postgres, session, name).await?;
+                }
+                return start(Vec::new()).await;
+            }
+            None => {}
+        }
+        let store = Store { session, schema: &config.schema };
+        require_publication(&store, settings).await?;
+        store.clear_horizons(name).await?;
+        if is_temporary {
+            // The takeover raises the horizons.
+            return Slot::await_creation(session, name, start(temporary_slot::creation(name))).await;
+        }
+        Slot::create(&config.postgres, session, name, config.failover_slot).await?;
+        store.raise_horizons().await?;
+        start(Vec::new()).await
     }
 
     async fn redis(&self) -> Result<Redis> {
@@ -221,16 +261,11 @@ impl Supervisor {
 }
 
 /// A slot cannot decode anything from before its publication existed.
-async fn create_slot(context: &Context, session: &Session, settings: &Settings) -> Result<()> {
+async fn require_publication(store: &Store<'_>, settings: &Settings) -> Result<()> {
     let exists = "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1)";
     let name = [(&settings.publication as _, Type::TEXT)];
-    let store = Store { session, schema: &context.config.schema };
-    if let Err(error) = repair_when_safe(&store).await
-        && !session.value::<bool>(exists, &name).await?
-    {
-        return Err(error);
+    match repair_when_safe(store).await {
+        Err(error) if !store.session.value::<bool>(exists, &name).await? => Err(error),
+        _ => Ok(()),
     }
-    store.clear_horizons(&settings.slot).await?;
-    Slot::create(&context.config.postgres, session, &settings.slot, context.config.failover_slot).await?;
-    store.raise_horizons().await
 }

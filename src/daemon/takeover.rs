@@ -1,4 +1,4 @@
-//! Takes the slot and Redis's state, and gathers what leading needs.
+//! Takes Redis's state once the slot is ours, and gathers what leading needs.
 
 use std::sync::Arc;
 
@@ -36,11 +36,9 @@ impl Takeover {
         session: Session,
         redis: &Redis,
         settings: &Settings,
-        can_spool: bool,
+        stream: Stream,
     ) -> Result<Self> {
         let config = &context.config;
-        let stream = Stream::start(&config.postgres, &session, settings, can_spool).await?;
-
         // From here no other daemon can move the slot or write the marker.
         let store = Store { session: &session, schema: &config.schema };
         let internal_keys = InternalKeys::new(&settings.prefix);

@@ -15,10 +15,11 @@ use super::port::Port;
 use super::process::Process;
 use super::programs;
 
-const SETTINGS: [(&str, &str); 5] = [
+const SETTINGS: [(&str, &str); 6] = [
     ("listen_addresses", "127.0.0.1"),
     ("unix_socket_directories", ""),
     ("wal_level", "logical"),
+    ("max_slot_wal_keep_size", "20GB"),
     ("fsync", "off"),
     ("timezone", "UTC"),
 ];

@@ -10,7 +10,7 @@ use crate::admin::preflight::Preflight;
 use crate::admin::publication;
 use crate::admin::slot::{Slot, someone_elses};
 use crate::admin::stray_slots::StraySlot;
-use crate::admin::{self, migrations, prerequisites};
+use crate::admin::{self, migrations, prerequisites, temporary_slot};
 use crate::config::Config;
 use crate::daemon::stream::replication;
 use crate::error::Result;
@@ -106,7 +106,12 @@ async fn capacity(session: &Session, config: &Config, report: &mut Report) -> Re
         "ALTER SYSTEM SET max_slot_wal_keep_size = '{gigabytes}GB'; SELECT pg_reload_conf();\n{HOSTED}"
     );
     let (outcome, detail) = match u64::try_from(keep_size).map(ByteSize) {
-        Err(_) => (Warned, format!("unlimited, so the slot of a dead daemon can fill the disk:\n{fix}")),
+        Err(_) if temporary_slot::is_called_for(session, config).await? => {
+            (Warned, format!("{}:\n{fix}", temporary_slot::EXPLANATION))
+        }
+        Err(_) => {
+            (Warned, format!("unlimited, so the permanent slot of a dead daemon can fill the disk:\n{fix}"))
+        }
         Ok(size) if size.0 < config.settings.max_retained_wal => (
             Warned,
             format!(

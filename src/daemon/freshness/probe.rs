@@ -19,6 +19,7 @@ use crate::admin::store::Store;
 use crate::daemon::context::Context;
 use crate::daemon::freshness::catalog_epoch;
 use crate::daemon::freshness::renewal::{Clocks, ProbePoint, tightest_bound};
+use crate::daemon::observe::reason::RETAINED_WAL;
 use crate::error::{Error, Result};
 use crate::postgres::catalog::Catalog;
 use crate::postgres::session::{Query, Session};
@@ -200,7 +201,8 @@ impl Prober {
             let writers = open_writers(&self.session).await?;
             return Err(Error::postgres(format!(
                 "the slot retains more than max_retained_wal; open transactions: {writers}"
-            )));
+            ))
+            .with_code(RETAINED_WAL));
         }
         Snapshot::parse(row.try_get(0)?)
     }

@@ -22,7 +22,7 @@ async fn check(rig: &Rig, config: impl Into<Config>, code: i32) -> Output {
 
 #[tokio::test]
 async fn sound_servers_pass_and_are_left_untouched() {
-    let pg = Postgres::with(&[("max_slot_wal_keep_size", "20GB")]).await;
+    let pg = Postgres::new().await;
     let redis = Redis::with(&["--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru"]).await;
     let rig = Rig::on(pg, redis).await;
     let report = check(&rig, ["t"], 0).await;
@@ -38,9 +38,12 @@ async fn sound_servers_pass_and_are_left_untouched() {
 #[tokio::test]
 async fn risks_are_warnings_and_do_not_fail_it() {
     let redis = Redis::with(&["--maxmemory", "100mb", "--maxmemory-policy", "allkeys-random"]).await;
-    let rig = Rig::on(Postgres::new().await, redis).await;
+    let rig = Rig::on(Postgres::with(&[("max_slot_wal_keep_size", "-1")]).await, redis).await;
     let report = check(&rig, ["t"], 0).await;
-    assert_mentions(&findings(&report, "warn"), &["max_slot_wal_keep_size", "allkeys-random"]);
+    assert_mentions(
+        &findings(&report, "warn"),
+        &["max_slot_wal_keep_size", "temporary", "keep it warm", "allkeys-random"],
+    );
 
     rig.pg.sql("alter system set max_slot_wal_keep_size = '1GB'").await;
     rig.pg.reload().await;

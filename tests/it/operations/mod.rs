@@ -8,6 +8,7 @@ mod old_files;
 mod reconfiguring;
 mod restores;
 mod slots;
+mod temporary_slot;
 mod unwritable;
 mod upgrades;
 

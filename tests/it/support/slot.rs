@@ -35,6 +35,6 @@ impl Postgres {
             self.slot_is("wal_status = 'lost'").await
         })
         .await;
-        self.set("max_slot_wal_keep_size", "-1").await;
+        self.set("max_slot_wal_keep_size", "20GB").await;
     }
 }

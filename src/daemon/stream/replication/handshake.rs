@@ -40,16 +40,17 @@ pub(crate) async fn open(
         .await
 }
 
-/// Runs a replication command that gives no rows, and closes the connection.
-pub(super) async fn execute(mut socket: Box<dyn Socket>, command: &str) -> Result<()> {
-    write_query(&mut socket, command).await.map_err(broken)?;
+/// Runs a command, and passes over any rows. After a refusal too, the connection is ready for the next.
+pub(super) async fn execute(socket: &mut Box<dyn Socket>, command: &str) -> Result<()> {
+    write_query(socket, command).await.map_err(broken)?;
     let mut reader = MessageReader::new().with_max_message_size(LARGEST_MESSAGE);
+    let mut outcome = Ok(());
     loop {
-        let message = reader.read(&mut socket).await.map_err(broken)?;
-        if message.is_error() {
-            return Err(server_error(&message.payload));
-        } else if message.is_ready_for_query() {
-            return Ok(());
+        match reader.read(socket).await {
+            Ok(message) if message.is_error() => outcome = Err(server_error(&message.payload)),
+            Ok(message) if message.is_ready_for_query() => return outcome,
+            Ok(_) => {}
+            Err(error) => return outcome.and(Err(broken(error))),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Opens a replication connection, and says what to do when Postgres refuses one.
 
 use super::handshake;
+use crate::admin::slot::{CREATION_TIMEOUT, WATCH_CLIENT};
 use crate::error::{Error, Result};
 use crate::net::Socket;
 use crate::postgres::OUTPUT_SETTINGS;
@@ -17,11 +18,31 @@ pub(crate) async fn open(conninfo: &Conninfo, session: &Session) -> Result<Box<d
 /// Has standbys keep a copy of a slot that was made without that. SQL has no function for it.
 pub(crate) async fn enable_failover(conninfo: &Conninfo, session: &Session, slot: &str) -> Result<()> {
     let command = format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", quote(slot));
-    let socket = open(conninfo, session).await?;
-    conninfo.attempt(&session.connection.endpoint, handshake::execute(socket, &command)).await
+    let mut socket = open(conninfo, session).await?;
+    conninfo.attempt(&session.connection.endpoint, handshake::execute(&mut socket, &command)).await
 }
 
-pub(super) async fn open_at(conninfo: &Conninfo, endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
+/// Connects, and runs the `statements` that make a temporary slot, if there are any.
+pub(super) async fn open_with(
+    conninfo: &Conninfo,
+    endpoint: &Endpoint,
+    statements: &[String],
+) -> Result<Box<dyn Socket>> {
+    let mut socket = open_at(conninfo, endpoint).await?;
+    let run = async {
+        if !statements.is_empty() {
+            let _ = handshake::execute(&mut socket, WATCH_CLIENT).await;
+        }
+        for statement in statements {
+            handshake::execute(&mut socket, statement).await?;
+        }
+        Ok(())
+    };
+    let late = |_| Err(Error::postgres("Postgres did not answer"));
+    tokio::time::timeout(CREATION_TIMEOUT, run).await.unwrap_or_else(late).map(|()| socket)
+}
+
+async fn open_at(conninfo: &Conninfo, endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
     let conninfo = &*conninfo.current();
     let explain = |error: Error| {
         match error.code.as_deref() {

@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::handshake::server_error;
-use super::login::open_at;
+use super::login::open_with;
 use super::relay::Relay;
 use crate::error::{Error, Result};
 use crate::postgres::connect::Conninfo;
@@ -37,16 +37,19 @@ pub(crate) struct Stream {
 
 impl Stream {
     /// Takes the slot, and streams from where it was last confirmed. With `streaming`, a large transaction comes
-    /// in blocks before it commits.
+    /// in blocks before it commits. `slot_statements` run first, and make the slot if it is temporary.
     pub async fn start(
         conninfo: &Conninfo,
         session: &Session,
         settings: &Settings,
         streaming: bool,
+        slot_statements: Vec<String>,
     ) -> Result<Self> {
         let (conninfo, endpoint) = (conninfo.clone(), session.connection.endpoint.clone());
         let is_tcp = endpoint.is_tcp();
-        let relay = Relay::start(async move { open_at(&conninfo, &endpoint).await }, is_tcp).await?;
+        let relay =
+            Relay::start(async move { open_with(&conninfo, &endpoint, &slot_statements).await }, is_tcp)
+                .await?;
         // A replication command knows no backslash escapes.
         let publication = quote(&settings.publication).replace('\'', "''");
         let command = format!(
