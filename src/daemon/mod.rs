@@ -6,6 +6,7 @@ mod freshness;
 mod leader;
 mod new_tables;
 pub(crate) mod observe;
+pub(crate) mod other_database;
 mod reload_queue;
 mod sharding;
 pub(crate) mod stream;

@@ -12,6 +12,7 @@ use tokio_postgres::types::Type;
 use super::context::{Context, REDIS_TIMEOUT};
 use super::leader::{SILENT, lead};
 use super::new_tables;
+use super::other_database::OtherDatabase;
 use super::sharding;
 use super::stream::replication::{self, Stream};
 use super::takeover::Takeover;
@@ -39,6 +40,7 @@ pub(crate) struct Supervisor {
     /// Until the daemon has once led or stood by, an error that needs a person ends it.
     has_started: bool,
     stuck_slot: StuckSlot,
+    other_database: OtherDatabase,
     /// The backend of our last stream, which may not have noticed that we are gone.
     last_sender: Option<i32>,
     /// A large transaction is silent too, and is decoded anew each time, so each silence doubles the patience.
@@ -58,6 +60,7 @@ impl Supervisor {
             is_set_up: false,
             has_started: false,
             stuck_slot: StuckSlot::default(),
+            other_database: OtherDatabase::default(),
             last_sender: None,
             silences: 0,
             can_spool: true,
@@ -113,10 +116,13 @@ impl Supervisor {
         // A slot that nothing can drain would only fill the disk.
         let redis = self.redis().await?;
         prerequisites::not_synchronous_now(&session, config).await?;
-        sharding::record(&Store { session: &session, schema: &config.schema }, &redis).await?;
+        let store = Store { session: &session, schema: &config.schema };
+        self.other_database.require_none(&store, &redis, &settings).await?;
+        sharding::record(&store, &redis).await?;
         let snapshots = admin::connect(&config.postgres).await?;
         let stream = self.open_stream(&session, &settings, slot).await?;
-        let takeover = Takeover::begin(&context, session, &redis, &settings, stream).await?;
+        let takeover =
+            Takeover::begin(&context, session, &redis, &settings, stream, &mut self.other_database).await?;
         self.last_sender = takeover.sender;
 
         let patience = (2 * settings.max_staleness()).clamp(Duration::from_secs(10), Duration::from_secs(60));
@@ -231,6 +237,9 @@ impl Supervisor {
                 }
                 if looks >= 2 {
                     context.metrics.lag_bytes.set(0);
+                    // So that after a failover we need not wait to see whose keys those are. A restore may have dropped it.
+                    let marker = Store { session, schema: &context.config.schema }.marker().await;
+                    self.other_database.note_own(marker.ok().flatten().as_deref());
                     context.health.stand_by();
                 }
             }

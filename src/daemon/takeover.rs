@@ -8,6 +8,7 @@ use crate::daemon::context::Context;
 use crate::daemon::freshness::continuity::{Continuity, PostgresState, explain, has_gap, judge};
 use crate::daemon::freshness::probe::{Probe, Prober, Signals};
 use crate::daemon::freshness::tables::Tables;
+use crate::daemon::other_database::OtherDatabase;
 use crate::daemon::stream::replication::Stream;
 use crate::daemon::stream::writer::BucketState;
 use crate::error::{Error, Result};
@@ -37,6 +38,7 @@ impl Takeover {
         redis: &Redis,
         settings: &Settings,
         stream: Stream,
+        other_database: &mut OtherDatabase,
     ) -> Result<Self> {
         let config = &context.config;
         // From here no other daemon can move the slot or write the marker.
@@ -48,6 +50,8 @@ impl Takeover {
             .ok_or_else(|| Error::postgres("the slot vanished as streaming began"))?;
         let states = State::read(redis, &internal_keys).await?;
         let found_marker = store.marker().await?;
+        other_database.note_own(found_marker.as_deref());
+        other_database.require_none_since(&states)?;
         let position = store.position().await?;
         let continuity =
             judge(&states, &PostgresState { marker: found_marker.as_deref(), confirmed, position });
@@ -55,6 +59,7 @@ impl Takeover {
             Some(marker) if continuity == Continuity::Unbroken => marker,
             _ => store.replace_marker().await?,
         };
+        other_database.note_own(Some(&marker));
         if has_gap(&states, confirmed) || store.lacks_horizons().await? {
             store.raise_horizons().await?;
         }

@@ -66,14 +66,16 @@ pub(crate) struct TableRecord {
 impl State {
     /// One for each of [`Bucket::all`].
     pub async fn read(redis: &Redis, internal_keys: &InternalKeys) -> Result<Vec<Self>> {
-        try_join_all(Bucket::all(redis.has_tags()).into_iter().map(|bucket| async move {
-            let key = bucket.tagged(internal_keys.state());
-            match redis.node(bucket).query(redis::cmd("HGETALL").arg(key)).await {
-                Err(error) if error.has_code("WRONGTYPE") => Ok(Self::default()),
-                fields => fields.map(Self::from_fields),
-            }
-        }))
-        .await
+        let buckets = Bucket::all(redis.has_tags()).into_iter();
+        try_join_all(buckets.map(|bucket| Self::read_bucket(redis, internal_keys, bucket))).await
+    }
+
+    pub async fn read_bucket(redis: &Redis, internal_keys: &InternalKeys, bucket: Bucket) -> Result<Self> {
+        let key = bucket.tagged(internal_keys.state());
+        match redis.node(bucket).query(redis::cmd("HGETALL").arg(key)).await {
+            Err(error) if error.has_code("WRONGTYPE") => Ok(Self::default()),
+            fields => fields.map(Self::from_fields),
+        }
     }
 
     fn from_fields(fields: HashMap<Vec<u8>, Vec<u8>>) -> Self {

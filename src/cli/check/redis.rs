@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::Outcome::{Failed, Passed, Warned};
 use super::report::{HOSTED, Report};
-use crate::admin::prerequisites;
+use crate::admin::store::Store;
+use crate::admin::{self, prerequisites};
 use crate::cli::wants::Wants;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
+use crate::daemon::other_database::OtherDatabase;
 use crate::error::Result;
 use crate::protocol::key::{Bucket, InternalKeys};
 use crate::redis::connect::{Node, Redis};
@@ -68,12 +70,24 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
         }
         Err(error) => report.add(Failed, "Redis ACL", error),
     }
+    other_database(config, &redis, report).await;
     let wants = Wants::try_channel(config, &config.settings, &redis).await;
     report.add(if matches!(wants, Wants::Refused(_)) { Warned } else { Passed }, "wants", wants);
     for node in redis.nodes() {
         eviction(node, report).await;
     }
     Ok(())
+}
+
+/// A server that fails or refuses has been reported already.
+async fn other_database(config: &Config, redis: &Redis, report: &mut Report) {
+    let Ok(session) = admin::connect(&config.postgres).await else { return };
+    let store = Store { session: &session, schema: &config.schema };
+    match OtherDatabase::default().require_none(&store, redis, &config.settings).await {
+        Ok(()) => report.add(Passed, "keys", "no other database's daemon writes them"),
+        Err(error) if error.has_code("NOPERM") => {}
+        Err(error) => report.add(Failed, "keys", error),
+    }
 }
 
 fn rule(command: &str) -> String {

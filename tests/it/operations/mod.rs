@@ -5,6 +5,7 @@ mod grants;
 mod later_versions;
 mod new_tables;
 mod old_files;
+mod other_database;
 mod reconfiguring;
 mod restores;
 mod slots;
