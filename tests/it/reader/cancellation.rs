@@ -76,6 +76,8 @@ async fn a_call_may_be_dropped_at_any_await() {
 async fn a_first_read_may_be_dropped_while_it_learns_the_table() {
     let rig = Rig::new().await;
     rig.pg.sql("insert into t values (1, 'a')").await;
+    rig.configure(Config::new());
+    rig.cli(&["setup"]).await.success();
     for waits in 1.. {
         let cache = patient().pool_size(1).connect(&rig.pg.url, &rig.redis.url).await.unwrap();
         let t = Rows::of(&cache, "t");

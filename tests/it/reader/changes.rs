@@ -60,10 +60,11 @@ async fn a_reader_follows_daemons_that_come_change_and_go() {
     let rig = one_row().await;
     let t = Rows::of(&connect(&rig).await, "t");
     let early = t.cache.token().await.unwrap();
-    assert_eq!(t.after(&early).read(1).await, (Source::Postgres, row(1, "a")));
+    assert_fails(t.try_get(1).await, Error::Table, &["walcache setup"]);
 
     let daemon = rig.start(Config::new()).await;
-    assert_eq!(t.read(1).await, (Source::Postgres, row(1, "a")));
+    until_eq(Ok(row(1, "a")), || t.try_get(1)).await;
+    assert_eq!(t.after(&early).read(1).await, (Source::Postgres, row(1, "a")));
     assert_eq!(t.stats().fallbacks.unmanaged, 2);
     daemon.terminate().await;
 
@@ -109,7 +110,11 @@ async fn the_builder_names_the_daemon() {
     let named = connect_with(patient().name("shop"), &rig.pg.url, &rig.redis.url).await;
     Rows::of(&named, "t").after(&named.token().await.unwrap()).until_hit(1, row(1, "a")).await;
     assert!(rig.redis.exists("rows:t:1").await);
-    assert_eq!(Rows::of(&connect(&rig).await, "t").read(1).await, (Source::Postgres, row(1, "a")));
+    assert_fails(
+        Rows::of(&connect(&rig).await, "t").try_get(1).await,
+        Error::Table,
+        &["schema \"walcache\""],
+    );
 }
 
 #[tokio::test]

@@ -100,9 +100,9 @@ async fn hits_are_served_while_postgres_is_down() {
     assert_fails(t.try_get(2).await, Error::Postgres, &[]);
     assert_fails(t.cache.token().await, Error::Postgres, &[]);
     assert_fails(Cache::connect(&rig.pg.url, &rig.redis.url).await, Error::Postgres, &[]);
-    for t in [&t, &Rows::of(&unused, "t")] {
-        assert_eq!(t.read(1).await, (Source::Cache, row(1, "a")));
-    }
+    assert_eq!(t.read(1).await, (Source::Cache, row(1, "a")));
+    // Only Postgres can say whether this one's role may see the table.
+    assert_fails(Rows::of(&unused, "t").try_get(1).await, Error::Postgres, &[]);
     rig.pg.start().await;
     t.until_hit(2, row(2, "b")).await;
 }
