@@ -41,7 +41,7 @@ test-node: ## Test the Node reader
 	$(call build)
 	cd clients/node && npm ci && $(debug_daemon) npm test
 
-test-upgrade: ## Test an upgrade from the oldest release and a rollback, which it builds from git's history
+test-upgrade: ## Test an upgrade from the last release and a rollback, which it builds from git's history
 	@scripts/install postgres redis
 	baseline=$$(scripts/build-baseline) && BASELINE=$$baseline cargo test --locked --test it beside_release:: -- --ignored
 

@@ -55,7 +55,10 @@ mod tests {
     #[test]
     fn only_the_missing_steps_are_run_and_a_later_schema_is_left_alone() {
         assert!(script("w", 0).contains("CREATE SCHEMA") && script("w", 0).contains("ADD COLUMN"));
-        assert!(!script("w", 1).contains("CREATE SCHEMA") && script("w", 1).contains("walcache schema 2"));
+        assert!(
+            !script("w", 1).contains("CREATE SCHEMA")
+                && script("w", 1).contains(&format!("walcache schema {LATEST}"))
+        );
         assert_eq!([script("w", LATEST), script("w", LATEST + 1)], ["", ""]);
     }
 }

@@ -3,6 +3,7 @@
 mod check;
 mod grants;
 mod later_versions;
+mod migrations;
 mod new_tables;
 mod old_files;
 mod other_database;
@@ -11,7 +12,6 @@ mod restores;
 mod slots;
 mod temporary_slot;
 mod unwritable;
-mod upgrades;
 
 use crate::support::*;
 
