@@ -100,6 +100,13 @@ impl Daemon {
     /// The sum of a metric's series that have all of `labels`, or 0 if there are none:
     /// `daemon.metric("walcache_changes_total", &[("table", "t")])`.
     pub async fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        // A test of the manual holds it to what is exported. Otherwise a wrong name would pass for a count of 0.
+        let family =
+            ["_bucket", "_sum", "_count"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
+        assert!(
+            include_str!("../../../docs/metrics.md").contains(&format!("`{family}`")),
+            "there is no metric {name}"
+        );
         let metrics = self.metrics().await;
         let values = metrics.lines().filter_map(|line| {
             let (series, value) = line.strip_prefix(name)?.rsplit_once(' ')?;
