@@ -11,6 +11,7 @@ mod faults;
 mod fills;
 mod hosting;
 mod operations;
+mod postgres_18;
 mod reader;
 #[allow(dead_code, reason = "the demo uses the rest")]
 #[path = "../../src/sandbox/mod.rs"]

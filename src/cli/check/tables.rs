@@ -80,6 +80,17 @@ impl Checker<'_> {
         let key = shape.primary_key.join(", ");
         self.report.add(Passed, &subject, format!("primary key ({key}), which its replica identity covers"));
         self.access(&subject, options, shape, table).await?;
+        if self.preflight.catalog.version >= 180_000
+            && table.columns.iter().any(|column| column.generated.is_some())
+        {
+            let publication = quote(&self.preflight.desired.settings.publication);
+            let detail = format!(
+                "Postgres refuses SET EXPRESSION on a virtual column of a published table. Begin such a migration's \
+                 transaction with: ALTER PUBLICATION {publication} DROP TABLE ONLY {};",
+                table.table.sql()
+            );
+            self.report.add(Passed, &subject, detail);
+        }
         for grouping in &options.lists {
             self.grouping(&subject, table, grouping).await?;
         }
