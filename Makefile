@@ -8,7 +8,7 @@ build = $(if $(WALCACHE),,cargo build --locked $1)
 debug_daemon = WALCACHE=$(abspath $(or $(WALCACHE),target/debug/walcache))
 release_daemon = WALCACHE=$(abspath $(or $(WALCACHE),target/release/walcache))
 
-.PHONY: help demo demo-django test test-rust test-python test-node test-upgrade test-matrix soak fuzz lint
+.PHONY: help demo demo-django test test-rust test-python test-node test-features test-upgrade test-matrix soak fuzz lint
 .PHONY: bench bench-python bench-node dist
 
 help: ## List these targets
@@ -40,6 +40,10 @@ test-node: ## Test the Node reader
 	@scripts/install postgres redis pgbouncer openssl node
 	$(call build)
 	cd clients/node && npm ci && $(debug_daemon) npm test
+
+test-features: ## Run an application outside the checkout with each set of the crate's features
+	@scripts/install postgres redis
+	cargo test --locked --test it installed:: -- --ignored
 
 test-upgrade: ## Test an upgrade from the last release and a rollback, which it builds from git's history
 	@scripts/install postgres redis

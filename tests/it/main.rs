@@ -10,6 +10,7 @@ mod failover;
 mod faults;
 mod fills;
 mod hosting;
+mod installed;
 mod operations;
 mod postgres_18;
 mod reader;
