@@ -9,6 +9,7 @@ use super::session::Query;
 use crate::error::{Error, Kind, Result};
 use crate::protocol::manifest::{Form, Options, Shape};
 use crate::protocol::name::{TableName, suggestion};
+use crate::protocol::spelling::has_one_spelling;
 
 #[derive(Debug, Default, Deserialize)]
 pub(crate) struct Catalog {
@@ -185,26 +186,7 @@ impl Catalog {
 
     /// Whether values that Postgres takes for equal are always spelled alike, unlike `1.0` and `1.00`.
     pub fn has_one_spelling(&self, column: &Attribute) -> bool {
-        const EXACT: [Type; 16] = [
-            Type::BOOL,
-            Type::BYTEA,
-            Type::CIDR,
-            Type::DATE,
-            Type::INET,
-            Type::INT2,
-            Type::INT4,
-            Type::INT8,
-            Type::MACADDR,
-            Type::OID,
-            Type::TEXT,
-            Type::TIME,
-            Type::TIMESTAMP,
-            Type::TIMESTAMPTZ,
-            Type::UUID,
-            Type::VARCHAR,
-        ];
-        let exact =
-            |(oid, base): (u32, &DataType)| base.kind == 'e' || EXACT.iter().any(|kind| kind.oid() == oid);
+        let exact = |(oid, base): (u32, &DataType)| has_one_spelling(oid, base.kind);
         column.deterministic && self.base_type(column.type_oid).is_some_and(exact)
     }
 }

@@ -11,4 +11,5 @@ pub(crate) mod manifest;
 pub(crate) mod name;
 pub(crate) mod plan;
 pub(crate) mod position;
+pub(crate) mod spelling;
 pub(crate) mod want;
