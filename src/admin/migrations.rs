@@ -14,7 +14,10 @@ use crate::postgres::session::{Query, Session};
 const STEPS: [&str; 3] = [
     include_str!("../../sql/migrations/1-install.sql"),
     include_str!("../../sql/migrations/2-waiting.sql"),
-    include_str!("../../sql/migrations/3-statements.sql"),
+    concat!(
+        include_str!("../../sql/migrations/3-statements.sql"),
+        include_str!("../../sql/migrations/3-read-set.sql")
+    ),
 ];
 pub(crate) const LATEST: usize = STEPS.len();
 /// From this version on the manifest has its list of waiting tables.
