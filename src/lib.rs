@@ -53,6 +53,8 @@ mod fill;
 #[cfg(feature = "daemon")]
 mod init;
 mod net;
+#[cfg(feature = "daemon")]
+mod planner;
 mod postgres;
 mod protocol;
 mod reader;
