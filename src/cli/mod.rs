@@ -4,6 +4,7 @@ mod answers;
 mod check;
 mod control;
 mod demo;
+mod explain;
 mod get;
 mod init;
 mod installation;
@@ -90,6 +91,11 @@ enum Command {
     /// Run a SELECT through the library and print its rows as a JSON array
     #[command(after_help = "Example:\n  walcache query 'select count(*) from orders where status = $1' paid")]
     Query(query::Arguments),
+    /// Say whether a SELECT is cached, and what outdates its result
+    #[command(
+        after_help = "Example:\n  walcache explain 'select count(*) from orders where customer_id = 42'"
+    )]
+    Explain(explain::Arguments),
     /// Load existing rows into Redis, safely beside live writes
     #[command(after_help = "Example:\n  walcache warm customers --rate 5000")]
     Warm(warm::Arguments),
@@ -154,6 +160,7 @@ impl Command {
             Self::Get(arguments) => get::run(config()?, arguments).await?,
             Self::List(arguments) => list::run(config()?, arguments).await?,
             Self::Query(arguments) => query::run(config()?, arguments).await?,
+            Self::Explain(arguments) => explain::run(&config()?, arguments).await?,
             Self::Warm(arguments) => warm::run(&config()?, arguments).await?,
             Self::Verify(arguments) => return verify::run(&config()?, arguments).await,
             Self::Flush(arguments) => control::flush(&config()?, arguments).await?,
