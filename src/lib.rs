@@ -69,8 +69,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use reader::{
-    Builder, Cache, Cause, Error, Fallbacks, Key, Latency, List, Query, Stats, Table, TableStats, Token,
-    types,
+    Builder, Cache, Cause, Error, Fallbacks, Key, Latency, List, Outcome, Query, Stats, Table, TableStats,
+    Token, types,
 };
 
 /// None of our critical sections can be left half done, so poisoning says nothing.

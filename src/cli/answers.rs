@@ -1,5 +1,7 @@
 //! What `get`, `list` and `query` share: where their values come from, and how an answer is printed.
 
+use std::io::Write;
+
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, stdin};
 
@@ -7,7 +9,7 @@ use super::{one_line, say};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
 use crate::protocol::key::MOST_KEY_BYTES;
-use crate::reader::{Cache, Token};
+use crate::reader::{Cache, Consistency, Outcome, Token};
 
 /// Leaves room for the tabs and the line's end, so that a key is refused by its own rule.
 const LONGEST_LINE: u64 = 2 * MOST_KEY_BYTES as u64;
@@ -19,10 +21,36 @@ pub(super) struct Options {
     show_source: bool,
     /// Reflect the commits that this token, from `SELECT walcache.token()`, stands for
     #[arg(long, value_name = "TOKEN")]
-    pub after: Option<Token>,
+    after: Option<Token>,
+    /// Reflect every commit that finished before the read began
+    #[arg(long)]
+    exact: bool,
+}
+
+/// For lists and queries.
+#[derive(clap::Args)]
+pub(super) struct StatementOptions {
+    #[command(flatten)]
+    pub common: Options,
+    /// Say on standard error why each read was a hit or not
+    #[arg(long)]
+    why: bool,
+}
+
+impl StatementOptions {
+    pub fn print(&self, (json, outcome): (serde_json::Result<Box<RawValue>>, Outcome)) -> Result<()> {
+        if self.why {
+            writeln!(std::io::stderr(), "{outcome}")?;
+        }
+        self.common.print(outcome.is_hit(), Some(json))
+    }
 }
 
 impl Options {
+    pub fn consistency(&self) -> Consistency {
+        Consistency { token: self.after.clone(), is_exact: self.exact }
+    }
+
     pub fn print(&self, is_hit: bool, json: Option<serde_json::Result<Box<RawValue>>>) -> Result<()> {
         let source = match (self.show_source, is_hit) {
             (false, _) => "",

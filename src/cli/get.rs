@@ -22,9 +22,11 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(config: Config, arguments: Arguments) -> Result<()> {
     let Arguments { table_name, parts, options, by } = arguments;
-    let (rows, _) = answers::connect(config).await?.table_readers(&table_name)?;
-    let request = Request { lookup: by.as_deref(), token: options.after.as_ref() };
+    let cache = answers::connect(config).await?;
+    let (rows, _) = cache.table_readers(&table_name)?;
     let answer = async |key| {
+        let token = cache.token_for(&options.consistency()).await;
+        let request = Request { lookup: by.as_deref(), token: token.as_ref() };
         let answers = rows.read(request, &[key], answers::raw).await?;
         answers.into_iter().try_for_each(|answer| options.print(answer.is_hit(), answer.value))
     };

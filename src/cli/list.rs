@@ -1,6 +1,6 @@
 //! `walcache list`
 
-use super::answers::{self, Options};
+use super::answers::{self, StatementOptions};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::protocol::list::{Direction, List};
@@ -26,13 +26,14 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 0)]
     offset: u64,
     #[command(flatten)]
-    options: Options,
+    options: StatementOptions,
 }
 
 pub(super) async fn run(config: Config, arguments: Arguments) -> Result<()> {
     let Arguments { table_name, values, conditions, order_by, limit, offset, options } = arguments;
     let order_by: Vec<_> = order_by.iter().map(|column| sort_key(column)).collect();
-    let (_, lists) = answers::connect(config).await?.table_readers(&table_name)?;
+    let (cache, consistency) = (answers::connect(config).await?, options.common.consistency());
+    let (_, lists) = cache.table_readers(&table_name)?;
     let answer = async |values: Vec<String>| {
         if values.len() != conditions.len() {
             let (wanted, given) = (conditions.len(), values.len());
@@ -40,10 +41,11 @@ pub(super) async fn run(config: Config, arguments: Arguments) -> Result<()> {
         }
         let conditions = conditions.iter().cloned().zip(values.into_iter().map(answers::nullable));
         let list = List::new(conditions, order_by.clone(), limit, offset)?;
-        let answer = lists.read(&list, options.after.as_ref(), answers::raw).await?;
-        options.print(answer.is_hit(), Some(answer.value))
+        options.print(lists.read(&list, &consistency, answers::raw).await?)
     };
-    answers::for_each(values, !conditions.is_empty(), answer).await
+    answers::for_each(values, !conditions.is_empty(), answer).await?;
+    cache.drain().await;
+    Ok(())
 }
 
 fn sort_key(text: &str) -> (String, Direction) {

@@ -1,6 +1,6 @@
 //! `walcache query`
 
-use super::answers::{self, Options};
+use super::answers::{self, StatementOptions};
 use crate::config::Config;
 use crate::error::Result;
 use crate::reader::Parameters;
@@ -14,17 +14,17 @@ pub(super) struct Arguments {
     #[arg(value_name = "PARAMETER", allow_negative_numbers = true)]
     parameters: Vec<String>,
     #[command(flatten)]
-    options: Options,
+    options: StatementOptions,
 }
 
 pub(super) async fn run(config: Config, arguments: Arguments) -> Result<()> {
     let Arguments { sql, parameters, options } = arguments;
-    let cache = answers::connect(config).await?;
+    let (cache, consistency) = (answers::connect(config).await?, options.common.consistency());
     let answer = async |values: Vec<String>| {
         let parameters = Parameters::new(values.into_iter().map(answers::nullable).collect::<Vec<_>>())?;
-        let answer =
-            cache.query_reader().read(&sql, &parameters, options.after.as_ref(), answers::raw).await?;
-        options.print(answer.is_hit(), Some(answer.value))
+        options.print(cache.query_reader().read(&sql, &parameters, &consistency, answers::raw).await?)
     };
-    answers::for_each(parameters, sql.contains("$1"), answer).await
+    answers::for_each(parameters, sql.contains("$1"), answer).await?;
+    cache.drain().await;
+    Ok(())
 }

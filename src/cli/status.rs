@@ -305,7 +305,7 @@ async fn freshness(redis: &Redis, cached_table: &CachedTable) -> Result<Option<F
                 let value = value.as_ref().and_then(|value| cached_table.parse_fresh(value));
                 Result::<_>::Ok(value.zip(u64::try_from(millis).ok()).map(|(value, left)| Freshness {
                     staleness: cached_table.max_staleness().saturating_sub(Duration::from_millis(left)),
-                    have_stamps: cached_table.stamps(&value, None).is_some(),
+                    have_stamps: cached_table.stamps(&value).is_some(),
                 }))
             },
         ));

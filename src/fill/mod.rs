@@ -1,8 +1,7 @@
-//! How the cache is filled from Postgres: rows under leases, and the hints and list entries that lead to them.
+//! How the cache is filled from Postgres: rows under leases, and the hints that lead to them.
 
 pub(crate) mod hint;
 mod leases;
-pub(crate) mod list;
 mod load;
 #[cfg(test)]
 pub(crate) mod vectors;
@@ -16,7 +15,7 @@ use crate::protocol::cached_table::CachedTable;
 use crate::protocol::key::TaggedKey;
 use crate::redis::connect::Redis;
 
-/// Stores a hint or a list's entry for the table's TTL. False if Redis is full.
+/// Stores a hint for the table's TTL. False if Redis is full.
 async fn store_entry(
     redis: &Redis,
     table: &CachedTable,

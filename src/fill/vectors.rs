@@ -1,4 +1,4 @@
-//! Holds keys, digests, hints and lists to the examples that every reader's tests load.
+//! Holds keys, digests and hints to the examples that every reader's tests load.
 
 use std::sync::Arc;
 
@@ -6,11 +6,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
 
 use super::hint::{self, Hint};
-use super::list::{Entry, Keys};
 use crate::protocol::cached_table::CachedTable;
-use crate::protocol::fresh_value::FreshValue;
 use crate::protocol::key::{TaggedKey, digest};
-use crate::protocol::list::List;
 use crate::protocol::manifest::{Manifest, sample};
 use crate::protocol::name::TableName;
 
@@ -26,10 +23,9 @@ pub(crate) fn field<T: DeserializeOwned>(case: &Value, name: &str) -> T {
 }
 
 /// A table with one key column, at the vectors' version and revision.
-pub(crate) fn table(label: &str, groupings: &Value) -> Arc<CachedTable> {
+pub(crate) fn table(label: &str) -> Arc<CachedTable> {
     let mut definition = json!(sample::definition());
     definition["shape"]["pattern"]["segments"][1]["before"] = json!(label);
-    definition["options"]["lists"] = groupings.clone();
     let entry =
         json!({"version": 7, "cause": "", "paused": false, "revision": "731", "definition": definition});
     let settings = json!({"prefix": "walcache", "slot": "", "publication": "", "max_staleness_ms": 1,
@@ -65,7 +61,7 @@ fn names_digests_and_row_keys() {
 #[test]
 fn hints() {
     for case in vectors("/hints") {
-        let table = table(&field::<String>(&case, "table"), &json!([]));
+        let table = table(&field::<String>(&case, "table"));
         let values: Vec<String> = field(&case, "values");
         let key = hint::key(&table, &field::<String>(&case, "lookup"), &values, true);
         assert_eq!(Some(text(&key)), tagged(&case, "key"));
@@ -81,7 +77,7 @@ fn hints() {
 
 #[test]
 fn a_hint_of_another_format_or_table_is_not_read() {
-    let table = table("t", &json!([]));
+    let table = table("t");
     for other in [
         r#"{"format":3,"row":"walcache:t:7","columns":[],"digest":""}"#,
         r#"{"format":2,"row":"walcache:other:7","columns":[],"digest":""}"#,
@@ -89,46 +85,5 @@ fn a_hint_of_another_format_or_table_is_not_read() {
         "junk",
     ] {
         assert_eq!(Hint::decode(other.as_bytes(), &table), None, "{other}");
-    }
-}
-
-#[test]
-fn list_keys() {
-    for case in vectors("/lists") {
-        let asked = &case["list"];
-        let list = List {
-            conditions: field::<Option<_>>(asked, "where").unwrap_or_default(),
-            order_by: field::<Option<_>>(asked, "order_by").unwrap_or_default(),
-            limit: field(asked, "limit"),
-            offset: field::<Option<_>>(asked, "offset").unwrap_or_default(),
-        };
-        let keys = Keys::new(&table("orders", &case["groupings"]), &list, true);
-        assert_eq!(Some(text(&keys.entry)), tagged(&case, "key"));
-        assert_eq!(keys.group.as_ref().map(text), tagged(&case, "group_key"));
-    }
-}
-
-#[test]
-fn stamps() {
-    let table = table("t", &json!([]));
-    let keys = Keys::new(&table, &List::default(), false);
-    let is_about_stamps = |case: &&Value| case["vouches_for_rows"] == true;
-    for case in vectors("/fresh_keys/cases").iter().filter(is_about_stamps) {
-        let value: String = field(case, "value");
-        let fresh = FreshValue::parse(value.as_bytes(), &table.fresh_head).unwrap();
-        assert_eq!(keys.stamps(&table, &fresh, None), field(case, "stamps"), "{value}");
-    }
-}
-
-#[test]
-fn members() {
-    let table = table("t", &json!([]));
-    for case in vectors("/member_digests") {
-        let stored = |key| json!({"stamps": "s", "members": [[key, case["digest"]]]}).to_string();
-        let (ours, row) = (stored("walcache:t:\"7"), field::<String>(&case, "row"));
-        let member = Entry::decode(ours.as_bytes(), &table).unwrap().members.remove(0);
-        assert_eq!(member.key(), "walcache:t:\"7");
-        assert!(member.matches(row.as_bytes()) && !member.matches(b"{}"));
-        assert_eq!(Entry::decode(stored("walcache:other:7").as_bytes(), &table), None);
     }
 }

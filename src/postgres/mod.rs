@@ -1,15 +1,16 @@
 //! Talking to Postgres: connections, the catalog, the manifest, and the queries that read rows.
 
+pub(crate) mod application;
 pub(crate) mod catalog;
 pub(crate) mod connect;
 pub(crate) mod known_columns;
+pub(crate) mod latency;
 pub(crate) mod list;
-pub(crate) mod listed;
 pub(crate) mod lock_gate;
 pub(crate) mod manifest;
 pub(crate) mod param;
 pub(crate) mod pool;
-mod read_errors;
+pub(crate) mod read_errors;
 mod select;
 pub(crate) mod session;
 pub(crate) mod snapshot;

@@ -1,18 +1,21 @@
 //! The connections that rows are read through, and the cap that keeps an empty cache from
 //! flattening the database.
 
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, Object, PoolError, RecycleError, RecycleResult};
 use futures_util::FutureExt;
-use futures_util::future::{join_all, join3, join4};
+use futures_util::future::{join, join3};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Row;
 
 use super::OUTPUT_SETTINGS;
 use super::connect::Conninfo;
+use super::latency::Latency;
 use super::session::{Params, Query, Session};
 use crate::error::{Error, Kind, Result};
 use crate::protocol::name::{literal, quote};
@@ -52,7 +55,53 @@ pub(crate) struct Pool {
     /// For how long a read of a locked table is tried again.
     pub lock_patience: Duration,
     /// Begins a transaction and repeats our settings in it, since a pooler may give each one another session.
-    begin: String,
+    pub(super) begin: String,
+    /// With the wait for a turn.
+    pub latency: Arc<Latency>,
+}
+
+/// Whose statement runs. A connection keeps the settings of the last, so that a series of either costs no `SET`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum User {
+    Walcache,
+    Application,
+}
+
+impl User {
+    pub fn settings(self, set: &str) -> String {
+        let [path, row_security, plans] = match self {
+            Self::Walcache => ["pg_catalog", "off", "force_generic_plan"],
+            Self::Application => ["DEFAULT", "on", "auto"],
+        };
+        format!(
+            "{set} search_path = {path}; {set} row_security = {row_security}; {set} plan_cache_mode = {plans}"
+        )
+    }
+}
+
+pub(super) struct Pooled {
+    session: Session,
+    is_applications: AtomicBool,
+    /// What `walcache.session()` last said of it, after the epoch under which it did.
+    pub description: Mutex<Option<(Arc<str>, Arc<str>)>>,
+}
+
+impl Pooled {
+    async fn switch_to(&self, user: User) -> Result<()> {
+        let wanted = user == User::Application;
+        if self.connection.direct && self.is_applications.swap(wanted, Relaxed) != wanted {
+            self.execute(&user.settings("SET")).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Deref for Pooled {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.session
+    }
 }
 
 impl Pool {
@@ -85,6 +134,7 @@ impl Pool {
             queue_timeout: limits.queue_timeout,
             lock_patience,
             begin,
+            latency: Arc::default(),
         })
     }
 
@@ -94,48 +144,17 @@ impl Pool {
             path.iter().filter(|schema| *schema != "pg_catalog").map(|s| quote(s)).collect();
         let setting =
             (!schemas.is_empty()).then(|| format!("search_path = pg_catalog, {}", schemas.join(", ")));
-        self.query_under(sql, params, setting.as_deref()).await
+        let setting = setting.as_deref();
+        let work = |pooled: Arc<Pooled>| async move { self.query_on(&pooled, sql, params, setting).await };
+        self.with_session(User::Walcache, work).await
     }
 
-    /// Runs one read-only statement whose best plan depends on its parameters' values.
-    pub async fn query_with_own_plan(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
-        self.query_under(sql, params, Some("plan_cache_mode = force_custom_plan")).await
-    }
-
-    /// Runs an application's statement after the script `setup`, and then those of `then`, in one round trip.
-    /// Gives its rows, and theirs up to the first that fails. The transaction is rolled back, and with it
-    /// any setting that the statement has changed.
-    pub async fn query_then(
-        &self,
-        setup: &str,
-        sql: &str,
-        params: Params<'_>,
-        then: &[&str],
-    ) -> Result<(Vec<Row>, Vec<Row>)> {
-        self.with_session(|session| async move {
-            let begin = format!("{}; {setup}", if session.connection.direct { "BEGIN" } else { &self.begin });
-            let (begun, rows, after, ended) = join4(
-                session.execute(&begin),
-                session.query_unnamed(sql, params),
-                join_all(then.iter().map(|sql| session.query_unnamed(sql, &[]))),
-                session.execute("ROLLBACK"),
-            )
-            .await;
-            let after = after.into_iter().map_while(Result::ok).flatten().collect();
-            begun.and(ended).and(rows).map(|rows| (rows, after))
-        })
-        .await
-    }
-
-    async fn query_under(&self, sql: &str, params: Params<'_>, setting: Option<&str>) -> Result<Vec<Row>> {
-        self.with_session(|session| async move { self.query_on(&session, sql, params, setting).await }).await
-    }
-
-    async fn with_session<T, F>(&self, work: impl Fn(Arc<Session>) -> F) -> Result<T>
+    pub(super) async fn with_session<T, F>(&self, user: User, work: impl Fn(Arc<Pooled>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let permit = timeout_at(Instant::now() + self.queue_timeout, self.permits.acquire()).await;
+        let began = Instant::now();
+        let permit = timeout_at(began + self.queue_timeout, self.permits.acquire()).await;
         let _permit =
             permit.map_err(|_| Error::new(Kind::Overloaded, "too many queries are waiting for Postgres"))?;
         loop {
@@ -145,7 +164,9 @@ impl Pool {
             })?));
             let Some(session) = &borrowed.0 else { continue };
             let was_idle = Object::metrics(session).recycle_count > 0;
-            let result = work(Arc::clone(session)).await;
+            let (switched, result) = join(session.switch_to(user), work(Arc::clone(session))).await;
+            let is_in_doubt = switched.is_err();
+            let result = switched.and(result);
             let has_ended = |error: &Error| {
                 session.connection.client.is_closed() || GOODBYES.iter().any(|code| error.has_code(code))
             };
@@ -153,9 +174,10 @@ impl Pool {
                 // The server closed it while it lay in the pool. A new connection is never retried.
                 Err(error) if was_idle && has_ended(error) => continue,
                 // With no answer from Postgres, the statement may still be running.
-                Err(error) if error.code.is_none() => {}
+                Err(error) if error.code.is_none() || is_in_doubt => {}
                 _ => borrowed.give_back(),
             }
+            self.latency.add(began.elapsed());
             return result;
         }
     }
@@ -229,10 +251,10 @@ impl Opener {
 }
 
 impl managed::Manager for Opener {
-    type Type = Arc<Session>;
+    type Type = Arc<Pooled>;
     type Error = Error;
 
-    async fn create(&self) -> Result<Arc<Session>> {
+    async fn create(&self) -> Result<Arc<Pooled>> {
         let settings = self.settings();
         let settings = settings.iter().map(|(name, value)| (*name, value.as_str()));
         // Given at the start, our `search_path` would replace the role's as the default, which its own queries need.
@@ -243,10 +265,14 @@ impl managed::Manager for Opener {
         for (name, value) in later.into_iter().filter(|_| session.connection.direct) {
             session.execute(&format!("SET {name} = {}", literal(value))).await?;
         }
-        Ok(Arc::new(session))
+        Ok(Arc::new(Pooled {
+            session,
+            is_applications: AtomicBool::new(false),
+            description: Mutex::default(),
+        }))
     }
 
-    async fn recycle(&self, session: &mut Arc<Session>, _: &Metrics) -> RecycleResult<Error> {
+    async fn recycle(&self, session: &mut Arc<Pooled>, _: &Metrics) -> RecycleResult<Error> {
         if session.connection.client.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
     }
 }

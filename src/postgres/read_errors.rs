@@ -33,7 +33,7 @@ pub(super) fn explain_key_error(error: Error, table_sql: &TableSql, keys: &[&Par
     }
 }
 
-pub(super) fn explain_list_error(error: Error, table_sql: &TableSql, list: &List) -> Error {
+pub(crate) fn explain_list_error(error: Error, table_sql: &TableSql, list: &List) -> Error {
     let (table, cause) = (&table_sql.table, shorten(&error.message, list.values()));
     if error.is_in_class(BAD_VALUE) {
         let message = format!("a value in a list of {table} does not fit its column: {cause}");

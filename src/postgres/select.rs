@@ -35,7 +35,6 @@ pub(super) struct Operand {
     pub equals: String,
     /// The column's type without its length or domain, so that a value is neither cut nor checked.
     pub parameter: Type,
-    pub form: Form,
     pub is_composite: bool,
 }
 
@@ -70,14 +69,13 @@ impl Writer<'_> {
         Operand {
             // No `=` takes a domain over an enum. This `CASE` has the domain's base type without naming it, and
             // is folded away before an index is chosen.
-            expression: if oid == Some(column.type_oid) {
+            expression: if oid == Some(column.type_oid) || base.is_some_and(|base| base.kind == 'b') {
                 name
             } else {
                 format!("CASE WHEN true THEN {name} END")
             },
             equals: equals(own.map_or("pg_catalog", |base| &base.name.schema)),
             parameter: oid.map_or(Type::TEXT, type_of),
-            form: self.catalog.form(column.type_oid),
             is_composite: base.is_some_and(|base| base.kind == 'c'),
         }
     }

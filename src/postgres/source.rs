@@ -11,12 +11,11 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::known_columns::KnownColumns;
-use super::list::Wanted;
-use super::listed::Listed;
+use super::list::ListSql;
 use super::lock_gate::{LOCKED, LockGate};
-use super::param::{self, Text};
+use super::param;
 use super::pool::Pool;
-use super::read_errors::{explain_key_error, explain_list_error, shown};
+use super::read_errors::{explain_key_error, shown};
 use super::table_sql::TableSql;
 use crate::error::{Error, Kind, Result};
 use crate::protocol::cached_table::CachedTable;
@@ -195,26 +194,21 @@ impl Source {
         .await
     }
 
-    pub async fn list(&self, list: &List, wanted: Wanted) -> Result<Listed> {
-        self.with_current_sql(|table_sql| async move {
-            let (sql, types) =
-                table_sql.lists.write(list, wanted, max_row_size(&table_sql).unsigned_abs())?;
-            let values: Vec<_> = list.values().map(Text).collect();
-            let params: Vec<_> = values.iter().map(|value| value as &(dyn ToSql + Sync)).zip(types).collect();
-            let asked_at = Instant::now();
-            let answer =
-                counted(&self.list_queries, self.database.pool.query_with_own_plan(&sql, &params).await);
-            Listed::read(
-                &table_sql,
-                asked_at,
-                answer.map_err(|error| explain_list_error(error, &table_sql, list))?,
-            )
-        })
-        .await
+    pub async fn write_list(&self, list: &List) -> Result<(Arc<TableSql>, ListSql)> {
+        if let Some(table_sql) = self.table_sql.load_full()
+            && let Ok(written) = table_sql.lists.write(list)
+        {
+            return Ok((table_sql, written));
+        }
+        // The column that it lacks may have been added since.
+        let write = |table_sql: Arc<TableSql>| async move {
+            table_sql.lists.write(list).map(|written| Some((table_sql, written)))
+        };
+        Box::pin(self.with_current_sql(write)).await
     }
 
     /// Runs `query`, and builds the SQL again for as long as it answers `None`, which means out of date.
-    async fn with_current_sql<T, F>(&self, query: impl Fn(Arc<TableSql>) -> F) -> Result<T>
+    pub async fn with_current_sql<T, F>(&self, query: impl Fn(Arc<TableSql>) -> F) -> Result<T>
     where
         F: Future<Output = Result<Option<T>>>,
     {

@@ -32,7 +32,7 @@ pub(crate) struct TableSql {
     pub can_cache_absence: bool,
     by_key: Select,
     lookups: HashMap<String, Result<Select>>,
-    pub(super) lists: ListWriter,
+    pub lists: ListWriter,
     pub pages: Pages,
 }
 
@@ -140,7 +140,7 @@ impl TableSql {
     }
 
     /// The boot marker in an answer's context, or `None` if that shows the SQL to be out of date.
-    pub(super) fn marker_if_current(&self, context: &[Option<&str>]) -> Option<Option<String>> {
+    pub fn marker_if_current(&self, context: &[Option<&str>]) -> Option<Option<String>> {
         let [marker, revision, layout] = context else { return None };
         let planned = self.cached_table.as_ref().map(|cached_table| cached_table.entry.revision.as_str());
         (*revision == planned && *layout == Some(&self.layout)).then(|| marker.map(str::to_owned))

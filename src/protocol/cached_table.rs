@@ -56,7 +56,7 @@ impl CachedTable {
         TaggedKey::new(key, has_tags)
     }
 
-    /// The row's key as hints and list entries name it.
+    /// The row's key as hints name it.
     pub fn untagged_row_key(&self, parts: &[String]) -> String {
         String::from_utf8_lossy(&self.row_key(parts, false).key).into_owned()
     }
@@ -70,12 +70,13 @@ impl CachedTable {
         FreshValue::parse(value, &self.fresh_head)
     }
 
-    /// What an entry must record in order to count under this fresh key, if any can. A `group` stamp stands
-    /// in the place of the table stamp.
-    pub fn stamps(&self, fresh: &FreshValue<'_>, group: Option<&str>) -> Option<String> {
+    /// What a row that is kept in the process must record in order to count under this fresh key, if any can.
+    pub fn stamps(&self, fresh: &FreshValue<'_>) -> Option<String> {
         let stamps = Some(fresh.stamps).filter(|stamps| stamps.revision == self.entry.revision)?;
-        let last = group.unwrap_or(stamps.table);
-        Some(format!("{} {} {} {} {last}", self.entry.version, fresh.marker, stamps.revision, stamps.epoch))
+        Some(format!(
+            "{} {} {} {} {}",
+            self.entry.version, fresh.marker, stamps.revision, stamps.epoch, stamps.table
+        ))
     }
 
     pub fn has_hashed_keys(&self) -> bool {

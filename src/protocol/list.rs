@@ -3,15 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
-
 use crate::error::{Error, Kind, Result, excerpt};
-use crate::protocol::key::{self, short_digest};
+use crate::protocol::key;
 
-/// A list with more members, those that its offset skips included, is not cached.
-pub(crate) const MOST_MEMBERS: usize = 1000;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub(crate) struct List {
     /// Each column's value, or `None` for null.
     pub conditions: BTreeMap<String, Option<String>>,
@@ -20,15 +15,13 @@ pub(crate) struct List {
     pub offset: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
     Asc,
     Desc,
 }
 
 impl Direction {
-    /// As both SQL and an entry's key spell it.
     pub fn word(self) -> &'static str {
         match self {
             Self::Asc => "asc",
@@ -61,28 +54,6 @@ impl List {
     /// The conditions' values that are not null, in the order of their columns' names.
     pub fn values(&self) -> impl Iterator<Item = &String> {
         self.conditions.values().flatten()
-    }
-
-    /// The grouping whose stamp the list depends on: of those whose columns all have conditions, the
-    /// longest, and then the first.
-    pub fn grouping<'g>(&self, groupings: &'g [Vec<String>]) -> Option<&'g [String]> {
-        let covered = |columns: &&Vec<String>| {
-            !columns.is_empty() && columns.iter().all(|column| self.conditions.contains_key(column))
-        };
-        // Reversed, because `max_by_key` gives the last of several.
-        groupings.iter().filter(covered).rev().max_by_key(|columns| columns.len()).map(Vec::as_slice)
-    }
-
-    /// What stands for the list in its entry's key.
-    pub fn digest(&self) -> String {
-        let (conditions, sort_keys) = (self.conditions.len().to_string(), self.order_by.len().to_string());
-        let (limit, offset) = (self.limit.map(|limit| limit.to_string()), self.offset.to_string());
-        let mut texts = vec![Some(conditions.as_str())];
-        texts.extend(self.conditions.iter().flat_map(|(column, value)| [Some(&**column), value.as_deref()]));
-        texts.push(Some(&sort_keys));
-        texts.extend(self.order_by.iter().flat_map(|(column, way)| [Some(&**column), Some(way.word())]));
-        texts.extend([limit.as_deref(), Some(&offset)]);
-        short_digest(texts)
     }
 }
 

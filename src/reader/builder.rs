@@ -5,16 +5,23 @@ use super::boot_marker::BootMarker;
 use super::breaker::Breaker;
 use super::cache::Cache;
 use super::error::Error;
+use super::exact::{Lag, Positions};
 use super::local::Local;
 use super::servers::Servers;
+use super::statements::StatementCache;
 use crate::error::{self as internal, Result};
 use crate::postgres::connect::Conninfo;
 use crate::postgres::manifest;
 use crate::postgres::pool::{Limits, Pool};
 use crate::postgres::source::Database;
+use crate::protocol::manifest::Manifest;
 use crate::redis::connect::RedisUrl;
 
 const MOST_CONNECTIONS: usize = 10_000;
+/// For the results of lists and queries, unless `local` is set.
+const STORE_BYTES: usize = 16 << 20;
+/// Names the form of the library's entries.
+const KIND: &str = "rust-1";
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Cache {
@@ -60,7 +67,8 @@ pub struct Builder {
     name: String,
     limits: Limits,
     redis_timeout: Duration,
-    local_bytes: usize,
+    local_bytes: Option<usize>,
+    allow_stale: Duration,
 }
 
 impl Default for Builder {
@@ -69,7 +77,8 @@ impl Default for Builder {
             name: "walcache".to_owned(),
             limits: Limits::default(),
             redis_timeout: Duration::from_millis(500),
-            local_bytes: 0,
+            local_bytes: None,
+            allow_stale: Duration::ZERO,
         }
     }
 }
@@ -114,11 +123,18 @@ impl Builder {
         self
     }
 
-    /// Keeps up to this many bytes of rows, lists and results in the process, and serves them without Redis.
-    /// The bound and tokens hold as before, and the usual lag grows by 10 milliseconds at most. Any change
-    /// to a table outdates all that is kept of it, so this suits tables that seldom change. The default is none.
+    /// Keeps up to this many bytes in the process, half for rows and half for the results of lists and queries, and
+    /// serves them without Redis. The bound and tokens hold as before, and the usual lag grows by 10 milliseconds
+    /// at most. Any change to a table outdates the rows that are kept of it. The default is 16 MiB of results, and no rows.
     pub fn local(mut self, bytes: usize) -> Self {
-        self.local_bytes = bytes;
+        self.local_bytes = Some(bytes);
+        self
+    }
+
+    /// Lets an [exact](crate::Table::exact) read miss the commits of this last while. Its hits then cost Postgres
+    /// next to nothing, and go on for that long while it is down. The default is zero.
+    pub fn allow_stale(mut self, age: Duration) -> Self {
+        self.allow_stale = age;
         self
     }
 
@@ -134,22 +150,62 @@ impl Builder {
         pool.query("SELECT", &[], &[]).await?;
         let database = Arc::new(Database { pool, schema: None });
         let marker = BootMarker::new(database.clone());
-        Ok(Cache::new(Servers { database, marker, breaker: None, local: None }, None))
+        let (lag, allow_stale) = (Lag::default(), self.allow_stale);
+        let servers =
+            Servers { database, marker, breaker: None, local: None, positions: None, lag, allow_stale };
+        Ok(Self::cache(servers, None, 0))
     }
 
     pub(crate) async fn open(self, postgres: Conninfo, redis: RedisUrl) -> Result<Cache> {
-        let database = Arc::new(Database { pool: self.pool(postgres)?, schema: Some(self.name.clone()) });
-        let marker = BootMarker::new(database.clone());
+        let mut servers = self.servers(postgres)?;
+        let pool = &servers.database.pool;
         let read_manifest = async {
-            let manifest = manifest::read(&database.pool, &self.name, None).await;
+            let manifest = manifest::read(pool, &self.name, None).await;
             if matches!(manifest, Ok(Some(_))) {
-                marker.read().await;
+                servers.marker.read().await;
             }
             manifest
         };
-        let (manifest, breaker) = tokio::join!(read_manifest, Breaker::open(redis, self.redis_timeout));
-        let local = (self.local_bytes > 0).then(|| Local::new(self.local_bytes));
-        Ok(Cache::new(Servers { database, marker, breaker: Some(breaker), local }, manifest?))
+        let open_breaker = Breaker::open(redis, self.redis_timeout, pool.latency.clone());
+        let (manifest, breaker) = tokio::join!(read_manifest, open_breaker);
+        let half = self.local_bytes.map(|bytes| bytes / 2);
+        (servers.breaker, servers.local) = (Some(breaker), half.filter(|&bytes| bytes > 0).map(Local::new));
+        Ok(Self::cache(servers, manifest?, half.unwrap_or(STORE_BYTES)))
+    }
+
+    /// For a caller that sends statements itself. It does not wait for Postgres, and fails only on a bad setting.
+    /// `kind` names the form of its results.
+    pub(crate) async fn statement_cache(
+        self,
+        postgres: Conninfo,
+        redis: RedisUrl,
+        kind: &'static str,
+    ) -> Result<StatementCache> {
+        let mut servers = self.servers(postgres)?;
+        let latency = servers.database.pool.latency.clone();
+        servers.breaker = Some(Breaker::open(redis, self.redis_timeout, latency).await);
+        Ok(StatementCache::start(Arc::new(servers), None, kind, self.local_bytes.unwrap_or(STORE_BYTES)))
+    }
+
+    fn cache(servers: Servers, manifest: Option<Manifest>, store_bytes: usize) -> Cache {
+        let servers = Arc::new(servers);
+        let statements = StatementCache::start(servers.clone(), manifest.as_ref(), KIND, store_bytes);
+        Cache::new(servers, statements, manifest)
+    }
+
+    /// With no Redis yet.
+    fn servers(&self, postgres: Conninfo) -> Result<Servers> {
+        let database =
+            Arc::new(Database { pool: self.pool(postgres.clone())?, schema: Some(self.name.clone()) });
+        Ok(Servers {
+            marker: BootMarker::new(database.clone()),
+            database,
+            breaker: None,
+            local: None,
+            positions: Some(Positions::start(postgres, &self.name)),
+            lag: Lag::default(),
+            allow_stale: self.allow_stale,
+        })
     }
 
     fn pool(&self, postgres: Conninfo) -> Result<Pool> {
@@ -162,6 +218,11 @@ impl Builder {
         let usable = |timeout| (Duration::from_millis(1)..=LONGEST_TIMEOUT).contains(&timeout);
         if !usable(query_timeout) || !usable(self.redis_timeout) || queue_timeout > LONGEST_TIMEOUT {
             return Err(internal::Error::usage("a timeout must be from a millisecond to a day"));
+        }
+        if self.allow_stale > LONGEST_TIMEOUT {
+            return Err(internal::Error::usage(
+                "allow_stale may be a day at most, and counts only up to max_staleness",
+            ));
         }
         Pool::new(postgres, &self.limits)
     }

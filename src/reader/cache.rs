@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::consistency::Consistency;
 use super::error::Error;
-use super::lists::ListReader;
-use super::queries::QueryReader;
+use super::queries::{ListReader, QueryReader, Runner};
 use super::query::Query;
 use super::rows::RowReader;
 use super::servers::Servers;
+use super::statements::StatementCache;
 use super::stats::Stats;
 use super::table::Table;
 use super::table_source::TableSource;
@@ -34,16 +35,17 @@ struct Shared {
     manifest: Option<Manifest>,
     /// By what the name that the application gave can mean.
     tables: Mutex<HashMap<Vec<TableName>, TableReaders>>,
+    runner: Arc<Runner>,
     queries: QueryReader,
 }
 
 type TableReaders = (Arc<RowReader>, Arc<ListReader>);
 
 impl Cache {
-    pub(super) fn new(servers: Servers, manifest: Option<Manifest>) -> Self {
-        let servers = Arc::new(servers);
-        let queries = QueryReader::new(servers.clone());
-        Self(Arc::new(Shared { servers, manifest, tables: Mutex::default(), queries }))
+    pub(super) fn new(servers: Arc<Servers>, statements: StatementCache, manifest: Option<Manifest>) -> Self {
+        let runner = Arc::new(Runner::new(servers.clone(), statements));
+        let queries = QueryReader::new(runner.clone());
+        Self(Arc::new(Shared { servers, manifest, tables: Mutex::default(), runner, queries }))
     }
 
     /// A handle that reads `name`, which is `table` or `schema.table`, into values of `T`.
@@ -57,7 +59,7 @@ impl Cache {
     }
 
     pub(crate) fn table_readers(&self, typed: &str) -> Result<TableReaders> {
-        let Shared { servers, manifest, tables, .. } = &*self.0;
+        let Shared { servers, manifest, tables, runner, .. } = &*self.0;
         let candidates = TableName::candidates(typed)?;
         let mut tables = lock(tables);
         let readers = tables.entry(candidates).or_insert_with_key(|candidates| {
@@ -66,7 +68,7 @@ impl Cache {
             let cached_table = manifest.as_ref().and_then(|manifest| CachedTable::of(manifest, &label));
             let source = Source::new(servers.database.clone(), typed, cached_table);
             let table = Arc::new(TableSource::new(servers.clone(), source, label));
-            (Arc::new(RowReader::new(table.clone())), Arc::new(ListReader::new(table)))
+            (Arc::new(RowReader::new(table.clone())), Arc::new(ListReader::new(table, runner.clone())))
         });
         Ok(readers.clone())
     }
@@ -83,6 +85,20 @@ impl Cache {
 
     pub(crate) fn query_reader(&self) -> &QueryReader {
         &self.0.queries
+    }
+
+    /// For a process that is about to end: returns once the results that it has read are in Redis.
+    pub(crate) async fn drain(&self) {
+        self.0.runner.cache.drain().await;
+    }
+
+    /// The token for a read of rows.
+    pub(crate) async fn token_for(&self, consistency: &Consistency) -> Option<Token> {
+        if consistency.is_exact {
+            Some(consistency.exact_token(&self.0.servers).await)
+        } else {
+            consistency.token.clone()
+        }
     }
 
     /// A token for every commit that has finished. Take it after yours, and give it to [`Table::after`].

@@ -11,9 +11,9 @@ use super::stats::{Latency, TableStats};
 
 /// Rows, lists and queries each have all of [`FAMILIES`], under these names and with these reasons and those before.
 const KINDS: [(&str, &str, Route); 3] = [
-    ("walcache_reader", "Keys", Route::Undecodable),
-    ("walcache_reader_list", "Lists", Route::TooLarge),
-    ("walcache_reader_query", "Statements", Route::Volatile),
+    ("walcache_reader", "Keys", Route::Restricted),
+    ("walcache_reader_list", "Lists", Route::Session),
+    ("walcache_reader_query", "Statements", Route::Session),
 ];
 
 const FAMILIES: [(&str, &str, MetricType); 7] = [

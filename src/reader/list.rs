@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::consistency::Consistency;
 use super::decode::decode;
 use super::error::Error;
 use super::key::Key;
-use super::lists::ListReader;
+use super::outcome::Outcome;
+use super::queries::ListReader;
 use super::token::Token;
 use crate::protocol::list::{self, Direction};
 
 /// The rows of one table where some columns equal given values or are null, from
 /// [`Table::list`](crate::Table::list). Await it for the rows.
 ///
-/// Postgres sorts them, with the primary key as the last sort key. If the conditions take in one of the table's
-/// `lists` groupings, the list stays cached while other groups change. Otherwise any change to the table outdates it.
+/// Postgres sorts them, with the primary key as the last sort key. A list is cached as a [`Query`](crate::Query) is.
 ///
 /// ```no_run
 /// # async fn example(orders: walcache::Table<serde_json::Value>) -> Result<(), walcache::Error> {
@@ -32,14 +33,14 @@ pub struct List<T> {
     order_by: Vec<(String, Direction)>,
     limit: Option<u64>,
     offset: u64,
-    token: Option<Token>,
+    consistency: Consistency,
     row: PhantomData<fn() -> T>,
 }
 
 impl<T> List<T> {
-    pub(super) fn new(reader: Arc<ListReader>, token: Option<Token>) -> Self {
+    pub(super) fn new(reader: Arc<ListReader>, consistency: Consistency) -> Self {
         let (conditions, order_by) = (Vec::new(), Vec::new());
-        Self { reader, conditions, order_by, limit: None, offset: 0, token, row: PhantomData }
+        Self { reader, conditions, order_by, limit: None, offset: 0, consistency, row: PhantomData }
     }
 
     /// Only rows where `column` equals `value`, which is given as one part of a [`Key`] is.
@@ -72,7 +73,7 @@ impl<T> List<T> {
         self
     }
 
-    /// Skips this many rows. A list with more than 1,000 rows, these included, is not cached.
+    /// Skips this many rows.
     pub fn offset(mut self, rows: u64) -> Self {
         self.offset = rows;
         self
@@ -80,7 +81,23 @@ impl<T> List<T> {
 
     /// Reflects every commit that `token` stands for, as [`Table::after`](crate::Table::after) does.
     pub fn after(self, token: impl Into<Option<Token>>) -> Self {
-        Self { token: Token::combine(self.token, token.into()), ..self }
+        Self { consistency: self.consistency.after(token.into()), ..self }
+    }
+
+    /// Reflects every commit that finished before the read began, as [`Table::exact`](crate::Table::exact) does.
+    pub fn exact(self) -> Self {
+        Self { consistency: self.consistency.exact(), ..self }
+    }
+}
+
+impl<T: DeserializeOwned> List<T> {
+    /// Reads the rows, and says whether they were a hit, or why not.
+    pub async fn with_outcome(self) -> Result<(Vec<T>, Outcome), Error> {
+        let conditions: Vec<_> = self.conditions.into_iter().map(condition).collect::<Result<_, _>>()?;
+        let list = list::List::new(conditions, self.order_by, self.limit, self.offset)?;
+        let decode = |json: &[u8]| decode(json, || self.reader.table.label());
+        let (rows, outcome) = self.reader.read(&list, &self.consistency, decode).await?;
+        Ok((rows?, outcome))
     }
 }
 
@@ -89,12 +106,7 @@ impl<T: DeserializeOwned + Send + 'static> IntoFuture for List<T> {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let conditions: Vec<_> = self.conditions.into_iter().map(condition).collect::<Result<_, _>>()?;
-            let list = list::List::new(conditions, self.order_by, self.limit, self.offset)?;
-            let decode = |json: &[u8]| decode(json, || self.reader.table.label());
-            self.reader.read(&list, self.token.as_ref(), decode).await?.value
-        })
+        Box::pin(async move { Ok(self.with_outcome().await?.0) })
     }
 }
 
@@ -115,7 +127,7 @@ impl<T> Clone for List<T> {
             reader: self.reader.clone(),
             conditions: self.conditions.clone(),
             order_by: self.order_by.clone(),
-            token: self.token.clone(),
+            consistency: self.consistency.clone(),
             ..*self
         }
     }

@@ -1,4 +1,4 @@
-//! Answers kept in the process.
+//! Rows kept in the process.
 //!
 //! An answer is kept with the stamps of its tables, from the `MGET` that gave it. A later `MGET` that finds
 //! the same stamps shows that no row has changed, so Redis would have given the same answer then. That fresh key
@@ -20,7 +20,6 @@ use crate::lock;
 use crate::protocol::cached_table::CachedTable;
 use crate::protocol::fresh_value::{FreshValue, YOUNG};
 use crate::protocol::key::Bucket;
-use crate::protocol::list::List;
 use crate::protocol::lsn::Lsn;
 
 /// About what the allocator and the cache's own tables take for an answer, and for each text in it.
@@ -30,10 +29,10 @@ const TYPICAL_ANSWER: usize = 1024;
 
 /// What a read asks. It borrows, so that looking for it allocates nothing. `table` is a `TableSource`'s number.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) enum Question<'a> {
-    Row { table: usize, lookup: Option<Cow<'a, str>>, key: Cow<'a, [String]> },
-    List { table: usize, list: Cow<'a, List> },
-    Query { sql: Cow<'a, str>, parameters: Cow<'a, str> },
+pub(super) struct Question<'a> {
+    pub table: usize,
+    pub lookup: Option<Cow<'a, str>>,
+    pub key: Cow<'a, [String]>,
 }
 
 /// One table's stamps in one bucket, as they were when an answer was read.
@@ -98,7 +97,7 @@ impl Local {
         left_ms: u64,
     ) -> Option<Dependency> {
         let stamps =
-            fresh.and_then(|fresh| Some(Arc::<str>::from(table.stamps(&fresh, None)? + " " + fresh.catalog)));
+            fresh.and_then(|fresh| Some(Arc::<str>::from(table.stamps(&fresh)? + " " + fresh.catalog)));
         let observation = Arc::new(Observation {
             sent_at,
             young_until: sent_at + YOUNG.min(Duration::from_millis(left_ms)),
@@ -144,18 +143,8 @@ impl<'a> Borrow<Question<'a>> for Owned {
 
 impl From<&Question<'_>> for Owned {
     fn from(question: &Question<'_>) -> Self {
-        let own = |text: &str| Cow::Owned(text.to_owned());
-        Self(match question {
-            Question::Row { table, lookup, key } => {
-                Question::Row { table: *table, lookup: lookup.as_deref().map(own), key: key.to_vec().into() }
-            }
-            Question::List { table, list } => {
-                Question::List { table: *table, list: Cow::Owned(List::clone(list)) }
-            }
-            Question::Query { sql, parameters } => {
-                Question::Query { sql: own(sql), parameters: own(parameters) }
-            }
-        })
+        let lookup = question.lookup.as_deref().map(|name| Cow::Owned(name.to_owned()));
+        Self(Question { table: question.table, lookup, key: question.key.to_vec().into() })
     }
 }
 
@@ -165,17 +154,8 @@ struct Bytes;
 impl Weighter<Owned, Arc<Kept>> for Bytes {
     fn weight(&self, question: &Owned, kept: &Arc<Kept>) -> u64 {
         let size = |text: &str| text.len() + OVERHEAD_PER_TEXT;
-        let asked: usize = match &question.0 {
-            Question::Row { lookup, key, .. } => {
-                key.iter().map(String::as_str).chain(lookup.as_deref()).map(size).sum()
-            }
-            Question::List { list, .. } => {
-                let conditions =
-                    list.conditions.iter().flat_map(|(column, value)| [column].into_iter().chain(value));
-                conditions.chain(list.order_by.iter().map(|(column, _)| column)).map(|text| size(text)).sum()
-            }
-            Question::Query { sql, parameters } => size(sql) + size(parameters),
-        };
+        let Question { lookup, key, .. } = &question.0;
+        let asked: usize = key.iter().map(String::as_str).chain(lookup.as_deref()).map(size).sum();
         let dependencies: usize = kept.dependencies.iter().map(|dependency| size(&dependency.stamps)).sum();
         (OVERHEAD_PER_ANSWER + asked + kept.json.len() + dependencies) as u64
     }
@@ -189,7 +169,7 @@ mod tests {
     #[test]
     fn an_answer_is_served_only_under_its_stamps_and_a_young_fresh_key() {
         let (local, origin) = (Local::new(1 << 20), Instant::now());
-        let table = vectors::table("t", &serde_json::json!([]));
+        let table = vectors::table("t");
         let at = |ms| origin + Duration::from_millis(ms);
         let observe = |bucket, stamp: &str, sent_ms, left_ms| {
             let value = format!("1 7 a.b 10 731 e {stamp} c");
@@ -201,7 +181,7 @@ mod tests {
                 left_ms,
             )
         };
-        let question = Question::Query { sql: "q".into(), parameters: "null".into() };
+        let question = Question { table: 0, lookup: None, key: Cow::Borrowed(&[]) };
         let is_served = |ms| local.get(&question, None, at(ms), |_| Some(())).is_some();
 
         local.keep(&question, Vec::new(), vec![observe(0, "1", 0, 1000).unwrap()]);

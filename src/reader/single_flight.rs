@@ -120,7 +120,7 @@ impl<Q: Clone + Eq + Hash + Send + 'static> SingleFlight<Q> {
     }
 }
 
-fn cut_short() -> Error {
+pub(super) fn cut_short() -> Error {
     Error::postgres("the read was cut short because the runtime is shutting down")
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
-use super::route::{Answer, Route};
+use super::outcome::Outcome;
+use super::route::Route;
 use crate::error::Result;
 
 const BOUNDS_MICROS: [u64; 14] = [
@@ -55,20 +56,30 @@ pub struct Fallbacks {
     pub not_fresh: u64,
     /// The cache had not reached the read's token.
     pub token: u64,
-    /// The table or lookup is not in the daemon's configuration, or the query reads a view or a catalog.
+    /// Postgres did not give the position that an exact read needs.
+    pub no_token: u64,
+    /// The table or lookup, or a table of the query, is not in the daemon's configuration.
     pub unmanaged: u64,
     /// The cached row did not fit the type that it was read into.
     pub undecodable: u64,
-    /// The list has more than 1,000 members, or the query's result is over `max_row_size`.
+    /// The result of the list or query is over `max_row_size`.
     pub too_large: u64,
     /// The query reads no table.
     pub no_table: u64,
-    /// The query reads a table with excluded columns, `hash_key` or row-level security.
+    /// The role lacks a privilege or a policy applies to it, or a lookup is on a table with `hash_key`.
     pub restricted: u64,
     /// The query locks rows.
     pub locking: u64,
-    /// The query or a parameter names the clock, `random()`, a setting or the like.
+    /// The query depends on the clock, `random()`, a setting or the like.
     pub volatile: u64,
+    /// The statement has something that the daemon does not know to be safe.
+    pub unsupported: u64,
+    /// The daemon has not planned the statement yet.
+    pub no_plan: u64,
+    /// The statement's results have kept going unread.
+    pub backed_off: u64,
+    /// The session has settings under which no statement is cached.
+    pub session: u64,
 }
 
 /// A histogram of durations.
@@ -85,7 +96,7 @@ pub struct Latency {
 
 impl TableStats {
     /// The fallbacks that only lists and queries have come last.
-    pub(super) fn by_route(&mut self) -> [(Route, &mut u64); Route::COUNT] {
+    pub(super) fn by_route(&mut self) -> [(Route, &mut u64); Route::Session as usize + 1] {
         [
             (Route::Local, &mut self.local_hits),
             (Route::Hit, &mut self.hits),
@@ -93,13 +104,18 @@ impl TableStats {
             (Route::RedisDown, &mut self.fallbacks.redis_down),
             (Route::NotFresh, &mut self.fallbacks.not_fresh),
             (Route::Token, &mut self.fallbacks.token),
+            (Route::NoToken, &mut self.fallbacks.no_token),
             (Route::Unmanaged, &mut self.fallbacks.unmanaged),
             (Route::Undecodable, &mut self.fallbacks.undecodable),
+            (Route::Restricted, &mut self.fallbacks.restricted),
             (Route::TooLarge, &mut self.fallbacks.too_large),
             (Route::NoTable, &mut self.fallbacks.no_table),
-            (Route::Restricted, &mut self.fallbacks.restricted),
             (Route::Locking, &mut self.fallbacks.locking),
             (Route::Volatile, &mut self.fallbacks.volatile),
+            (Route::Unsupported, &mut self.fallbacks.unsupported),
+            (Route::NoPlan, &mut self.fallbacks.no_plan),
+            (Route::BackedOff, &mut self.fallbacks.backed_off),
+            (Route::Session, &mut self.fallbacks.session),
         ]
     }
 }
@@ -141,7 +157,7 @@ impl Counters {
         if !span.is_disabled() {
             let mut reasons = routes.clone().filter_map(Route::fallback_reason);
             span.record("hits", routes.clone().filter(|route| route.is_hit()).count());
-            span.record("misses", routes.filter(|&route| route == Route::Miss).count());
+            span.record("misses", routes.filter(|route| route.is_miss()).count());
             span.record("fallbacks", reasons.clone().count());
             span.record("fallback_reason", reasons.next());
         }
@@ -152,10 +168,10 @@ impl Counters {
         &self,
         span: Span,
         began: Instant,
-        read: impl Future<Output = Result<Answer<T>>>,
-    ) -> Result<Answer<T>> {
+        read: impl Future<Output = Result<(T, Outcome)>>,
+    ) -> Result<(T, Outcome)> {
         let answer = read.instrument(span.clone()).await;
-        self.record(answer.iter().map(|answer| answer.route), began, &span);
+        self.record(answer.iter().map(|(_, outcome)| outcome.route), began, &span);
         answer.inspect_err(|_| self.record_error())
     }
 
@@ -172,6 +188,7 @@ impl Counters {
         for (route, count) in stats.by_route() {
             *count += self.routes[route as usize].load(Relaxed);
         }
+        stats.misses += self.routes[Route::Outdated as usize].load(Relaxed);
         stats.hits += stats.local_hits - local_before;
         stats.queries += queries.load(Relaxed);
         stats.errors += self.errors.load(Relaxed);

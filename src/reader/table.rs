@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::consistency::Consistency;
 use super::decode::decode;
 use super::error::Error;
 use super::key::Key;
 use super::list::List;
-use super::lists::ListReader;
+use super::queries::ListReader;
 use super::rows::{Request, RowReader};
 use super::token::Token;
 use crate::protocol::key::Parts;
@@ -19,13 +20,13 @@ use crate::protocol::key::Parts;
 pub struct Table<T> {
     rows: Arc<RowReader>,
     lists: Arc<ListReader>,
-    token: Option<Token>,
+    consistency: Consistency,
     row: PhantomData<fn() -> T>,
 }
 
 impl<T: DeserializeOwned> Table<T> {
     pub(super) fn new(rows: Arc<RowReader>, lists: Arc<ListReader>) -> Self {
-        Self { rows, lists, token: None, row: PhantomData }
+        Self { rows, lists, consistency: Consistency::default(), row: PhantomData }
     }
 
     /// The row with this primary key: from Redis, or else from Postgres and then cached.
@@ -63,26 +64,40 @@ impl<T: DeserializeOwned> Table<T> {
 
     /// Starts a [`List`] of all the table's rows, which its methods narrow and sort. Await it to read it.
     pub fn list(&self) -> List<T> {
-        List::new(self.lists.clone(), self.token.clone())
+        List::new(self.lists.clone(), self.consistency.clone())
     }
 
     /// A handle whose reads reflect every commit that `token` stands for, and all that this handle's do.
     /// Until the cache has caught up with those, it reads from Postgres.
     #[must_use]
     pub fn after(&self, token: impl Into<Option<Token>>) -> Self {
-        Self { token: Token::combine(self.token.clone(), token.into()), ..self.clone() }
+        Self { consistency: self.consistency.clone().after(token.into()), ..self.clone() }
+    }
+
+    /// A handle whose reads reflect every commit that finished before they began, whoever made it.
+    ///
+    /// Each asks Postgres for its WAL position, which concurrent reads share, and may wait a moment for the daemon.
+    /// So a hit needs Postgres, and one row alone is read no faster than Postgres would give it.
+    #[must_use]
+    pub fn exact(&self) -> Self {
+        Self { consistency: self.consistency.clone().exact(), ..self.clone() }
     }
 
     async fn read_one(&self, lookup: Option<&str>, key: Parts) -> Result<Option<T>, Error> {
-        let request = Request { lookup, token: self.token.as_ref() };
-        match self.rows.read_local(request, &key, |json| serde_json::from_slice(json).ok()) {
+        let request = Request { lookup, token: self.consistency.token.as_ref() };
+        let read_local = || self.rows.read_local(request, &key, |json| serde_json::from_slice(json).ok());
+        match if self.consistency.is_exact { None } else { read_local() } {
             Some(row) => Ok(Some(row)),
             None => Ok(self.read(lookup, [key]).await?.pop().flatten()),
         }
     }
 
     async fn read(&self, lookup: Option<&str>, keys: impl AsRef<[Parts]>) -> Result<Vec<Option<T>>, Error> {
-        let request = Request { lookup, token: self.token.as_ref() };
+        let exact = match self.consistency.is_exact {
+            true => Some(Box::pin(self.consistency.exact_token(&self.rows.table.servers)).await),
+            false => None,
+        };
+        let request = Request { lookup, token: exact.as_ref().or(self.consistency.token.as_ref()) };
         let decode = |json: &[u8]| decode(json, || self.rows.table.label());
         let answers = self.rows.read(request, keys.as_ref(), decode).await?;
         answers.into_iter().map(|answer| answer.value.transpose()).collect()
@@ -98,7 +113,7 @@ impl<T> Clone for Table<T> {
         Self {
             rows: self.rows.clone(),
             lists: self.lists.clone(),
-            token: self.token.clone(),
+            consistency: self.consistency.clone(),
             row: PhantomData,
         }
     }
@@ -106,6 +121,9 @@ impl<T> Clone for Table<T> {
 
 impl<T> fmt::Debug for Table<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Table").field("name", &self.rows.table.label()).field("token", &self.token).finish()
+        f.debug_struct("Table")
+            .field("name", &self.rows.table.label())
+            .field("token", &self.consistency.token)
+            .finish()
     }
 }

@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::error::Error;
+use super::route::Route;
 use crate::error::{self as internal, Result};
 use crate::postgres::session::Query;
 use crate::postgres::source::Database;
@@ -25,6 +26,16 @@ const LONGEST_MARKER: usize = 64;
 pub struct Token {
     marker: String,
     position: Lsn,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Origin {
+    Given,
+    /// An exact read took it for itself, so the daemon is about to reach it.
+    Exact,
+    /// An exact read got none.
+    Missing,
 }
 
 impl Token {
@@ -42,15 +53,44 @@ impl Token {
 
     /// No fresh key has this marker, so every read goes to Postgres.
     fn uncovered() -> Self {
-        Self { marker: "0".to_owned(), position: Lsn(0) }
+        Self { marker: "0".to_owned(), position: Lsn(0), origin: Origin::Given }
+    }
+
+    pub(super) fn exact(marker: &str, position: Lsn) -> Self {
+        Self { marker: marker.to_owned(), position, origin: Origin::Exact }
+    }
+
+    pub(super) fn missing() -> Self {
+        Self { origin: Origin::Missing, ..Self::uncovered() }
+    }
+
+    pub(super) fn marker(&self) -> &str {
+        &self.marker
+    }
+
+    pub(super) fn is_worth_a_wait(&self, fresh: &FreshValue<'_>) -> bool {
+        self.origin == Origin::Exact && self.marker == fresh.marker
+    }
+
+    /// How to count a read whose token is not covered.
+    pub(super) fn shortfall(&self) -> Route {
+        if self.origin == Origin::Missing { Route::NoToken } else { Route::Token }
+    }
+
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        other.is_covered_at(&self.marker, self.position)
     }
 
     /// Stands for the commits of both.
-    pub(super) fn combine(one: Option<Self>, other: Option<Self>) -> Option<Self> {
-        one.into_iter().chain(other).reduce(|one, other| match one.marker == other.marker {
-            true => Self { position: one.position.max(other.position), ..one },
+    pub(super) fn and(self, other: Self) -> Self {
+        match self.marker == other.marker {
+            true => Self { position: self.position.max(other.position), ..self },
             false => Self::uncovered(),
-        })
+        }
+    }
+
+    pub(super) fn combine(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        one.into_iter().chain(other).reduce(Self::and)
     }
 
     pub(crate) fn is_covered_by(&self, fresh: &FreshValue<'_>) -> bool {
@@ -85,6 +125,7 @@ impl FromStr for Token {
         if !plain || !(1..=LONGEST_MARKER).contains(&marker.len()) {
             return Err(Error::Token);
         }
-        Ok(Self { marker: marker.to_owned(), position: position.parse().map_err(|_| Error::Token)? })
+        let position = position.parse().map_err(|_| Error::Token)?;
+        Ok(Self { marker: marker.to_owned(), position, origin: Origin::Given })
     }
 }

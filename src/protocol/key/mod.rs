@@ -4,7 +4,7 @@ mod digest;
 mod pattern;
 pub(crate) mod template;
 
-pub(crate) use digest::{digest, short_digest};
+pub(crate) use digest::{binary_digest, digest, short_digest};
 pub(crate) use pattern::Pattern;
 
 use crate::error::{Error, Kind, Result};
@@ -153,10 +153,6 @@ impl InternalKeys {
     pub fn hint(&self, table: &str, version: i64, lookup: &str, values: &[String]) -> String {
         let texts = std::iter::once(lookup).chain(values.iter().map(String::as_str));
         format!("{}hint:{table}:{version}:{}", self.head, digest(texts.map(Some)))
-    }
-
-    pub fn list(&self, table: &str, digest: &str) -> String {
-        format!("{}list:{table}:{digest}", self.head)
     }
 
     pub fn position(&self) -> String {

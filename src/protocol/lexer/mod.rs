@@ -15,9 +15,14 @@ const FIRST_WORDS: [&str; 4] = ["select", "with", "table", "values"];
 pub(crate) struct Lexed {
     /// With no comment, and with `''`, `1` or `1.0` in the place of each constant.
     pub text: String,
-    /// The constants' values end to end, which saves an allocation for each.
+    pub constants: Constants,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Constants {
+    /// End to end, which saves an allocation for each.
     values: String,
-    /// Each constant's type, and where its value ends.
+    /// Each one's type, and where its value ends.
     ends: Vec<(u32, usize)>,
 }
 
@@ -28,16 +33,20 @@ pub(crate) struct Constant<'a> {
     pub value: &'a str,
 }
 
-impl Lexed {
+impl Constants {
     /// Counts from 0.
-    pub fn constant(&self, index: usize) -> Option<Constant<'_>> {
+    pub fn get(&self, index: usize) -> Option<Constant<'_>> {
         let &(type_oid, end) = self.ends.get(index)?;
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before].1);
         Some(Constant { type_oid, value: &self.values[start..end] })
     }
 
-    pub fn constants(&self) -> impl Iterator<Item = Constant<'_>> {
-        (0..).map_while(|index| self.constant(index))
+    pub fn iter(&self) -> impl Iterator<Item = Constant<'_>> {
+        (0..).map_while(|index| self.get(index))
+    }
+
+    pub fn size(&self) -> usize {
+        self.values.len() + size_of_val(&self.ends[..])
     }
 }
 
@@ -147,10 +156,10 @@ impl<'a> Lexer<'a> {
         self.at += 1 + usize::from(has_escapes);
         loop {
             let plain = self.take_while(|byte| byte != b'\'' && !(has_escapes && byte == b'\\'));
-            self.lexed.values.push_str(plain);
+            self.lexed.constants.values.push_str(plain);
             match (self.peek(0), self.peek(1)) {
-                (b'\'' | b'\\', b'\'') => self.lexed.values.push('\''),
-                (b'\\', b'\\') => self.lexed.values.push('\\'),
+                (b'\'' | b'\\', b'\'') => self.lexed.constants.values.push('\''),
+                (b'\\', b'\\') => self.lexed.constants.values.push('\\'),
                 (b'\'', _) => break,
                 _ => return None,
             }
@@ -170,7 +179,7 @@ impl<'a> Lexer<'a> {
         }
         let (tag, rest) = self.sql[start..].split_at(self.at + 1 - start);
         let length = rest.find(tag)?;
-        self.lexed.values.push_str(&rest[..length]);
+        self.lexed.constants.values.push_str(&rest[..length]);
         self.at = start + length + 2 * tag.len();
         self.end_constant(UNKNOWN, "''");
         Some(())
@@ -190,7 +199,7 @@ impl<'a> Lexer<'a> {
             self.digits();
         }
         self.end_number()?;
-        self.lexed.values.push_str(&self.sql[start..self.at]);
+        self.lexed.constants.values.push_str(&self.sql[start..self.at]);
         let (type_oid, stand_in) = if self.at == whole_end { (BIGINT, "1") } else { (NUMERIC, "1.0") };
         self.end_constant(type_oid, stand_in);
         Some(())
@@ -203,7 +212,7 @@ impl<'a> Lexer<'a> {
 
     fn end_constant(&mut self, type_oid: u32, stand_in: &str) {
         self.lexed.text.push_str(stand_in);
-        self.lexed.ends.push((type_oid, self.lexed.values.len()));
+        self.lexed.constants.ends.push((type_oid, self.lexed.constants.values.len()));
     }
 
     fn digits(&mut self) {

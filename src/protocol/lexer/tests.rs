@@ -8,7 +8,7 @@ fn the_vectors() {
     for case in vectors["cases"].as_array().unwrap() {
         let sql = case["sql"].as_str().unwrap();
         let found = lex(sql).map_or(json!({"sql": sql, "text": null}), |lexed| {
-            let constants: Vec<_> = lexed.constants().map(|one| (one.type_oid, one.value)).collect();
+            let constants: Vec<_> = lexed.constants.iter().map(|one| (one.type_oid, one.value)).collect();
             json!({"sql": sql, "text": lexed.text, "constants": constants})
         });
         assert_eq!(&found, case);

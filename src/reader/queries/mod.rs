@@ -1,18 +1,12 @@
-//! Reads of any `SELECT`.
-//!
-//! An entry holds a result, and the stamps that its tables had before Postgres was asked. A commit applied
-//! before they were read is in the result, because the daemon applies one only once queries can see it. A commit
-//! applied later changes a stamp. So an entry is right for as long as its stamps are the current ones.
+//! Lists and queries: statements that run on the library's own connections, and whose results are JSON.
 
-mod cacheability;
-mod entry;
-mod manifest_copy;
-mod miss;
+mod lists;
 mod parameters;
 mod reader;
-mod run;
-mod statement;
-mod text;
+mod runner;
+mod trip;
 
+pub(crate) use lists::ListReader;
 pub(crate) use parameters::Parameters;
 pub(crate) use reader::QueryReader;
+pub(super) use runner::Runner;

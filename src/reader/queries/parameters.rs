@@ -1,34 +1,51 @@
 //! A statement's parameters. They travel as text of no stated type, so Postgres reads each as it would a literal.
 
+use std::sync::OnceLock;
+
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::error::{Error, Kind, Result};
+use crate::reader::statements::{self, Parameter, Value};
 
 /// Postgres's own limit.
 const MOST_DIMENSIONS: usize = 6;
 
 /// As JSON, which is all that a hit needs of them.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Parameters(String);
+#[derive(Clone)]
+pub(crate) struct Parameters {
+    json: String,
+    texts: OnceLock<Result<Vec<Option<String>>>>,
+}
 
 impl Parameters {
     /// A tuple or a sequence is several, `()` is none, and anything else is one.
     pub fn new(values: impl Serialize) -> Result<Self> {
-        serde_json::to_string(&values).map(Self).map_err(unusable)
+        Ok(Self { json: serde_json::to_string(&values).map_err(unusable)?, texts: OnceLock::new() })
     }
 
     pub(super) fn json(&self) -> &str {
-        &self.0
+        &self.json
     }
 
-    pub(super) fn texts(&self) -> Result<Vec<Option<String>>> {
-        let values = match self.0.as_str() {
+    pub(super) fn texts(&self) -> Result<&[Option<String>]> {
+        self.texts.get_or_init(|| self.parse()).as_deref().map_err(Error::clone)
+    }
+
+    fn parse(&self) -> Result<Vec<Option<String>>> {
+        let values = match self.json.as_str() {
             "null" => Vec::new(),
             several if several.starts_with('[') => elements(several)?,
             one => vec![one],
         };
         values.into_iter().map(|value| text(value, 0)).collect()
+    }
+}
+
+impl statements::Parameters for Parameters {
+    fn get(&self, index: usize) -> Option<Parameter<'_>> {
+        let text = self.texts().ok()?.get(index)?.as_deref();
+        Some(Parameter { type_oid: 0, value: text.map_or(Value::Null, |text| Value::Text(text.into())) })
     }
 }
 

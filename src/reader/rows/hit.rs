@@ -80,7 +80,7 @@ impl<'a> CachedRows<'a> {
         keys.extend(keys.first().map(|first| self.table.fresh_key_beside(first)));
         let mut stored = self.connected.survive(redis.get_many(&keys).await).ok_or(Route::RedisDown)?;
         let fresh = stored.pop().flatten().unwrap_or_default();
-        safe_read::check_fresh(&self.connected, &self.table, &fresh, self.token).await?;
+        safe_read::check_fresh(&self.connected, &self.table, &fresh, None).await?;
         self.source.check_privileges(&self.table, &fresh).await?;
         let decode =
             |(position, stored): (_, Option<Vec<u8>>)| Some((position, Hint::decode(&stored?, &self.table)?));
@@ -110,15 +110,14 @@ impl<'a> CachedRows<'a> {
     }
 
     async fn in_bucket(&self, bucket: Bucket, keys: Vec<&[u8]>) -> Vec<Found> {
-        let tables = std::slice::from_ref(&self.table);
-        let read = match safe_read::mget(&self.connected, tables, bucket, &keys, self.token).await {
+        let read = match safe_read::mget(&self.connected, &self.table, bucket, &keys, self.token).await {
             Ok(read) => read,
             Err(route) => return vec![Err(route); keys.len()],
         };
         if read.is_revised {
             self.source.refresh_soon();
         }
-        if let Err(route) = self.source.check_privileges(&self.table, &read.fresh[0]).await {
+        if let Err(route) = self.source.check_privileges(&self.table, &read.fresh).await {
             return vec![Err(route); keys.len()];
         }
         let hit = |json| Hit { json, dependencies: read.dependencies.clone() };

@@ -31,6 +31,7 @@ pub(super) async fn load(
 ) -> Result<Vec<Loaded>> {
     let mut loads = Loads { table, keys, loaded: vec![None; keys.len()] };
     let cached = table.cached().ok().filter(|_| may_fill);
+    let cached = cached.and_then(|(table, connected)| Some((table, connected.for_writes()?)));
     if let (Some((cached_table, connected)), None) = (&cached, lookup) {
         loads.under_lease(cached_table, connected, token).await?;
     }

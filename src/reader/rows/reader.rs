@@ -93,7 +93,7 @@ impl RowReader {
     }
 
     fn question<'a>(&self, request: Request<'a>, key: &'a [String]) -> Question<'a> {
-        Question::Row { table: self.table.number, lookup: request.lookup.map(Into::into), key: key.into() }
+        Question { table: self.table.number, lookup: request.lookup.map(Into::into), key: key.into() }
     }
 
     fn local_answer<T, E>(

@@ -60,6 +60,16 @@ impl Node {
             .map_err(|error| self.with_address(explain(error)))
     }
 
+    /// Each command's own reply or error.
+    pub async fn each_of(&self, pipeline: &mut Pipeline) -> Result<Vec<Result<Value>>> {
+        let replies: Vec<Value> = self.pipeline(pipeline.ignore_errors()).await?;
+        let checked = |reply| match reply {
+            Value::ServerError(reply) => Err(self.with_address(explain_reply(&reply))),
+            value => Ok(value),
+        };
+        Ok(replies.into_iter().map(checked).collect())
+    }
+
     /// Another socket to this server, logged in with what `url` holds now.
     pub(super) async fn open_socket(&self, url: &super::url::RedisUrl) -> Result<Box<dyn Socket>> {
         let (dialer, address) = &self.0.route;

@@ -78,17 +78,7 @@ impl<'a> Answerer<'a> {
     }
 
     async fn fill(&self, source: &Source, kind: &Kind, items: &[Item]) -> Result<Outcome> {
-        let mut keys = Vec::new();
-        for item in items {
-            match item {
-                Item::Key(parts) => keys.push(parts),
-                // A list is alone in its batch.
-                Item::List(list) => {
-                    let stored = fill::list::fill_for_others(source, self.redis, list).await?;
-                    return Ok(Outcome::answered_if(stored == fill::list::Outcome::Stored));
-                }
-            }
-        }
+        let keys: Vec<_> = items.iter().map(|Item::Key(parts)| parts).collect();
         if let Kind::Lookup(lookup) = kind {
             return self.fill_lookup(source, lookup, &keys).await.map(|()| Outcome::Answered);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::want::{Item, Kind, Lane};
+use super::want::{Item, Lane};
 use crate::daemon::observe::wants::Outcome;
 
 const CAPACITY: usize = 8 << 20;
@@ -36,10 +36,6 @@ fn cost(item: &Item) -> usize {
     let text = |text: &String| OVERHEAD + text.len();
     match item {
         Item::Key(parts) => OVERHEAD + parts.iter().map(text).sum::<usize>(),
-        Item::List(list) => {
-            let columns = list.conditions.keys().chain(list.order_by.iter().map(|(column, _)| column));
-            16 * OVERHEAD + columns.chain(list.values()).map(text).sum::<usize>()
-        }
     }
 }
 
@@ -74,8 +70,7 @@ impl Queue {
         let Some((lane, mut waiting)) = next else {
             return Err(self.turns.iter().filter_map(|lane| self.resting_until.get(lane)).min().copied());
         };
-        let size = if lane.kind == Kind::Lists { 1 } else { KEYS_PER_BATCH };
-        let items: Vec<_> = waiting.items.extract_if(|_| true).take(size).collect();
+        let items: Vec<_> = waiting.items.extract_if(|_| true).take(KEYS_PER_BATCH).collect();
         let bytes: usize = items.iter().map(cost).sum();
         self.bytes -= bytes;
         waiting.bytes -= bytes;
@@ -97,7 +92,7 @@ mod tests {
     use super::*;
 
     fn lane(table: &str) -> Lane {
-        Lane { table: table.to_owned(), kind: Kind::Rows }
+        Lane { table: table.to_owned(), kind: super::super::want::Kind::Rows }
     }
 
     fn push(queue: &mut Queue, table: &str, ids: std::ops::Range<usize>, width: usize) -> Vec<Outcome> {

@@ -1,12 +1,9 @@
 //! Reads a want, and checks it against the manifest.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::protocol::key::{self, Parts};
-use crate::protocol::list::{Direction, List};
 use crate::protocol::manifest::{Definition, Manifest};
 
 /// The wants of one table that can be answered together, or at least fail together.
@@ -20,14 +17,12 @@ pub(super) struct Lane {
 pub(super) enum Kind {
     Rows,
     Lookup(String),
-    Lists,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) enum Item {
     /// A primary key, or a lookup's values.
     Key(Parts),
-    List(Box<List>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -44,39 +39,18 @@ struct Published<'a> {
     by: Option<String>,
     #[serde(borrow)]
     keys: Option<Vec<&'a RawValue>>,
-    list: Option<PublishedList>,
-}
-
-#[derive(Deserialize)]
-struct PublishedList {
-    #[serde(rename = "where")]
-    conditions: Option<BTreeMap<String, Option<String>>>,
-    order_by: Option<Vec<(String, Direction)>>,
-    limit: Option<u64>,
-    offset: Option<u64>,
 }
 
 impl Want {
     /// `None` if the text is no want, or names what the manifest does not list.
     pub fn parse(text: &[u8], manifest: &Manifest) -> Option<Self> {
-        let Published { table, by, keys, list } = serde_json::from_slice(text).ok()?;
+        let Published { table, by, keys } = serde_json::from_slice(text).ok()?;
         let Definition { options, shape, .. } = &manifest.tables.get(&table)?.definition;
-        let (kind, keys) = match (by, keys, list) {
+        let (kind, keys) = match (by, keys) {
             // Whoever may publish could otherwise test a guess at a secret key.
             _ if shape.pattern.hashed => return None,
-            (None, Some(keys), None) => (Kind::Rows, keys),
-            (Some(lookup), Some(keys), None) if options.lookups.contains(&lookup) => {
-                (Kind::Lookup(lookup), keys)
-            }
-            (None, None, Some(PublishedList { conditions, order_by, limit, offset })) => {
-                let (conditions, order_by) = (conditions.unwrap_or_default(), order_by.unwrap_or_default());
-                let list = List::new(conditions, order_by, limit, offset.unwrap_or(0)).ok()?;
-                let is_cached = |name: &String| shape.columns.iter().any(|c| c.cached && c.name == *name);
-                let is_valid =
-                    list.conditions.keys().chain(list.order_by.iter().map(|(name, _)| name)).all(is_cached);
-                let lane = Lane { table, kind: Kind::Lists };
-                return is_valid.then(|| Self { lane, items: vec![Item::List(Box::new(list))], invalid: 0 });
-            }
+            (None, Some(keys)) => (Kind::Rows, keys),
+            (Some(lookup), Some(keys)) if options.lookups.contains(&lookup) => (Kind::Lookup(lookup), keys),
             _ => return None,
         };
         // The manifest does not say how many values a lookup takes. Its query will.
@@ -112,13 +86,10 @@ mod tests {
     #[test]
     fn the_vectors_are_read_whole() {
         let key = |text: &str| Item::Key(vec![text.into()]);
-        let list =
-            List::new([("id".into(), Some("42".into()))], vec![("id".into(), Direction::Desc)], Some(20), 5);
         let read = vectors("/wants").into_iter().filter_map(parse).map(|want| (want.lane.kind, want.items));
         let expected = [
             (Kind::Rows, vec![key("7"), key("ž\":")]),
             (Kind::Lookup("v".into()), vec![key("someone@example.com")]),
-            (Kind::Lists, vec![Item::List(Box::new(list.unwrap()))]),
         ];
         assert_eq!(read.collect::<Vec<_>>(), expected);
     }
@@ -133,16 +104,10 @@ mod tests {
     #[test]
     fn only_what_the_manifest_lists_can_be_wanted() {
         assert!(parse(json!({"table": "t", "by": "v", "keys": [["a"]], "later": 1})).is_some());
-        assert!(parse(json!({"table": "t", "list": {"where": {"id": null}, "limit": null}})).is_some());
         for bad in [
             json!({"table": "other", "keys": [["1"]]}),
             json!({"table": "t"}),
             json!({"table": "t", "by": "id", "keys": [["1"]]}),
-            json!({"table": "t", "keys": [["1"]], "list": {}}),
-            json!({"table": "t", "list": {"where": {"v": "hidden"}}}),
-            json!({"table": "t", "list": {"order_by": [["unknown", "asc"]]}}),
-            json!({"table": "t", "list": {"order_by": [["id", "desc; select 1"]]}}),
-            json!({"table": "t", "list": {"limit": -1}}),
         ] {
             assert_eq!(parse(bad.clone()), None, "{bad}");
         }

@@ -1,0 +1,159 @@
+//! Takes tokens, on a connection of its own so that they never queue behind queries.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use futures_util::FutureExt;
+use tokio::time::Instant;
+
+use super::rule::{Position, TokenRule};
+use crate::error::{Error, Result};
+use crate::postgres::connect::Conninfo;
+use crate::postgres::session::{Query, Session};
+use crate::protocol::lsn::Lsn;
+use crate::protocol::name::quote;
+use crate::reader::batcher::{Batcher, Responder};
+use crate::reader::token::Token;
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// After a failure, reads go to Postgres for this long without asking.
+const PAUSE: Duration = Duration::from_millis(500);
+
+pub(in crate::reader) struct Taken {
+    pub token: Token,
+    /// Where this process last changed the catalog. Only a probe that began beyond it has seen the change.
+    pub own_ddl: Option<Lsn>,
+    sent_at: Instant,
+    ddl_count: u64,
+}
+
+pub(in crate::reader) struct Positions {
+    shared: Arc<Shared>,
+    batcher: Batcher<Asker>,
+}
+
+#[derive(Default)]
+struct Shared {
+    last: ArcSwapOption<Taken>,
+    /// Cleared by a success, so that only the first failure of a series is logged.
+    failed_at: ArcSwapOption<Instant>,
+    write_count: AtomicU64,
+    ddl_count: AtomicU64,
+}
+
+impl Positions {
+    /// It connects when the first token is needed.
+    pub fn start(conninfo: Conninfo, schema: &str) -> Self {
+        let shared = Arc::new(Shared::default());
+        let sql = format!("SELECT {}.position()", quote(schema));
+        let rule = TokenRule::default();
+        let asker = Asker { shared: shared.clone(), conninfo, sql, session: None, rule, write_count: 0 };
+        Self { shared, batcher: Batcher::start(asker, TIMEOUT) }
+    }
+
+    pub fn note_write(&self) {
+        self.shared.write_count.fetch_add(1, SeqCst);
+    }
+
+    pub fn note_ddl(&self) {
+        self.note_write();
+        self.shared.ddl_count.fetch_add(1, SeqCst);
+    }
+
+    /// The last token, if it was asked for after `moment`.
+    pub fn at_hand(&self, moment: Instant) -> Option<Arc<Taken>> {
+        let last = self.shared.last.load();
+        let suits = |last: &&Arc<Taken>| {
+            last.sent_at > moment && last.ddl_count == self.shared.ddl_count.load(SeqCst)
+        };
+        last.as_ref().filter(suits).cloned()
+    }
+
+    /// A token that was asked for after `moment`. `None` if Postgres gives none.
+    pub async fn take(&self, moment: Instant) -> Option<Arc<Taken>> {
+        if let Some(taken) = self.at_hand(moment) {
+            return Some(taken);
+        }
+        if self.shared.failed_at.load().as_ref().is_some_and(|at| at.elapsed() < PAUSE) {
+            return None;
+        }
+        self.batcher.ask(()).await.unwrap_or_else(|| {
+            self.shared.fail(&Error::postgres(format!("no answer within {TIMEOUT:?}")));
+            None
+        })
+    }
+}
+
+impl Shared {
+    fn fail(&self, error: &Error) {
+        if self.failed_at.swap(Some(Arc::new(Instant::now()))).is_none() {
+            tracing::warn!("exact reads go to Postgres while it does not give its position: {error}");
+        }
+    }
+}
+
+struct Asker {
+    shared: Arc<Shared>,
+    conninfo: Conninfo,
+    sql: String,
+    session: Option<Session>,
+    rule: TokenRule,
+    /// How many of the process's writes the tokens so far have covered.
+    write_count: u64,
+}
+
+impl Responder for Asker {
+    type Question = ();
+    type Answer = Option<Arc<Taken>>;
+
+    async fn answer(&mut self, questions: Vec<()>) -> Vec<Self::Answer> {
+        let taken = self.take().await.inspect_err(|error| self.shared.fail(error)).ok().map(Arc::new);
+        if taken.is_some() {
+            self.shared.last.store(taken.clone());
+            if self.shared.failed_at.load().is_some() {
+                self.shared.failed_at.store(None);
+            }
+        }
+        vec![taken; questions.len()]
+    }
+}
+
+impl Asker {
+    async fn take(&mut self) -> Result<Taken> {
+        // In this order: a read that follows a write takes only a token whose `sent_at` follows that write's note.
+        let sent_at = Instant::now();
+        let ddl_count = self.shared.ddl_count.load(SeqCst);
+        let write_count = self.shared.write_count.load(SeqCst);
+        let text = self.ask().await?;
+        let position = Position::parse(&text)
+            .ok_or_else(|| Error::postgres("Postgres gave a position of a later format: upgrade walcache"))?;
+        let token =
+            Token::exact(position.marker, self.rule.token(&position, write_count != self.write_count));
+        self.write_count = write_count;
+
+        let last = self.shared.last.load();
+        let own_ddl = if ddl_count == last.as_ref().map_or(0, |last| last.ddl_count) {
+            last.as_ref().filter(|last| last.token.marker() == position.marker).and_then(|last| last.own_ddl)
+        } else {
+            Some(position.insert)
+        };
+        Ok(Taken { token, own_ddl, sent_at, ddl_count })
+    }
+
+    async fn ask(&mut self) -> Result<String> {
+        // Postgres may have closed an idle connection, so a failure on an old one does not count.
+        if let Some(session) = &self.session
+            && let Ok(text) = session.value(&self.sql, &[]).await
+        {
+            return Ok(text);
+        }
+        self.session = None;
+        let session = Session::new(self.conninfo.connect(&[]).boxed().await?, TIMEOUT);
+        let text = session.value(&self.sql, &[]).await?;
+        self.session = Some(session);
+        Ok(text)
+    }
+}
