@@ -19,8 +19,10 @@ pub(crate) struct Desired {
 
 impl Desired {
     pub fn of(manifest: &Manifest) -> Self {
-        let tables =
-            manifest.tables.iter().map(|(label, entry)| (label.clone(), entry.definition.options.clone()));
+        let tables = manifest
+            .tables
+            .iter()
+            .map(|(label, entry)| (label.clone(), entry.definition.options.clone().migrated()));
         Self { settings: manifest.settings.clone(), tables: tables.collect() }
     }
 

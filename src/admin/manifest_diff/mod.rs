@@ -143,7 +143,7 @@ fn compare(
     if new.published == old.published {
         new.horizon = old.horizon;
     }
-    new.options.later = old.options.later.clone();
+    new.options.later = old.options.clone().migrated().later;
     let unconfigured = under_old_options.as_ref().unwrap_or(&new.shape);
     let cause = if outdates_keys(&old.options, &new.options)
         || old.requires != new.requires

@@ -7,7 +7,18 @@ use serde_json::{Map, Value};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LaterFields(Map<String, Value>);
 
+/// Where 0.2 stored a table's groupings.
+const GROUPINGS: &str = "lists";
+
 impl LaterFields {
+    pub fn has_groupings(&self) -> bool {
+        self.0.get(GROUPINGS).and_then(Value::as_array).is_some_and(|groupings| !groupings.is_empty())
+    }
+
+    pub fn take_groupings(&mut self) -> Option<Vec<Vec<String>>> {
+        serde_json::from_value(self.0.remove(GROUPINGS)?).ok()
+    }
+
     /// The names in the settings' `requires`, which must be understood. This version knows none, so any counts.
     pub fn required(&self) -> Option<String> {
         let is_empty = |names: &Value| names.is_null() || names.as_array().is_some_and(Vec::is_empty);

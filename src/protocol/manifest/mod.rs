@@ -138,8 +138,8 @@ pub(crate) struct Options {
     pub hash_key: bool,
     pub lookups: Vec<String>,
     pub warm: bool,
-    /// The groupings, each a list of columns.
-    #[serde(default)]
+    /// Columns that are tracked from the start. Under the name `lists`, readers of 0.2 would expect group stamps.
+    #[serde(default, rename = "tracked")]
     pub lists: Vec<Vec<String>>,
     /// The table's own bound, below the general one.
     #[serde(default)]
@@ -155,6 +155,12 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// Takes over the `lists` that 0.2 stored.
+    pub fn migrated(mut self) -> Self {
+        self.lists = self.later.take_groupings().unwrap_or(self.lists);
+        self
+    }
+
     /// Up to a tenth less than `ttl`, so that rows loaded together do not expire together.
     pub fn jittered_ttl_ms(&self) -> u64 {
         self.ttl_ms - fastrand::u64(..=self.ttl_ms / 10)
