@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 
 use super::observe::health::Health;
 use super::observe::metrics::Metrics;
 use super::reload_queue::ReloadQueue;
+use super::tracked::TrackedColumns;
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
 use crate::lock;
@@ -23,6 +24,7 @@ pub(crate) struct Context {
     pub metrics: Arc<Metrics>,
     pub health: Arc<Health>,
     pub reloads: ReloadQueue,
+    pub tracked: watch::Sender<Arc<TrackedColumns>>,
     database: Arc<Database>,
     sources: Mutex<HashMap<String, Arc<Source>>>,
     /// The last error of each activity, so that one which repeats is logged once.
@@ -38,6 +40,7 @@ impl Context {
             metrics: Arc::new(Metrics::new().map_err(|error| Error::new(Kind::Local, error.to_string()))?),
             health: Arc::new(Health::new()),
             reloads: ReloadQueue::default(),
+            tracked: watch::Sender::default(),
             database: Arc::new(Database { pool, schema: Some(config.schema.clone()) }),
             sources: Mutex::default(),
             logged_errors: Mutex::default(),

@@ -15,6 +15,7 @@ use super::context::Context;
 use super::freshness::probe::{Probe, Signals};
 use super::freshness::tables::Tables;
 use super::stream::batch::{Action, Write};
+use super::stream::change_set::ChangeSetWrite;
 use super::stream::changes::Changes;
 use super::stream::receiver::{Receiver, STATUS_INTERVAL};
 use super::stream::replication::postgres_micros;
@@ -90,6 +91,8 @@ impl Leader {
     ) -> Result<()> {
         let context = self.context.clone();
         let mut stopped = std::pin::pin!(context.stopped());
+        let mut tracked = context.tracked.subscribe();
+        self.changes.follow(&self.tables, tracked.borrow_and_update().clone());
         let mut ticks = interval(STATUS_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -107,6 +110,7 @@ impl Leader {
             }
             let renewal = self.tables.renewals.renewal_due();
             tokio::select! {
+                Ok(()) = tracked.changed() => self.changes.follow(&self.tables, tracked.borrow_and_update().clone()),
                 ready = self.receiver.ready() => {
                     ready?;
                     self.receiver.feed(&mut self.changes, &mut self.tables, &self.visibility).await?;
@@ -128,7 +132,7 @@ impl Leader {
         self.context.metrics.lag_bytes.set(behind as i64);
         self.visibility.learn(probe.snapshot.clone());
         if let Some(manifest) = self.tables.probed(probe, self.changes.batch.frontier()) {
-            self.changes.follow(&self.tables);
+            self.changes.follow(&self.tables, self.context.tracked.borrow().clone());
             self.background.retire(&manifest);
         }
     }
@@ -161,15 +165,20 @@ impl Leader {
         while !self.visibility.check(self.changes.batch.ready_transactions()).await? {
             self.receiver.keep_open(self.writer.applied()).await?;
         }
-        let changed = self.changes.announce(&mut self.tables);
+        let (changed, marked) = self.changes.announce(&mut self.tables);
         let (batch, swept) = (&self.changes.batch, std::mem::take(&mut self.swept_keys));
         let writes = batch.ready_writes();
         // Before the state update can resume a table: what was gathered up to now may be from before its trouble.
-        let streamed = writes.iter().filter_map(|write| KeyWrite::of(write, &batch.bytes, &self.tables));
+        let streamed = writes.iter().map(|write| KeyWrite::of(write, &batch.bytes, &self.tables));
         let keys = swept.iter().map(KeyWrite::deletion).chain(streamed).collect();
         let (update, is_reviewed) =
             self.tables.take_update(batch.checkpoint(), self.writer.buckets(), &changed);
-        if self.writer.write(keys, &update, batch.checkpoint()).await? {
+        let (tables, mut spent) = (&self.tables, 0);
+        let change_sets = marked.into_iter().map(|changes| {
+            let table = &tables[changes.table];
+            ChangeSetWrite::new(changes, table, &mut spent)
+        });
+        if self.writer.write(keys, &change_sets.collect::<Vec<_>>(), &update, batch.checkpoint()).await? {
             self.context.metrics.note_full_redis();
         }
         if is_reviewed {

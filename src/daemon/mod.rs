@@ -13,6 +13,7 @@ pub(crate) mod stream;
 mod stuck_slot;
 mod supervisor;
 mod takeover;
+mod tracked;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -37,7 +37,10 @@ impl Table {
 
     fn grant(&self, marker: &str, catalog: &str, passed: &ProbePoint) -> FreshKeyWrite {
         let (epoch, table) = (format!("{:x}", self.state.epoch()), self.state.stamp().to_string());
-        let stamps = Stamps { revision: &self.cached.entry.revision, epoch: &epoch, table: &table };
+        // Readers of 0.2 trust a grouping under this revision to be kept by the daemon. The next probe removes it.
+        let has_groupings = self.definition().options.later.has_groupings();
+        let revision = if has_groupings { "0" } else { &self.cached.entry.revision };
+        let stamps = Stamps { revision, epoch: &epoch, table: &table };
         FreshKeyWrite {
             key: self.cached.fresh_key.clone(),
             value: FreshValue { marker, position: passed.position, stamps, catalog }
@@ -266,6 +269,10 @@ impl Tables {
         let tables =
             self.iter().map(|(_, table)| (table.cached.label.clone(), table.state.stamp())).collect();
         self.update.fields.push((STAMPS_FIELD.to_owned(), Some(json(&SavedStamps { checkpoint, tables }))));
+    }
+
+    pub fn salt(&self) -> Option<&str> {
+        self.manifest.salt.as_deref()
     }
 
     pub fn with_oid(&self, oid: u32) -> Option<usize> {

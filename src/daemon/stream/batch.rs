@@ -29,21 +29,11 @@ pub(crate) struct Write {
     pub action: Action,
 }
 
-impl Write {
-    pub fn begin_epoch(table: usize) -> Self {
-        Self { table, bucket: Bucket::of(b"", false), key: 0..0, action: Action::BeginEpoch }
-    }
-}
-
 pub(crate) enum Action {
     Set(Range<usize>),
     Delete,
     /// Delete, and then load from Postgres.
     Reload(Parts),
-    /// The key is a group stamp, and a row has entered the group or changed in it.
-    DeleteGroupStamp,
-    /// There is no key: a row has changed in a group that is not known.
-    BeginEpoch,
 }
 
 #[derive(Default)]

@@ -1,15 +1,19 @@
-//! Turns the stream's messages into writes and suspensions.
+//! Turns the stream's messages into writes, marks and suspensions.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 
 use super::batch::{Action, Batch, Transaction, Write};
+use super::change_set::TableChanges;
+use super::marks::{GatheredMarks, MarkEncoder};
 use super::pgoutput::{Change, Message, Operation, Relation};
 use super::row_encoder::{RowEncoder, Tuple, Unrendered};
 use crate::admin::manifest_diff::cause;
 use crate::daemon::freshness::table_state::Event;
 use crate::daemon::freshness::tables::{Table, Tables};
+use crate::daemon::tracked::TrackedColumns;
 use crate::error::{Error, Result};
 use crate::protocol::key::Bucket;
 use crate::protocol::lsn::Lsn;
@@ -22,13 +26,23 @@ pub(crate) struct Changes {
     lowest_floor: Lsn,
     /// As last described, by OID.
     relations: HashMap<u32, Relation, RandomState>,
-    /// For the relations that are cached tables: the table's number, and how the columns match.
-    encoders: HashMap<u32, (usize, RowEncoder), RandomState>,
+    /// For the relations that are cached tables.
+    encoders: HashMap<u32, Encoders, RandomState>,
+    tracked: Arc<TrackedColumns>,
+    marks: GatheredMarks,
     /// Postgres describes a partition just before the first change that it sends from it.
     just_described: Option<u32>,
     /// The tables of which Redis has part of the open transaction.
     torn: BTreeSet<usize>,
     parts: Vec<Vec<u8>>,
+}
+
+/// How the columns that the stream sends for a relation match those of a table.
+struct Encoders {
+    table: usize,
+    row: RowEncoder,
+    /// `None` if the table has no tracked column.
+    marks: Option<MarkEncoder>,
 }
 
 impl Changes {
@@ -39,34 +53,53 @@ impl Changes {
             floors,
             relations: HashMap::default(),
             encoders: HashMap::default(),
+            tracked: Arc::default(),
+            marks: GatheredMarks::default(),
             just_described: None,
             torn: BTreeSet::new(),
             parts: Vec::new(),
         }
     }
 
-    /// To be called when the manifest has changed.
-    pub fn follow(&mut self, tables: &Tables) {
+    /// To be called when the manifest or the tracked columns have changed, and nothing is ready to be written.
+    pub fn follow(&mut self, tables: &Tables, tracked: Arc<TrackedColumns>) {
+        self.tracked = tracked;
         self.encoders =
-            self.relations.values().filter_map(|relation| encoder_for(relation, tables)).collect();
-        // What has been gathered of the open transaction did not look for a grouping that is new.
-        let unfinished: BTreeSet<_> = self.batch.unfinished().iter().map(|write| write.table).collect();
-        for table in
-            unfinished.into_iter().filter(|&table| !tables[table].definition().options.lists.is_empty())
-        {
-            self.batch.push(Write::begin_epoch(table));
+            self.relations.values().filter_map(|relation| self.encoders_for(relation, tables)).collect();
+        // What has been gathered of the open transaction left no marks for a column that is new.
+        for write in self.batch.unfinished() {
+            self.marks.open(write.table).give_up();
         }
     }
 
-    /// Tells the tables of the writes that are ready, which must be visible by now. Gives those that have any.
-    pub fn announce(&mut self, tables: &mut Tables) -> BTreeSet<usize> {
-        let mut changed = BTreeSet::new();
-        for write in self.batch.ready() {
-            changed.insert(write.table);
-            if matches!(write.action, Action::BeginEpoch) {
-                tables.tell(write.table, Event::GroupUnknown);
-            }
+    fn encoders_for(&self, relation: &Relation, tables: &Tables) -> Option<(u32, Encoders)> {
+        let table = tables.with_oid(relation.oid)?;
+        let (definition, columns) = (tables[table].definition(), self.tracked_in(&tables[table]));
+        let salt = tables.salt().filter(|_| !columns.is_empty());
+        let marks =
+            salt.map(|salt| MarkEncoder::new(relation, salt, &definition.shape.primary_key, &columns));
+        Some((relation.oid, Encoders { table, row: RowEncoder::new(relation, definition), marks }))
+    }
+
+    fn tracked_in(&self, table: &Table) -> BTreeSet<String> {
+        self.tracked.of(&table.cached.label, &table.definition().options)
+    }
+
+    /// Tells the tables of the writes that are ready, which must be visible by now. Gives the tables that have any,
+    /// and what their change sets are to be told.
+    pub fn announce(&mut self, tables: &mut Tables) -> (BTreeSet<usize>, Vec<TableChanges>) {
+        let changed: BTreeSet<_> = self.batch.ready().iter().map(|write| write.table).collect();
+        if self.batch.is_piece() {
+            self.marks.commit();
         }
+        let marked = self.marks.take().into_iter().filter(|(table, _)| changed.contains(table));
+        let marked = marked.map(|(table, marks)| TableChanges {
+            table,
+            previous: tables[table].state.stamp(),
+            columns: self.tracked_in(&tables[table]),
+            marks,
+        });
+        let marked = marked.filter(|changes| !changes.columns.is_empty()).collect();
         let is_piece = self.batch.is_piece();
         let position = if is_piece { self.batch.frontier() } else { self.batch.checkpoint() };
         for &table in &changed {
@@ -80,7 +113,7 @@ impl Changes {
                 .into_iter()
                 .for_each(|table| tables.tell(table, Event::Torn(false)));
         }
-        changed
+        (changed, marked)
     }
 
     pub fn take(&mut self, message: Message<'_>, tables: &mut Tables) -> Result<()> {
@@ -89,10 +122,13 @@ impl Changes {
             Message::Begin { commit_lsn, commit_micros, xid } => {
                 self.batch.begin(Transaction { xid, commit_lsn: Lsn(commit_lsn), commit_micros });
             }
-            Message::Commit { end_lsn } => self.batch.commit(Lsn(end_lsn)),
+            Message::Commit { end_lsn } => {
+                self.batch.commit(Lsn(end_lsn));
+                self.marks.commit();
+            }
             Message::Relation(relation) => {
                 self.just_described = Some(relation.oid);
-                self.encoders.extend(encoder_for(&relation, tables));
+                self.encoders.extend(self.encoders_for(&relation, tables));
                 self.relations.insert(relation.oid, relation);
             }
             Message::Change(change) => {
@@ -115,7 +151,7 @@ impl Changes {
 
     fn truncate(&mut self, relations: &[u32], tables: &mut Tables) {
         self.batch.touch();
-        for &(number, _) in relations.iter().filter_map(|oid| self.encoders.get(oid)) {
+        for number in relations.iter().filter_map(|oid| Some(self.encoders.get(oid)?.table)) {
             tables[number].meters.changes[Operation::Truncate as usize].inc();
             tables.suspend(number, cause::TRUNCATE, self.batch.frontier());
         }
@@ -127,7 +163,11 @@ impl Changes {
         if let Some(partition) = source.filter(|&oid| oid != change.relation) {
             self.suspend_hidden_tables(partition, change.relation, tables);
         }
-        let Some(&(number, ref encoder)) = self.encoders.get(&change.relation) else { return };
+        let Some(&Encoders { table: number, row: ref encoder, ref marks }) =
+            self.encoders.get(&change.relation)
+        else {
+            return;
+        };
         tables[number].meters.changes[change.operation as usize].inc();
         // A partition that nobody watched may since have been emptied or taken away without a trace.
         let members = &tables[number].definition().shape.members;
@@ -138,19 +178,8 @@ impl Changes {
         let old = change.old.as_deref();
         let gone = old.map(|values| (Tuple { values, old: None }, false));
         let present = change.new.as_deref().map(|values| (Tuple { values, old }, true));
-        // The group that a row has left is not known. Its lists notice by the row's digest.
-        for group in present.iter().flat_map(|&(tuple, _)| encoder.group_keys(tuple, &tables[number].cached))
-        {
-            let Some(group) = group else {
-                self.batch.push(Write::begin_epoch(number));
-                continue;
-            };
-            let (start, bucket) =
-                (self.batch.bytes.len(), Bucket::of(group.as_bytes(), self.floors.len() > 1));
-            self.batch.bytes.extend(group.as_bytes());
-            bucket.append_tag(&mut self.batch.bytes);
-            let key = start..self.batch.bytes.len();
-            self.batch.push(Write { table: number, bucket, key, action: Action::DeleteGroupStamp });
+        if let Some(marks) = marks {
+            marks.mark(change, self.marks.open(number));
         }
         for (tuple, exists) in gone.into_iter().chain(present) {
             if encoder.key(tuple, &mut self.parts).is_none() {
@@ -183,11 +212,6 @@ impl Changes {
             tables.suspend(number, cause::PUBLICATION, self.batch.frontier());
         }
     }
-}
-
-fn encoder_for(relation: &Relation, tables: &Tables) -> Option<(u32, (usize, RowEncoder))> {
-    let number = tables.with_oid(relation.oid)?;
-    Some((relation.oid, (number, RowEncoder::new(relation, tables[number].definition()))))
 }
 
 /// What becomes of the key of a row that exists. Its JSON, if any, is appended to `bytes`.

@@ -1,8 +1,10 @@
 //! From WAL to Redis: the replication connection, decoding, rendering, batching and the fenced write.
 
 pub(crate) mod batch;
+pub(crate) mod change_set;
 pub(crate) mod changes;
 mod confirm;
+mod marks;
 mod pgoutput;
 pub(crate) mod reassembly;
 pub(crate) mod receiver;

@@ -2,7 +2,6 @@
 
 use super::pgoutput::{Datum, Relation, RelationColumn};
 use super::render;
-use crate::protocol::cached_table::CachedTable;
 use crate::protocol::manifest::{Column, Definition, Form};
 
 pub(crate) struct RowEncoder {
@@ -12,8 +11,6 @@ pub(crate) struct RowEncoder {
     key: Option<Vec<Field>>,
     /// `None` if it lacks a cached column, as it does every generated one.
     row: Option<Vec<Field>>,
-    /// For each grouping, `None` if it lacks one of the columns.
-    groupings: Vec<Option<Vec<Field>>>,
 }
 
 struct Field {
@@ -72,12 +69,6 @@ impl RowEncoder {
             agrees: key.is_some() && sent.eq(listed),
             key,
             row: definition.stored_columns().map(field).collect(),
-            groupings: definition
-                .options
-                .lists
-                .iter()
-                .map(|names| names.iter().map(named).collect())
-                .collect(),
         }
     }
 
@@ -90,22 +81,6 @@ impl RowEncoder {
             render::key_part(&field.form, tuple.get(field.position)??, part)?;
         }
         Some(())
-    }
-
-    /// For each grouping, the key of the stamp of the group that the row is in, if the stream shows that.
-    pub fn group_keys(&self, tuple: Tuple<'_>, table: &CachedTable) -> impl Iterator<Item = Option<String>> {
-        let spell = move |field: &Field| match tuple.get(field.position)? {
-            None => Some(None),
-            Some(text) => {
-                let mut spelling = Vec::new();
-                render::key_part(&field.form, text, &mut spelling).map(|()| Some(spelling))
-            }
-        };
-        self.groupings.iter().zip(&table.entry.definition.options.lists).map(move |(fields, names)| {
-            let values = fields.as_ref()?.iter().map(spell).collect::<Option<Vec<_>>>()?;
-            let pairs = names.iter().map(String::as_str).zip(values.iter().map(Option::as_deref));
-            Some(table.internal_keys.group(&table.label, pairs))
-        })
     }
 
     /// Appends the row to `json`, or else nothing.
@@ -139,7 +114,7 @@ impl RowEncoder {
 
 impl<'a> Tuple<'a> {
     /// `None` if the stream does not have the value, and `Some(None)` if it is null.
-    fn get(&self, position: usize) -> Option<Option<&'a [u8]>> {
+    pub fn get(&self, position: usize) -> Option<Option<&'a [u8]>> {
         match (*self.values.get(position)?, self.old.and_then(|old| old.get(position))) {
             (Datum::Null, _) => Some(None),
             // An old tuple has nulls for the columns that it leaves out, and an unchanged value is never null.

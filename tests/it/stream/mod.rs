@@ -1,6 +1,7 @@
 //! The main job: every committed change reaches Redis, whole and under the right key, and a miss loads lazily.
 
 mod bad_input;
+mod change_sets;
 mod changes;
 mod keys;
 mod lazy;

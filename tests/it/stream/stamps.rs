@@ -1,19 +1,13 @@
 //! The stamps that lists and queries are checked against, as the stream leaves them in Redis.
 
-use sha2::{Digest, Sha256};
-
 use super::*;
 
-const ORDERS: &str =
-    "create table orders (id int primary key, shop int, placed timestamptz, status text, n int);
-    alter table orders alter status set storage external;
-    insert into orders values (1, 7, '2026-01-01 01:00+01', 'new', 0), (2, 8, null, repeat('x', 5000), 0)";
-
-async fn started(lists: &str) -> (Rig, Daemon) {
+async fn started() -> (Rig, Daemon) {
     let rig = Rig::new().await;
-    rig.pg.sql(ORDERS).await;
-    let config = Config::from(["t"]).table("orders", &format!("lists = {lists}")).set("max_staleness", "60s");
-    let daemon = rig.start(config).await;
+    rig.pg
+        .sql("create table orders (id int primary key, n int); insert into orders values (1, 0), (2, 0)")
+        .await;
+    let daemon = rig.start(Config::from(["t", "orders"]).set("max_staleness", "60s")).await;
     (rig, daemon)
 }
 
@@ -31,18 +25,9 @@ async fn stamps_after(rig: &Rig, table: &str, change: &str) -> (String, String) 
     stamps(rig, table).await
 }
 
-fn group_key(texts: &[Option<&str>]) -> String {
-    let mut digest = Sha256::new();
-    for text in texts {
-        digest.update(text.map_or(u64::MAX, |text| text.len() as u64).to_be_bytes());
-        digest.update(text.unwrap_or_default());
-    }
-    format!("walcache:~group:orders:{}", hex::encode(&digest.finalize()[..16]))
-}
-
 #[tokio::test]
 async fn the_table_stamp_changes_with_the_tables_own_rows() {
-    let (rig, _daemon) = started("[]").await;
+    let (rig, _daemon) = started().await;
     let mut seen = vec![stamps(&rig, "orders").await];
     for change in
         ["insert into orders values (3)", "update orders set n = 1", "delete from orders where id = 3"]
@@ -55,46 +40,35 @@ async fn the_table_stamp_changes_with_the_tables_own_rows() {
 }
 
 #[tokio::test]
-async fn a_change_deletes_the_stamps_of_the_groups_that_its_row_is_then_in() {
-    let (rig, _daemon) = started(r#"["shop", ["placed", "shop"]]"#).await;
-    let keys = [
-        group_key(&[Some("shop"), Some("7")]),
-        group_key(&[Some("shop"), Some("8")]),
-        group_key(&[Some("placed"), Some("2026-01-01T00:00:00+00:00"), Some("shop"), Some("7")]),
-        group_key(&[Some("placed"), None, Some("shop"), Some("8")]),
-    ];
-    for (change, kept) in [
-        ("update orders set n = 1 where id = 1", [false, true, false, true]),
-        ("insert into orders values (3, 8)", [true, false, true, false]),
-        ("update orders set shop = 7 where id = 3", [false, true, true, true]),
-        ("delete from orders", [true; 4]),
-    ] {
-        for key in &keys {
-            rig.redis.run(&["SET", key, "stamp"]).await;
-        }
-        rig.pg.sql(change).await;
-        rig.settle().await;
-        for (key, kept) in keys.iter().zip(kept) {
-            assert_eq!(rig.redis.exists(key).await, kept, "{key} after {change}");
-        }
+async fn a_new_epoch_begins_when_the_table_was_suspended() {
+    let (rig, _daemon) = started().await;
+    let first = stamps(&rig, "orders").await.0;
+    assert_ne!(stamps_after(&rig, "orders", "truncate orders").await.0, first);
+}
+
+#[tokio::test]
+async fn the_position_never_passes_a_commit_before_the_stamp_has_it() {
+    let (rig, _daemon) = started().await;
+    rig.pg.sql("create table uncached (n int)").await;
+    for n in 0..50 {
+        let before = stamps(&rig, "orders").await;
+        rig.pg.sql(&format!("update orders set n = {n}")).await;
+        rig.pg.sql("insert into uncached values (1)").await;
+        let hex = |text: &str, field| u64::from_str_radix(text.split(' ').nth(field).unwrap(), 16).unwrap();
+        let token = hex(&rig.pg.one("select walcache.position()").await, 1);
+        let fresh = until_some("the position is published", || async {
+            let (position, fresh): (String, String) =
+                rig.redis.query(&["MGET", "walcache:~position", "walcache:~fresh:orders"]).await;
+            (hex(&position, 2) >= token).then_some(fresh)
+        })
+        .await;
+        assert_ne!(fresh.split(' ').nth(6), Some(before.1.as_str()));
     }
 }
 
 #[tokio::test]
-async fn a_new_epoch_begins_when_a_group_is_unknown_or_the_table_was_suspended() {
-    let (rig, _daemon) = started(r#"["status"]"#).await;
-    let first = stamps(&rig, "orders").await.0;
-    assert_eq!(stamps_after(&rig, "orders", "update orders set n = 1 where id = 1").await.0, first);
-    // The stream leaves out the unchanged status, which is stored out of line.
-    let second = stamps_after(&rig, "orders", "update orders set n = 1 where id = 2").await.0;
-    assert_ne!(second, first);
-    let third = stamps_after(&rig, "orders", "truncate orders").await.0;
-    assert!(third != first && third != second);
-}
-
-#[tokio::test]
 async fn a_handover_keeps_the_stamps_and_a_crash_keeps_the_epoch() {
-    let (rig, daemon) = started("[]").await;
+    let (rig, daemon) = started().await;
     let before = stamps_after(&rig, "orders", "update orders set n = 1").await;
     daemon.terminate().await;
     let daemon = rig.start(rig.config()).await;

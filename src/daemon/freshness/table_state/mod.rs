@@ -55,8 +55,6 @@ pub(crate) enum Event<'a> {
     Warmed(Round),
     /// Changes are about to be written, from transactions that committed before this position.
     Changed(Lsn),
-    /// One of them did not show which group its row is in.
-    GroupUnknown,
     CatalogChanged,
     /// Whether Redis is about to hold only part of a transaction on the table.
     Torn(bool),
@@ -165,7 +163,6 @@ impl TableState {
             }
             Event::Warmed(round) => self.is_cold &= round != self.round,
             Event::Changed(position) => self.stamp = self.stamp.max(position),
-            Event::GroupUnknown => self.begin_epoch(),
             Event::CatalogChanged => self.outdate_fresh_key(),
             Event::Torn(is_torn) => self.is_torn = is_torn,
         }

@@ -227,11 +227,11 @@ fn an_epoch_is_kept_only_if_the_buckets_agree_on_it() {
 }
 
 #[test]
-fn a_change_of_unknown_group_is_recorded_and_granted_as_a_new_epoch() {
+fn a_new_catalog_epoch_is_granted_at_once() {
     let mut world = served(&recorded(Some(7)));
     assert_eq!(world.take(CATCH_UP), []);
-    world.state.handle(Event::GroupUnknown);
-    assert_eq!(world.take(CATCH_UP), [Action::Record(Some(recorded(Some(501)))), Action::GrantFreshKey]);
+    world.state.handle(Event::CatalogChanged);
+    assert_eq!(world.take(CATCH_UP), [Action::GrantFreshKey]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use futures_util::future::try_join_all;
 use redis::Cmd;
 
 use super::batch::{Action, Write};
+use super::change_set::ChangeSetWrite;
 use crate::daemon::freshness::state_update::{FreshKeyWrite, StateUpdate};
 use crate::daemon::freshness::tables::Tables;
 use crate::error::{Error, Result};
@@ -27,43 +28,34 @@ const MOST_BYTES: usize = 1 << 20;
 /// So many rows share one time to live, since an argument for each would cost Redis a tenth more.
 const LONGEST_RUN: usize = 16;
 
+/// A write to a row key. It deletes the row's guard too, so that a fill that is under way stores nothing.
 pub(crate) struct KeyWrite<'a> {
     bucket: Bucket,
     key: &'a [u8],
     /// `None` deletes the key. Otherwise a row's JSON, and its milliseconds to live; with none of those it is
     /// only replaced if it is there, and keeps its expiry.
     value: Option<(&'a [u8], Option<u64>)>,
-    /// It is a row key, whose guard must be deleted so that a fill that is under way stores nothing.
-    has_guard: bool,
     /// The number of the table whose change this is.
     table: Option<usize>,
 }
 
 impl<'a> KeyWrite<'a> {
     pub fn deletion(row: &'a TaggedKey) -> Self {
-        Self { bucket: row.bucket, key: &row.key, value: None, has_guard: true, table: None }
+        Self { bucket: row.bucket, key: &row.key, value: None, table: None }
     }
 
     /// `bytes` are the batch's.
-    pub fn of(write: &Write, bytes: &'a [u8], tables: &Tables) -> Option<Self> {
+    pub fn of(write: &Write, bytes: &'a [u8], tables: &Tables) -> Self {
         let table = &tables[write.table];
         let options = &table.definition().options;
         let value = match &write.action {
-            Action::BeginEpoch => return None,
             Action::Set(row) if table.state.is_trusted() => Some((
                 &bytes[row.clone()],
                 (options.mode == Mode::WriteThrough).then(|| options.jittered_ttl_ms()),
             )),
             _ => None,
         };
-        let has_guard = !matches!(write.action, Action::DeleteGroupStamp);
-        Some(Self {
-            bucket: write.bucket,
-            key: &bytes[write.key.clone()],
-            value,
-            has_guard,
-            table: Some(write.table),
-        })
+        Self { bucket: write.bucket, key: &bytes[write.key.clone()], value, table: Some(write.table) }
     }
 }
 
@@ -86,6 +78,7 @@ pub(crate) struct Writer {
 struct Job<'a> {
     redis: &'a Redis,
     internal_keys: &'a InternalKeys,
+    change_sets: &'a [ChangeSetWrite],
     update: &'a StateUpdate,
     home: Bucket,
     fence_head: &'a str,
@@ -116,6 +109,7 @@ impl Writer {
     pub async fn write(
         &mut self,
         rows: Vec<KeyWrite<'_>>,
+        change_sets: &[ChangeSetWrite],
         update: &StateUpdate,
         checkpoint: Lsn,
     ) -> Result<bool> {
@@ -132,6 +126,7 @@ impl Writer {
         let job = Job {
             redis: &self.redis,
             internal_keys: &self.internal_keys,
+            change_sets,
             update,
             home,
             fence_head: &fence_head,
@@ -201,22 +196,26 @@ impl Job<'_> {
         let sets: Vec<_> = rows.iter().filter_map(|row| Some((row, row.value?))).collect();
         let bytes = rows.iter().map(|row| size(row) + row.key.len() + 32).sum();
 
-        let guards = rows.iter().filter(|row| row.has_guard).count();
-        let mut call = APPLY.call(1 + rows.len() + guards + granted.len() + revoked.len(), bytes);
+        let change_sets = if last.is_some() && bucket == self.home { self.change_sets } else { &[] };
+        let mut call =
+            APPLY.call(1 + 2 * rows.len() + granted.len() + change_sets.len() + revoked.len(), bytes);
         call.arg(bucket.tagged(self.internal_keys.state()));
         for (row, _) in &sets {
             call.arg(row.key);
         }
-        for key in granted.iter().map(|grant| &grant.key).chain(revoked) {
+        for key in granted
+            .iter()
+            .map(|grant| &grant.key)
+            .chain(change_sets.iter().map(|set| &set.key))
+            .chain(revoked)
+        {
             call.arg(bucket.tagged(key.as_str()));
         }
         let mut guard = self.internal_keys.guard_head().as_bytes().to_vec();
         for row in rows {
-            if row.has_guard {
-                guard.truncate(self.internal_keys.guard_head().len());
-                guard.extend(row.key);
-                call.arg(guard.as_slice());
-            }
+            guard.truncate(self.internal_keys.guard_head().len());
+            guard.extend(row.key);
+            call.arg(guard.as_slice());
             if row.value.is_none() {
                 call.arg(row.key);
             }
@@ -226,7 +225,8 @@ impl Job<'_> {
             .arg(fence)
             .arg(applied.to_string())
             .arg(sets.len())
-            .arg(granted.len());
+            .arg(granted.len())
+            .arg(change_sets.len());
         for run in
             sets.chunk_by(|(a, _), (b, _)| a.table == b.table).flat_map(|rows| rows.chunks(LONGEST_RUN))
         {
@@ -239,6 +239,7 @@ impl Job<'_> {
             let clock = self.update.clocks[self.redis.node_index(bucket.slot())];
             call.arg(&grant.value).arg(clock.saturating_add(grant.lifetime.as_millis() as u64));
         }
+        change_sets.iter().for_each(|set| set.write_arguments(&mut call));
         for (field, value) in fields {
             call.arg(field).arg(value.as_deref().unwrap_or_default());
         }
