@@ -33,6 +33,17 @@ const COMMANDS: [&str; 13] = [
     "SCRIPT LOAD script",
 ];
 
+/// Without these, any change to a table outdates all of its lists and queries.
+const CHANGE_SET_COMMANDS: [&str; 7] = [
+    "ZADD KEY 1 member",
+    "ZCARD KEY",
+    "ZMSCORE KEY member",
+    "ZRANGE KEY 0 0",
+    "ZREMRANGEBYSCORE KEY 0 0",
+    "ZSCORE KEY member",
+    "PEXPIRE KEY 1",
+];
+
 /// An error is one that stops all further checks.
 pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
     let redis = Redis::connect(&config.redis, REDIS_TIMEOUT).await?;
@@ -56,6 +67,17 @@ pub(super) async fn check(config: &Config, report: &mut Report) -> Result<()> {
         Ok(None) => report.add(Warned, "Redis ACL", "unknown, since scripts here cannot ask about it"),
         Ok(Some(refused)) if refused.is_empty() => {
             report.add(Passed, "Redis ACL", "allows every command and key that walcache uses")
+        }
+        Ok(Some(refused)) if refused.iter().all(|command| is_for_change_sets(command)) => {
+            let rules: Vec<_> =
+                refused.iter().filter_map(|command| command.split(' ').next()).map(rule).collect();
+            let effect =
+                "refuses sorted sets, so any change to a table outdates all of its lists and queries";
+            report.add(
+                Warned,
+                "Redis ACL",
+                format!("{effect}:\nACL SETUSER name {}\n{HOSTED}", rules.join(" ")),
+            );
         }
         Ok(Some(refused)) => {
             let mut rules: BTreeSet<_> =
@@ -90,6 +112,10 @@ async fn other_database(config: &Config, redis: &Redis, report: &mut Report) {
     }
 }
 
+fn is_for_change_sets(command: &str) -> bool {
+    CHANGE_SET_COMMANDS.iter().any(|known| known.split(' ').next() == command.split(' ').next())
+}
+
 fn rule(command: &str) -> String {
     match command {
         "SCRIPT" => "+script|load".to_owned(),
@@ -110,7 +136,10 @@ async fn refused_commands(config: &Config, redis: &Redis) -> Result<Option<BTree
     let state = InternalKeys::new(&config.settings.prefix).state();
     let call = |declared: Option<Vec<u8>>| {
         let mut call = PERMISSIONS.call(declared.iter().len(), 0);
-        call.arg(declared).arg(&COMMANDS[..]).arg(redis.speaks_cluster().then_some("CLUSTER INFO"));
+        call.arg(declared)
+            .arg(&COMMANDS[..])
+            .arg(&CHANGE_SET_COMMANDS[..])
+            .arg(redis.speaks_cluster().then_some("CLUSTER INFO"));
         call.arg("--").arg(&state);
         for head in sample_keys(config) {
             call.arg(format!("{head}1"));
