@@ -29,6 +29,13 @@ pub(crate) async fn connect(conninfo: &Conninfo) -> Result<Session> {
     connect_patiently(conninfo, TIMEOUT).await
 }
 
+/// For reading what a statement names. A view's definition needs a lock, and other plans would wait behind it.
+pub(crate) async fn connect_to_plan(conninfo: &Conninfo) -> Result<Session> {
+    let own = [("default_transaction_read_only", "on"), ("lock_timeout", "100ms")];
+    let others = SETTINGS.into_iter().filter(|(name, _)| own.iter().all(|(replaced, _)| replaced != name));
+    Ok(Session::new(conninfo.connect(&others.chain(own).collect::<Vec<_>>()).await?, TIMEOUT))
+}
+
 pub(super) async fn connect_patiently(conninfo: &Conninfo, timeout: Duration) -> Result<Session> {
     Ok(Session::new(conninfo.connect(&SETTINGS).await?, timeout))
 }

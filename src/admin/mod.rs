@@ -25,4 +25,4 @@ pub(crate) mod temporary_slot;
 pub(crate) mod uninstall;
 pub(crate) mod waiting;
 
-pub(crate) use connection::connect;
+pub(crate) use connection::{connect, connect_to_plan};

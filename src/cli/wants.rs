@@ -21,12 +21,10 @@ pub(super) enum Wants {
 impl Wants {
     /// Subscribes for a moment, as the daemon would.
     pub async fn try_channel(config: &Config, settings: &Settings, redis: &Redis) -> Self {
-        if !settings.wants {
-            return Self::Off;
-        }
         let channel = InternalKeys::new(&settings.prefix).want_channel();
         match Subscription::open(&redis.nodes()[0], &config.redis, &channel, 0).await {
-            Ok(_) => Self::On(channel),
+            Ok(_) if settings.wants => Self::On(channel),
+            Ok(_) => Self::Off,
             Err(error) => Self::Refused(error.message),
         }
     }
@@ -36,7 +34,7 @@ impl fmt::Display for Wants {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::On(channel) => write!(f, "taken on {channel}"),
-            Self::Off => f.write_str("off"),
+            Self::Off => f.write_str("off for rows, and taken for plans"),
             Self::Refused(cause) => write!(f, "not taken, because {cause}"),
         }
     }

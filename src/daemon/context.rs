@@ -8,6 +8,7 @@ use tokio::sync::{SetOnce, watch};
 
 use super::observe::health::Health;
 use super::observe::metrics::Metrics;
+use super::plans::inbox::Inbox;
 use super::reload_queue::ReloadQueue;
 use super::tracked::TrackedColumns;
 use crate::config::Config;
@@ -24,6 +25,7 @@ pub(crate) struct Context {
     pub metrics: Arc<Metrics>,
     pub health: Arc<Health>,
     pub reloads: ReloadQueue,
+    pub plans: Inbox,
     pub tracked: watch::Sender<Arc<TrackedColumns>>,
     database: Arc<Database>,
     sources: Mutex<HashMap<String, Arc<Source>>>,
@@ -40,6 +42,7 @@ impl Context {
             metrics: Arc::new(Metrics::new().map_err(|error| Error::new(Kind::Local, error.to_string()))?),
             health: Arc::new(Health::new()),
             reloads: ReloadQueue::default(),
+            plans: Inbox::default(),
             tracked: watch::Sender::default(),
             database: Arc::new(Database { pool, schema: Some(config.schema.clone()) }),
             sources: Mutex::default(),

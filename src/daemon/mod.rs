@@ -7,6 +7,7 @@ mod leader;
 mod new_tables;
 pub(crate) mod observe;
 pub(crate) mod other_database;
+pub(crate) mod plans;
 mod reload_queue;
 mod sharding;
 pub(crate) mod stream;

@@ -22,6 +22,7 @@ use crate::daemon::context::Context;
 use crate::daemon::freshness::probe::{Probe, Signals};
 use crate::daemon::freshness::table_state::{Event, Round};
 use crate::daemon::freshness::tables::Tables;
+use crate::daemon::plans;
 use crate::error::{Error, Kind, Result};
 use crate::protocol::key::{Pattern, TaggedKey};
 use crate::protocol::manifest::Manifest;
@@ -85,7 +86,9 @@ impl Background {
         };
         context.reloads.serve([]);
         background.spawn(reload::run(context.clone(), redis.clone()));
-        background.spawn(wants::run(context.clone(), redis.clone(), probes.clone()));
+        background.spawn(wants::run(context.clone(), redis.clone(), probes.clone(), signals.clone()));
+        background.spawn(plans::run(context.clone(), redis.clone(), probes.clone()));
+        background.spawn(plans::purge::run(context.clone(), redis.clone(), probes.clone()));
         background.spawn(repair::run(context.clone(), signals.clone()));
         background.spawn(stray_slots::run(context.clone()));
         background.spawn(sample::run(context.clone(), redis.clone(), probes.clone()));

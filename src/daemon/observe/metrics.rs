@@ -201,6 +201,7 @@ impl Metrics {
         for reason in cause::ALL {
             self.suspensions.with_label_values(&[table, reason]);
         }
+        self.statements.outdated.with_label_values(&[table]);
         lock(&self.tables).insert(table.to_owned());
         TableMeters {
             changes: ["insert", "update", "delete", "truncate"]

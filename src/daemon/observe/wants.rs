@@ -2,13 +2,13 @@
 
 use prometheus::{IntCounter, IntCounterVec, IntGauge};
 
-/// What became of a wanted key or list, or of a whole want that could not be read.
+/// What became of a wanted key or plan, or of a whole want that could not be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Answered,
     /// The same was already waiting.
     Duplicate,
-    /// Its table is not being served, Redis is full, or the list cannot be cached.
+    /// Its table is not being served, Redis is full, or such wants are turned off.
     Skipped,
     /// The queue was full.
     Overflow,

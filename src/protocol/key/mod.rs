@@ -66,6 +66,10 @@ impl Bucket {
         }
     }
 
+    pub fn key(self, untagged: impl Into<Vec<u8>>) -> TaggedKey {
+        TaggedKey { key: self.tagged(untagged), bucket: self }
+    }
+
     pub fn tagged(self, key: impl Into<Vec<u8>>) -> Vec<u8> {
         let mut key = key.into();
         self.append_tag(&mut key);
@@ -171,6 +175,16 @@ impl InternalKeys {
 
     pub fn change_set(&self, table: &str) -> String {
         format!("{}changes:{table}", self.head)
+    }
+
+    /// Holds the summary for `walcache top`.
+    pub fn top(&self) -> String {
+        format!("{}top", self.head)
+    }
+
+    /// Holds a digest of the hidden columns that no entry has any more.
+    pub fn purged(&self) -> String {
+        format!("{}purged", self.head)
     }
 
     /// The channel on which readers publish wants.

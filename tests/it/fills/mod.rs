@@ -1,8 +1,8 @@
 //! What loads the cache from Postgres: wants, reloads, `warm`, and the queries that all fills share.
 
 mod key_types;
-mod lists;
 mod locks;
+mod plans;
 #[cfg(target_os = "linux")]
 mod sizes;
 mod wants;

@@ -175,12 +175,23 @@ async fn the_setting_is_followed_from_the_manifest() {
     let (rig, daemon) = listening(["t"], "").await;
     rig.configure(rig.config().set("wants", false));
     rig.cli(&["setup"]).await.success();
-    until_eq(0, || rig.redis.query::<i64>(&["PUBLISH", "walcache:~want", ""])).await;
-    assert_eq!(daemon.metric("walcache_wants_subscribed", &[]).await, 0.0);
+    until("wants for rows are skipped", || async {
+        publish(&rig.redis, row("t", 1)).await;
+        wants(&daemon, "skipped").await > 0.0
+    })
+    .await;
+    publish(&rig.redis, row("t", 2)).await;
+    publish(&rig.redis, json!({"statement": "table t", "schemas": ["pg_catalog", "public"]})).await;
+    until_eq(1, || async { rig.redis.keys("walcache:~plan:*").await.len() }).await;
+    assert_eq!(rig.raw("t:2").await, None);
 
     rig.configure(rig.config().set("wants", true));
     rig.cli(&["setup"]).await.success();
-    until_listening(&daemon).await;
+    until("a row is filled again", || async {
+        publish(&rig.redis, row("t", 2)).await;
+        rig.raw("t:2").await.is_some()
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::want::{Item, Kind, Lane};
+use super::want::{Kind, Lane};
 use crate::daemon::context::Context;
 use crate::daemon::observe::wants::Outcome;
 use crate::error::{self, Result};
@@ -34,7 +34,7 @@ impl<'a> Answerer<'a> {
     }
 
     /// Counts each item under its outcome. False if a server failed, as opposed to the wants being bad.
-    pub async fn answer(&mut self, lane: &Lane, items: &[Item]) -> bool {
+    pub async fn answer(&mut self, lane: &Lane, items: &[Parts]) -> bool {
         let meters = &self.context.metrics.wants;
         let Some(cached_table) = self.context.reloads.served(&lane.table) else {
             meters.count(Outcome::Skipped, items.len());
@@ -77,8 +77,8 @@ impl<'a> Answerer<'a> {
         source
     }
 
-    async fn fill(&self, source: &Source, kind: &Kind, items: &[Item]) -> Result<Outcome> {
-        let keys: Vec<_> = items.iter().map(|Item::Key(parts)| parts).collect();
+    async fn fill(&self, source: &Source, kind: &Kind, items: &[Parts]) -> Result<Outcome> {
+        let keys: Vec<_> = items.iter().collect();
         if let Kind::Lookup(lookup) = kind {
             return self.fill_lookup(source, lookup, &keys).await.map(|()| Outcome::Answered);
         }

@@ -1,4 +1,4 @@
-//! Fills the rows, lookups and lists that readers in other languages have missed.
+//! Listens for wants. It fills the rows and lookups that readers have missed, and hands the other wants on.
 //!
 //! A want is untrusted text, and may be lost. It can only name what the manifest lists, and is answered by the
 //! same fills as any miss. One half of this task listens and queues, the other answers, and neither can fail
@@ -9,6 +9,7 @@ mod queue;
 mod want;
 
 use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -20,15 +21,16 @@ use self::answer::Answerer;
 use self::queue::Queue;
 use self::want::Want;
 use crate::daemon::context::Context;
-use crate::daemon::freshness::probe::Probe;
+use crate::daemon::freshness::probe::{Probe, Signals};
 use crate::daemon::observe::wants::Outcome;
 use crate::error::Result;
 use crate::lock;
 use crate::protocol::key::InternalKeys;
+use crate::protocol::want::LARGEST;
 use crate::redis::connect::{DENIED, Message, Redis, Subscription};
 
-/// The most bytes in a want.
-const LARGEST: u64 = 64 << 10;
+/// Readers can hurry a probe at most this often.
+const HURRY_INTERVAL: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 /// The listener lets the stream run after about this many bytes of wants.
@@ -36,23 +38,16 @@ const BYTES_PER_TURN: usize = 8 << 10;
 /// What even an empty message counts for in a turn.
 const MESSAGE_OVERHEAD: usize = 256;
 
-/// Takes wants for as long as the manifest says so.
 pub(crate) async fn run(
     context: Arc<Context>,
     redis: Redis,
-    mut probes: watch::Receiver<Probe>,
+    probes: watch::Receiver<Probe>,
+    signals: Arc<Signals>,
 ) -> Result<()> {
-    let are_on = |probe: &Probe| probe.manifest.settings.wants;
-    while probes.wait_for(are_on).await.is_ok() {
-        let answerer = Answerer::new(&context, &redis)?;
-        let (queue, arrived) = Default::default();
-        let wants = Wants { context: &context, redis: &redis, probes: probes.clone(), queue, arrived };
-        tokio::select! {
-            () = wants.listen() => {}
-            () = wants.answer(answerer) => {}
-            _ = probes.wait_for(|probe| !are_on(probe)) => {}
-        }
-    }
+    let answerer = Answerer::new(&context, &redis)?;
+    let (queue, arrived, hurried_at) = Default::default();
+    let wants = Wants { context: &context, redis: &redis, probes, signals, queue, arrived, hurried_at };
+    tokio::join!(wants.listen(), wants.answer(answerer));
     Ok(())
 }
 
@@ -60,8 +55,10 @@ struct Wants<'a> {
     context: &'a Context,
     redis: &'a Redis,
     probes: watch::Receiver<Probe>,
+    signals: Arc<Signals>,
     queue: Mutex<Queue>,
     arrived: Notify,
+    hurried_at: Mutex<Option<Instant>>,
 }
 
 impl Wants<'_> {
@@ -74,8 +71,10 @@ impl Wants<'_> {
             if !is_denied {
                 self.context.log_retry("listening for wants", &error);
             } else if !was_denied {
-                // Not counted as an error, since an installation whose readers are all in Rust loses nothing.
-                tracing::warn!("misses in Python and Node are not filled, because {error}");
+                // Not counted as an error, since an installation that only reads rows from Rust loses nothing.
+                tracing::warn!(
+                    "no list or query is cached, and misses in Python and Node are not filled, because {error}"
+                );
             }
             pause = if began.elapsed() > LAST_RETRY { FIRST_RETRY } else { LAST_RETRY.min(2 * pause) };
             was_denied = is_denied;
@@ -87,7 +86,7 @@ impl Wants<'_> {
         let channel = InternalKeys::new(&self.probes.borrow().manifest.settings.prefix).want_channel();
         let node = &self.redis.nodes()[fastrand::usize(..self.redis.nodes().len())];
         let mut subscription =
-            Subscription::open(node, &self.context.config.redis, &channel, LARGEST).await?;
+            Subscription::open(node, &self.context.config.redis, &channel, LARGEST as u64).await?;
         let _listening = self.context.metrics.wants.listening();
         let mut turn = 0;
         loop {
@@ -110,14 +109,36 @@ impl Wants<'_> {
     }
 
     fn accept(&self, text: &[u8]) {
-        let meters = &self.context.metrics.wants;
-        let manifest = self.probes.borrow().manifest.clone();
-        let Some(Want { lane, items, invalid }) = Want::parse(text, &manifest) else {
-            return meters.count(Outcome::Invalid, 1);
-        };
-        meters.count(Outcome::Invalid, invalid);
-        lock(&self.queue).push(lane, items, |outcome| meters.count(outcome, 1));
-        self.arrived.notify_one();
+        let (meters, probe) = (&self.context.metrics.wants, self.probes.borrow());
+        match Want::parse(text, &probe.manifest) {
+            None => meters.count(Outcome::Invalid, 1),
+            Some(Want::Rows { keys, .. }) if !probe.manifest.settings.wants => {
+                meters.count(Outcome::Skipped, keys.len())
+            }
+            Some(Want::Rows { lane, keys, invalid }) => {
+                meters.count(Outcome::Invalid, invalid);
+                lock(&self.queue).push(lane, keys, |outcome| meters.count(outcome, 1));
+                self.arrived.notify_one();
+            }
+            Some(Want::Plan(want)) => {
+                if let Err(outcome) = self.context.plans.want(want, &probe.manifest) {
+                    meters.count(outcome, 1);
+                }
+            }
+            Some(Want::Probe(position)) => {
+                self.signals.awaited.fetch_max(position.0, Relaxed);
+                let mut hurried_at = lock(&self.hurried_at);
+                if hurried_at.is_none_or(|at| at.elapsed() >= HURRY_INTERVAL) {
+                    *hurried_at = Some(Instant::now());
+                    self.signals.hurry.notify_one();
+                }
+            }
+            Some(Want::Counts(all)) => {
+                for counts in all {
+                    self.context.plans.count(counts, &probe, &self.context.metrics.statements);
+                }
+            }
+        }
     }
 
     async fn answer(&self, mut answerer: Answerer<'_>) {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::want::{Item, Lane};
+use super::want::Lane;
 use crate::daemon::observe::wants::Outcome;
+use crate::protocol::key::Parts;
 
 const CAPACITY: usize = 8 << 20;
 /// So that one table's flood leaves room for the others.
@@ -28,20 +29,17 @@ pub(super) struct Queue {
 
 #[derive(Default)]
 struct Waiting {
-    items: HashSet<Item>,
+    items: HashSet<Parts>,
     bytes: usize,
 }
 
-fn cost(item: &Item) -> usize {
-    let text = |text: &String| OVERHEAD + text.len();
-    match item {
-        Item::Key(parts) => OVERHEAD + parts.iter().map(text).sum::<usize>(),
-    }
+fn cost(key: &Parts) -> usize {
+    OVERHEAD + key.iter().map(|text| OVERHEAD + text.len()).sum::<usize>()
 }
 
 impl Queue {
     /// Calls `dropped` for each item that is not queued.
-    pub fn push(&mut self, lane: Lane, items: Vec<Item>, mut dropped: impl FnMut(Outcome)) {
+    pub fn push(&mut self, lane: Lane, items: Vec<Parts>, mut dropped: impl FnMut(Outcome)) {
         let mut waiting = self.lanes.remove(&lane).unwrap_or_default();
         let was_empty = waiting.items.is_empty();
         for item in items {
@@ -63,7 +61,7 @@ impl Queue {
     }
 
     /// The next batch. If there is none, the error says when a lane that has items ends its rest.
-    pub fn take(&mut self, now: Instant) -> Result<(Lane, Vec<Item>), Option<Instant>> {
+    pub fn take(&mut self, now: Instant) -> Result<(Lane, Vec<Parts>), Option<Instant>> {
         self.resting_until.retain(|_, until| *until > now);
         let next = self.turns.iter().position(|lane| !self.resting_until.contains_key(lane));
         let next = next.and_then(|position| self.lanes.remove_entry(&self.turns.remove(position)?));
@@ -89,15 +87,16 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
+    use super::super::want::Kind;
     use super::*;
 
     fn lane(table: &str) -> Lane {
-        Lane { table: table.to_owned(), kind: super::super::want::Kind::Rows }
+        Lane { table: table.to_owned(), kind: Kind::Rows }
     }
 
     fn push(queue: &mut Queue, table: &str, ids: std::ops::Range<usize>, width: usize) -> Vec<Outcome> {
         let mut dropped = Vec::new();
-        let items = ids.map(|id| Item::Key(vec![format!("{id:width$}")]));
+        let items = ids.map(|id| vec![format!("{id:width$}")]);
         queue.push(lane(table), items.collect(), |outcome| dropped.push(outcome));
         dropped
     }
