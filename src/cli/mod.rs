@@ -15,6 +15,7 @@ mod query;
 mod setup;
 mod status;
 mod teardown;
+mod top;
 mod verify;
 mod wants;
 mod warm;
@@ -78,6 +79,9 @@ enum Command {
     /// Show lag, retained WAL and each table's state
     #[command(after_help = "Example:\n  walcache status --json")]
     Status(status::Arguments),
+    /// List the statements that readers have met, with their hits, misses and time in Postgres
+    #[command(after_help = "Example:\n  walcache top --limit 10")]
+    Top(top::Arguments),
     /// Read a row through the library and print it, or null
     #[command(
         after_help = "Examples:\n  walcache get order_lines 7 2\n  walcache get --by email customers someone@example.com"
@@ -157,6 +161,7 @@ impl Command {
             Self::Setup(arguments) => setup::run(&config()?, arguments).await?,
             Self::Teardown(arguments) => teardown::run(&config()?, arguments).await?,
             Self::Status(arguments) => status::run(&config()?, arguments).await?,
+            Self::Top(arguments) => top::run(&config()?, arguments).await?,
             Self::Get(arguments) => get::run(config()?, arguments).await?,
             Self::List(arguments) => list::run(config()?, arguments).await?,
             Self::Query(arguments) => query::run(config()?, arguments).await?,
