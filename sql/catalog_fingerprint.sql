@@ -19,6 +19,8 @@ WITH schemas AS MATERIALIZED (
 SELECT concat_ws(' ', count(*), sum(hashtextextended(content, 0)::numeric)) FROM (
     SELECT content FROM relations
     UNION ALL SELECT row(oid, rolname, rolsuper, rolinherit, rolbypassrls)::text FROM pg_roles
+    -- A reload changes the settings of sessions that are open, and tells their clients of only a few.
+    UNION ALL SELECT extract(epoch FROM pg_conf_load_time())::text
     UNION ALL SELECT datdba::text FROM pg_database WHERE datname = current_database()
     UNION ALL SELECT concat_ws(' ', source, count(*), sum(xmin::text::bigint)) FROM (
         SELECT 'schema', xmin FROM schemas
@@ -37,6 +39,7 @@ SELECT concat_ws(' ', count(*), sum(hashtextextended(content, 0)::numeric)) FROM
         UNION ALL SELECT 'dictionary', xmin FROM pg_ts_dict
         UNION ALL SELECT 'text search', xmin FROM pg_ts_config
         UNION ALL SELECT 'token map', xmin FROM pg_ts_config_map
+        UNION ALL SELECT 'setting', xmin FROM pg_db_role_setting
         UNION ALL SELECT 'membership', xmin FROM pg_auth_members
     ) versions (source, xmin) GROUP BY source
 ) parts

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::try_join_all;
 use tokio::sync::{Notify, watch};
@@ -67,8 +67,8 @@ pub(crate) struct Prober {
     catalog: Catalog,
     catalog_digest: Option<String>,
     catalog_epoch: Option<CatalogEpoch>,
-    /// While this is still the snapshot, nothing has committed since the manifest and the catalog were read.
-    read_under: Option<Snapshot>,
+    /// The snapshot, and the time of Postgres's last reload. While they stand, so do the manifest and the catalog.
+    read_under: Option<(Snapshot, SystemTime)>,
     needs_repair: bool,
     clocks: Option<Clocks>,
     /// Whether the last probe found a new position.
@@ -127,22 +127,22 @@ impl Prober {
         let began = Instant::now();
         let clocks = self.clocks(began).await?;
         let position = self.position().await?;
-        let snapshot = self.vitals().await?;
+        let vitals = self.vitals().await?;
         let catalog_epoch = match self.catalog_epoch.clone() {
-            Some(epoch) if self.read_under.as_ref() == Some(&snapshot) => epoch,
+            Some(epoch) if self.read_under.as_ref() == Some(&vitals) => epoch,
             last => {
                 self.follow_catalog().await?;
                 catalog_epoch::current(&self.session, &self.manifest, &self.marker, last).await?
             }
         };
-        (self.catalog_epoch, self.read_under) = (Some(catalog_epoch.clone()), Some(snapshot.clone()));
+        (self.catalog_epoch, self.read_under) = (Some(catalog_epoch.clone()), Some(vitals.clone()));
         if self.needs_repair {
             self.signals.repair.notify_one();
         }
         self.count += 1;
         Ok(Probe {
             point: ProbePoint { number: self.count, began, clocks, position },
-            snapshot,
+            snapshot: vitals.0,
             manifest: self.manifest.clone(),
             catalog_epoch,
         })
@@ -185,11 +185,12 @@ impl Prober {
         Ok(())
     }
 
-    async fn vitals(&self) -> Result<Snapshot> {
+    async fn vitals(&self) -> Result<(Snapshot, SystemTime)> {
         let (config, settings) = (&self.context.config, &self.manifest.settings);
         let sql = "SELECT pg_current_snapshot()::text, (SELECT marker FROM {schema}.marker), \
             current_setting('synchronous_standby_names'), \
-            (SELECT (pg_current_wal_insert_lsn() - restart_lsn)::bigint FROM pg_replication_slots WHERE slot_name = $1)";
+            (SELECT (pg_current_wal_insert_lsn() - restart_lsn)::bigint FROM pg_replication_slots WHERE slot_name = $1), \
+            pg_conf_load_time()";
         let row = self.session.row(&in_schema(sql, &config.schema), &[(&settings.slot, Type::TEXT)]).await?;
         if row.try_get::<_, Option<&str>>(1)? != Some(&self.marker) {
             return Err(Error::postgres("the boot marker has changed"));
@@ -204,7 +205,7 @@ impl Prober {
             ))
             .with_code(RETAINED_WAL));
         }
-        Snapshot::parse(row.try_get(0)?)
+        Ok((Snapshot::parse(row.try_get(0)?)?, row.try_get(4)?))
     }
 
     async fn follow_catalog(&mut self) -> Result<()> {

@@ -51,6 +51,8 @@ async fn a_catalog_epoch_begins_with_all_that_a_plan_rests_on() {
         "grant staff to app",
         "revoke staff from app",
         "alter role app bypassrls",
+        "alter role app set search_path = app",
+        "select pg_reload_conf(), pg_sleep(0.2)",
         "alter table t enable row level security",
         "create policy p on t using (true)",
         "create schema app",
