@@ -191,16 +191,6 @@ impl InternalKeys {
     pub fn want_channel(&self) -> String {
         format!("{}want", self.head)
     }
-
-    /// The group stamp for a grouping's columns, in its order, each with its value's spelling or null.
-    pub fn group<'a>(
-        &self,
-        table: &str,
-        values: impl IntoIterator<Item = (&'a str, Option<&'a [u8]>)>,
-    ) -> String {
-        let texts = values.into_iter().flat_map(|(column, value)| [Some(column.as_bytes()), value]);
-        format!("{}group:{table}:{}", self.head, short_digest(texts))
-    }
 }
 
 #[cfg(test)]
