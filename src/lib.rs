@@ -57,6 +57,8 @@ mod net;
 mod planner;
 mod postgres;
 mod protocol;
+#[cfg(feature = "daemon")]
+mod proxy;
 mod reader;
 mod redis;
 #[cfg(feature = "daemon")]

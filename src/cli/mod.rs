@@ -12,6 +12,7 @@ mod list;
 mod logging;
 mod progress;
 mod query;
+mod serve;
 mod setup;
 mod status;
 mod teardown;
@@ -27,7 +28,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{Config, Draft, Flags};
+use crate::config::{Config, Draft, Flags, ProxyOptions};
 use crate::error::{Error, Kind, Result};
 
 const FAILURE: u8 = 1;
@@ -52,11 +53,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the daemon, setting up what is missing if its role may
+    /// Run the daemon, setting up what is missing if its role may; with --proxy, a proxy too
     #[command(
         after_help = "Example:\n  walcache run --postgres postgres://walcache@db/shop --redis redis://cache --table customers"
     )]
-    Run,
+    Run(ProxyOptions),
+    /// Serve Postgres's protocol, and answer reads from the cache
+    #[command(after_help = "Example:\n  walcache proxy --proxy 127.0.0.1:6543")]
+    Proxy(ProxyOptions),
     /// Start throwaway servers and a sample shop, and show walcache working
     #[command(after_help = "Example:\n  walcache demo --keep")]
     Demo {
@@ -129,8 +133,10 @@ pub fn main() -> ExitCode {
     }
     let cli = Cli::parse();
     logging::start(cli.log_format);
-    let (is_daemon, is_verify) =
-        (matches!(cli.command, Command::Run), matches!(cli.command, Command::Verify(_)));
+    let (is_daemon, is_verify) = (
+        matches!(cli.command, Command::Run(_) | Command::Proxy(_)),
+        matches!(cli.command, Command::Verify(_)),
+    );
     // One thread: the work is a single stream, and handing it between threads would cost more than it saves.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
@@ -154,7 +160,8 @@ impl Command {
     async fn run(self, flags: Flags) -> Result<ExitCode> {
         let config = || Config::load(flags.clone());
         match self {
-            Self::Run => crate::daemon::run(config()?, interrupted()?).await?,
+            Self::Run(options) => serve::run(config()?, options).await?,
+            Self::Proxy(options) => serve::proxy(&config()?, options).await?,
             Self::Demo { keep } => demo::run(keep).await?,
             Self::Init(arguments) => init::run(Draft::load(flags)?, arguments).await?,
             Self::Check => return check::run(&config()?).await,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::proxy::ProxyOptions;
 use super::units::{Size, Span};
 use crate::error::{Error, Result};
 use crate::protocol::key::template::Template;
@@ -33,6 +34,7 @@ pub(super) struct File {
     pub max_retained_wal: Option<Size<1_000_000>>,
     pub max_row_size: Option<Size<100>>,
     pub wants: Option<bool>,
+    pub proxy: ProxyOptions,
     pub tables: BTreeMap<String, TableSection>,
 }
 
@@ -120,6 +122,8 @@ fn explain(message: &str, line: &str) -> String {
     } else if message.starts_with("unknown field") {
         let fix = if known.contains(&"tables") {
             "a table's settings go below its [tables.NAME], and the general ones are"
+        } else if known.contains(&"allow_stale") {
+            "general settings go above [proxy], and the proxy's are"
         } else if line.trim_start().starts_with('[') {
             "a name with a schema needs quotes, as in [tables.\"billing.invoices\"], and a table's settings are"
         } else {

@@ -2,6 +2,7 @@
 
 mod file;
 mod flags;
+mod proxy;
 mod units;
 mod url;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use file::{DEFAULT_FILE, File, Grouping, TableSection};
 pub(crate) use flags::Flags;
+pub(crate) use proxy::{DEFAULT_PROXY, ProxyOptions, ProxySettings};
 use url::url;
 
 use crate::error::{Error, Result};
@@ -27,6 +29,7 @@ pub(crate) struct Config {
     pub postgres: Conninfo,
     pub redis: RedisUrl,
     listen: String,
+    proxy: ProxyOptions,
     pub schema: String,
     pub settings: Settings,
     /// Whether standbys are to keep a copy of the slot.
@@ -111,6 +114,7 @@ impl Config {
             postgres: Conninfo::parse(&postgres)?.following(postgres_file),
             redis: RedisUrl::parse(&redis)?.following(redis_file),
             listen: flags.listen.or(file.listen).unwrap_or_else(|| "127.0.0.1:9727".to_owned()),
+            proxy: file.proxy,
             schema: file.schema.unwrap_or_else(|| name.clone()),
             settings: Settings {
                 prefix: file.prefix.unwrap_or_else(|| name.clone()),

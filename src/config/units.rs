@@ -1,5 +1,6 @@
 //! Durations and sizes as people write them.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -63,6 +64,44 @@ impl<const LEAST: u64> TryFrom<Quantity> for Size<LEAST> {
         size.map(|size| Self(size.as_u64())).ok_or_else(|| {
             format!("{text:?} is not a size of at least {LEAST} bytes: write it like \"8MB\" or \"10 GiB\"")
         })
+    }
+}
+
+/// How old something may be. Unlike a [`Span`] it may be under a second, or zero.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Quantity")]
+pub(super) struct Tolerance(pub Duration);
+
+impl TryFrom<Quantity> for Tolerance {
+    type Error = String;
+
+    fn try_from(quantity: Quantity) -> Result<Self, String> {
+        quantity.text().parse()
+    }
+}
+
+impl FromStr for Tolerance {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let age = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+        age.map(Self).map_err(|_| format!("{text:?} is not a duration: write it like \"100ms\" or \"2s\""))
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Quantity::Text(text.to_owned()).try_into()
+    }
+}
+
+impl<const LEAST: u64> FromStr for Size<LEAST> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Quantity::Text(text.to_owned()).try_into()
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::{SetOnce, watch};
 
 use super::observe::health::Health;
+use super::observe::http::Observed;
 use super::observe::metrics::Metrics;
 use super::plans::inbox::Inbox;
 use super::reload_queue::ReloadQueue;
@@ -32,6 +33,16 @@ pub(crate) struct Context {
     /// The last error of each activity, so that one which repeats is logged once.
     logged_errors: Mutex<HashMap<String, String>>,
     stop: SetOnce<()>,
+}
+
+impl Observed for Context {
+    fn metrics(&self) -> prometheus::Result<String> {
+        self.metrics.text(&self.health)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.health.is_ready()
+    }
 }
 
 impl Context {

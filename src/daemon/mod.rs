@@ -19,6 +19,7 @@ mod tracked;
 use std::sync::Arc;
 use std::time::Duration;
 
+use prometheus::core::Collector;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 
@@ -32,7 +33,11 @@ use supervisor::Supervisor;
 const GRACE: Duration = Duration::from_millis(500);
 
 /// Runs until `stop` completes, or until it finds at the start that it cannot.
-pub(crate) async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
+pub(crate) async fn run(
+    config: Config,
+    more_metrics: Vec<Box<dyn Collector>>,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
     config.require_tables()?;
     let address = config.listen()?;
     let listener = TcpListener::bind(address).await.map_err(|error| {
@@ -42,9 +47,12 @@ pub(crate) async fn run(config: Config, stop: impl Future<Output = ()>) -> Resul
         )
     })?;
     let context = Arc::new(Context::new(config)?);
+    for collector in more_metrics {
+        context.metrics.add(collector).map_err(|error| Error::new(Kind::Local, error.to_string()))?;
+    }
     context.metrics.show_limits(&context.config.settings, 0);
     tracing::info!(version = %env!("CARGO_PKG_VERSION"), listen = %address, "starting");
-    tokio::spawn(http::serve(listener, context.metrics.clone(), context.health.clone()));
+    tokio::spawn(http::serve(listener, context.clone()));
     let stopping = async {
         stop.await;
         tracing::info!("stopping");

@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
-    AlertDescription, CertificateError, ClientConfig, InconsistentKeys, RootCertStore,
+    AlertDescription, CertificateError, ClientConfig, InconsistentKeys, RootCertStore, ServerConfig,
     SupportedProtocolVersion,
 };
 use tokio_rustls::TlsConnector;
@@ -57,7 +57,9 @@ impl Settings {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         Ok(match &self.identity {
-            Some((certificate, key)) => builder.with_client_cert_resolver(identity(certificate, key)?),
+            Some((certificate, key)) => {
+                builder.with_client_cert_resolver(identity(certificate, key, "client certificate")?)
+            }
             None => builder.with_no_client_auth(),
         })
     }
@@ -87,8 +89,15 @@ pub(crate) async fn handshake(
     TlsConnector::from(Arc::new(config)).connect(name, socket).await
 }
 
-fn identity(certificate: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>> {
-    let chain = read_pem(certificate, "client certificate")?;
+pub(crate) fn server_config(certificate: &Path, key: &Path) -> Result<ServerConfig> {
+    let builder = ServerConfig::builder_with_provider(PROVIDER.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Error::usage(format!("no TLS version is left to use: {error}")))?;
+    Ok(builder.with_no_client_auth().with_cert_resolver(identity(certificate, key, "certificate")?))
+}
+
+fn identity(certificate: &Path, key: &Path, what: &str) -> Result<Arc<SingleCertAndKey>> {
+    let chain = read_pem(certificate, what)?;
     let unusable = |why: &str| Error::usage(format!("the private key in {} {why}", key.display()));
     let private = read_pem::<PrivateKeyDer<'_>>(key, "unencrypted private key")?.swap_remove(0);
     let signer = PROVIDER.key_provider.load_private_key(private);

@@ -46,7 +46,6 @@ pub use list::List;
 pub use outcome::Outcome;
 pub(crate) use queries::Parameters;
 pub use query::Query;
-pub(crate) use route::Route;
 pub(crate) use rows::Request;
 pub use stats::{Fallbacks, Latency, Stats, TableStats};
 pub use table::Table;

@@ -14,14 +14,17 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::health::Health;
-use super::metrics::Metrics;
-
 const LONGEST_EXCHANGE: Duration = Duration::from_secs(10);
 /// Past this the oldest is closed, so that idle clients cannot keep a health check out.
 const MOST_CONNECTIONS: usize = 64;
 
-pub(crate) async fn serve(listener: TcpListener, metrics: Arc<Metrics>, health: Arc<Health>) {
+/// A daemon or a proxy.
+pub(crate) trait Observed: Send + Sync {
+    fn metrics(&self) -> prometheus::Result<String>;
+    fn is_ready(&self) -> bool;
+}
+
+pub(crate) async fn serve(listener: TcpListener, observed: Arc<dyn Observed>) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let Ok((socket, _)) = listener.accept().await else {
@@ -33,10 +36,10 @@ pub(crate) async fn serve(listener: TcpListener, metrics: Arc<Metrics>, health: 
         if connections.len() == MOST_CONNECTIONS {
             connections.pop_front().inspect(|oldest| oldest.abort());
         }
-        let (metrics, health) = (metrics.clone(), health.clone());
+        let observed = observed.clone();
         connections.push_back(tokio::spawn(async move {
             let service = service_fn(|request| {
-                std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &metrics, &health)))
+                std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &*observed)))
             });
             let exchange =
                 http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
@@ -45,14 +48,14 @@ pub(crate) async fn serve(listener: TcpListener, metrics: Arc<Metrics>, health: 
     }
 }
 
-fn respond(path: &str, metrics: &Metrics, health: &Health) -> Response<String> {
+fn respond(path: &str, observed: &dyn Observed) -> Response<String> {
     let (status, body) = match path {
-        "/metrics" => match metrics.text(health) {
+        "/metrics" => match observed.metrics() {
             Ok(text) => (StatusCode::OK, text),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
         },
         "/healthz" => (StatusCode::OK, "ok\n".to_owned()),
-        "/readyz" if health.is_ready() => (StatusCode::OK, "ready\n".to_owned()),
+        "/readyz" if observed.is_ready() => (StatusCode::OK, "ready\n".to_owned()),
         "/readyz" => {
             (StatusCode::SERVICE_UNAVAILABLE, "not ready: see the log, or `walcache status`\n".to_owned())
         }

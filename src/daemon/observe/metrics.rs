@@ -197,6 +197,10 @@ impl Metrics {
         })
     }
 
+    pub fn add(&self, collector: Box<dyn Collector>) -> prometheus::Result<()> {
+        self.registry.register(collector)
+    }
+
     pub fn table(&self, table: &str) -> TableMeters {
         for reason in cause::ALL {
             self.suspensions.with_label_values(&[table, reason]);

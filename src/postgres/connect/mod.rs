@@ -2,6 +2,7 @@
 
 mod conninfo;
 mod dialect;
+mod for_client;
 mod parameters;
 mod passfile;
 mod refusal;

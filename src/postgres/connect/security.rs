@@ -36,7 +36,7 @@ pub(super) struct Security {
     /// `sslnegotiation=direct`: start with the TLS handshake instead of asking first.
     pub direct: bool,
     send_name: bool,
-    send_certificate: bool,
+    pub send_certificate: bool,
     roots: Option<Roots>,
     revocations: Option<PathBuf>,
     certificate: Option<PathBuf>,

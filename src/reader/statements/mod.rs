@@ -32,8 +32,8 @@ mod verdict;
 
 pub(crate) use crate::reader::route::Route;
 pub(crate) use cache::StatementCache;
-pub(crate) use lookup::{Freshness, Hit, Lookup, Pass, Read};
+pub(crate) use lookup::{Freshness, Lookup, Pass, Read};
 pub(crate) use session::{Epoch, Session, SessionQuestion};
 pub(crate) use statement::Statement;
-pub(crate) use ticket::{ReadSetCall, Ticket};
+pub(crate) use ticket::Ticket;
 pub(crate) use values::{Parameter, Parameters, Value};

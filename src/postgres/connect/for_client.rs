@@ -1,0 +1,46 @@
+//! Sockets on which the proxy's clients log in as themselves.
+
+use tokio::net::lookup_host;
+
+use super::conninfo::{Conninfo, Host};
+use super::security::Mode;
+use super::transport::{Endpoint, Transport};
+use crate::error::Result;
+use crate::net::{self, Address};
+
+impl Conninfo {
+    /// To the first host that answers.
+    pub async fn open_any_for_client(&self) -> Result<(Endpoint, Transport)> {
+        let endpoint = |host: &Host| Endpoint {
+            host: host.clone(),
+            encrypted: host.address.host().is_some() && self.security.mode >= Mode::Prefer,
+            has_transaction_timeout: false,
+        };
+        let attempts = self.hosts.iter().map(|host| self.open_for_client(endpoint(host)));
+        net::first_success(attempts.collect()).await.map_err(net::summarise)
+    }
+
+    /// It shows no certificate, since ours would log the client in.
+    pub async fn open_for_client(&self, mut endpoint: Endpoint) -> Result<(Endpoint, Transport)> {
+        let mut anonymous = self.clone();
+        anonymous.security.send_certificate = false;
+        let transport = self.attempt(&endpoint, anonymous.transport(&endpoint)).await?;
+        endpoint.encrypted = transport.encrypted;
+        Ok((endpoint, transport))
+    }
+
+    /// With TLS in place of none, or the reverse, if `sslmode` leaves the choice open.
+    pub fn other_way(&self, endpoint: &Endpoint) -> Option<Endpoint> {
+        let open_mode = if endpoint.encrypted { Mode::Prefer } else { Mode::Allow };
+        (endpoint.is_tcp() && self.security.mode == open_mode)
+            .then(|| Endpoint { encrypted: !endpoint.encrypted, ..endpoint.clone() })
+    }
+}
+
+impl Endpoint {
+    pub async fn is_loopback_tcp(&self) -> bool {
+        let Address::Tcp { host, port } = &self.host.address else { return false };
+        let found = lookup_host((host.as_str(), *port)).await;
+        found.is_ok_and(|mut found| found.all(|address| address.ip().to_canonical().is_loopback()))
+    }
+}
