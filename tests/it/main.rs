@@ -13,6 +13,7 @@ mod hosting;
 mod installed;
 mod operations;
 mod postgres_18;
+mod proxy;
 mod reader;
 #[allow(dead_code, reason = "the demo uses the rest")]
 #[path = "../../src/sandbox/mod.rs"]

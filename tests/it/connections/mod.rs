@@ -1,6 +1,6 @@
 //! Every way to reach and log in to the two servers, through the daemon, the commands and the library.
 
-mod certificates;
+pub mod certificates;
 mod postgres;
 mod postgres_tls;
 mod redis;
@@ -15,10 +15,10 @@ use walcache::Cache;
 use crate::support::*;
 
 /// Stands in for every password, so that any leak is noticed.
-const SECRET: &str = "hunter2";
+pub const SECRET: &str = "hunter2";
 
 /// [`SECRET`] with one round of hashing. The usual 4,096 take seconds in a debug build on a busy machine.
-const STORED_SECRET: &str = "SCRAM-SHA-256$1:c2FsdA==$D6pBNk/fZ+AdWR2RVdRNcpUTyVhFR0RLzhP9kjnrl5I=:\
+pub const STORED_SECRET: &str = "SCRAM-SHA-256$1:c2FsdA==$D6pBNk/fZ+AdWR2RVdRNcpUTyVhFR0RLzhP9kjnrl5I=:\
     LJw6fc41zRzglYiL3NVxr6LMUEOxd9wV7M4i1MiCwpU=";
 
 /// One way for the product to connect to a rig's servers.

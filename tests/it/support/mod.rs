@@ -26,6 +26,7 @@ mod session;
 mod slot;
 mod token;
 mod wait;
+mod wire_proxy;
 
 pub use nix::sys::signal::Signal;
 pub use serde_json::{Value, json};
@@ -45,4 +46,5 @@ pub use self::sentinel::Sentinel;
 pub use self::session::{Session, literal};
 pub use self::token::until_with_token;
 pub use self::wait::{PATIENCE, blocking, in_time, stays, until, until_eq, until_some, within};
+pub use self::wire_proxy::WireProxy;
 pub(crate) use crate::sandbox::{Port, Process};

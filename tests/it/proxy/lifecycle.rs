@@ -1,0 +1,79 @@
+//! Starting, stopping, and several proxies side by side.
+
+use super::*;
+
+#[tokio::test]
+async fn a_new_proxy_starts_warm_from_anothers_entries() {
+    let scene = Scene::new().await;
+    scene.until_hit(&mut scene.wire().await, &query(NAME)).await;
+    until("the entry is in Redis", || async { !scene.rig.redis.keys("walcache:~query:*").await.is_empty() })
+        .await;
+    let scene = Scene { proxy: scene.rig.proxy(&[]).await, ..scene };
+    assert_eq!(scene.until_hit(&mut scene.wire().await, &query(NAME)).await.value(), "n1");
+    assert_eq!((scene.proxy.reads("hit").await, scene.proxy.reads("cold").await), (1, 0));
+}
+
+#[tokio::test]
+async fn sigterm_lets_transactions_end_but_not_for_ever() {
+    let scene = Scene::with(&["--proxy-shutdown-timeout", "5s"]).await;
+    let (mut idle, mut writing, mut stuck) = (scene.wire().await, scene.wire().await, scene.wire().await);
+    writing.sql("begin; update items set name = 'kept'").await;
+    stuck.sql("begin").await;
+    scene.proxy.process.signal(Signal::SIGTERM);
+    assert_eq!(idle.replies(b"Z").await.value(), "57P01");
+    assert!(!scene.proxy.process.is_ready().await);
+    assert!(tokio::net::TcpStream::connect(("127.0.0.1", scene.proxy.port)).await.is_err());
+    writing.sql("commit").await;
+    assert_eq!(writing.replies(b"Z").await.value(), "57P01");
+    assert_eq!(scene.rig.pg.one(NAME).await, "kept");
+    assert!(scene.proxy.process.exited().await.success());
+    assert_eq!(stuck.next().await, None);
+}
+
+#[tokio::test]
+async fn clients_outlive_the_daemon_and_redis_but_not_postgres() {
+    let scene = Scene::new().await;
+    let mut wire = scene.wire().await;
+    scene.until_hit(&mut wire, &query(NAME)).await;
+    scene.daemon.kill();
+    scene.rig.pg.sql("update items set name = 'unseen'").await;
+    assert_eq!(wire.value(NAME).await, "unseen");
+    scene.rig.redis.kill();
+    assert_eq!(wire.value(NAME).await, "unseen");
+
+    scene.rig.pg.stop().await;
+    assert_eq!(wire.replies(b"Z").await.value(), "57P01");
+    let scene = Scene { proxy: scene.rig.proxy(&[]).await, ..scene };
+    assert_eq!(Wire::open(scene.proxy.port).await.ask(&startup(&["user", "app"])).await.value(), "08006");
+    scene.rig.pg.start().await;
+    let mut wire = scene.wire().await;
+    assert_eq!(wire.value(NAME).await, "unseen");
+    scene.rig.redis.start().await;
+    let _daemon = scene.rig.start(scene.rig.config()).await;
+    scene.until_hit(&mut wire, &query(NAME)).await;
+}
+
+#[tokio::test]
+async fn run_serves_as_a_proxy_with_settings_from_the_file_and_the_environment() {
+    let (rig, port) = (Rig::new().await, Port::reserve().unwrap());
+    let path = rig.configure(["t"]);
+    let section = format!("[proxy]\nlisten = '{}'\nmax_connections = 5\n", port.address());
+    std::fs::write(&path, std::fs::read_to_string(&path).unwrap() + &section).unwrap();
+    let mut command = rig.command(&["run", "--proxy"]);
+    command.env("WALCACHE_PROXY_MAX_CONNECTIONS", "7");
+    let both = Daemon::spawn(command, rig.folder.path());
+    both.until_ready().await;
+    assert_eq!(both.metric("walcache_proxy_max_connections", &[]).await, 7.0);
+    let client = Session::connect(&rig.pg.url_via(port.number)).await.unwrap();
+    until("a read hits", || async {
+        assert_eq!(client.number("select count(*) from t").await, 0);
+        both.metric("walcache_proxy_reads_total", &[("outcome", "local")]).await > 0.0
+    })
+    .await;
+
+    rig.cli(&["proxy"]).await.failure(1, &["cannot listen", "--proxy"]);
+    rig.cli(&["proxy", "--proxy", "6543"]).await.failure(2, &["not an address"]);
+    rig.cli(&["proxy", "--proxy-tls-key", "key.pem"]).await.failure(2, &["tls_certificate"]);
+    rig.cli(&["proxy", "--proxy-allow-stale", "1h"]).await.failure(2, &["above max_staleness"]);
+    assert!(both.terminate().await.success());
+}
