@@ -30,7 +30,7 @@ async fn shop() -> (Rig, Daemon) {
     let rig = Rig::new().await;
     rig.pg.sql(&read("sql/shop.sql")).await;
     let mut command = walcache();
-    command.arg("run").current_dir(path("deploy"));
+    command.args(["run", "--proxy", "127.0.0.1:0"]).current_dir(path("deploy"));
     command.env("WALCACHE_POSTGRES", &rig.postgres_url).env("WALCACHE_REDIS", &rig.redis_url);
     let daemon = Daemon::spawn(command, rig.folder.path());
     daemon.until_ready().await;
