@@ -56,6 +56,32 @@ services:
     read_only: true
     cap_drop: [ALL]
 
+  # As a service for applications on the same network. As a sidecar it would have `network_mode: service:app`,
+  # keep its default address, and need no WALCACHE_PROXY_ALLOW_PLAINTEXT.
+  proxy:
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+    command: [proxy]
+    environment:
+      WALCACHE_POSTGRES: postgres://postgres:shop@postgres/shop
+      WALCACHE_REDIS: redis://redis
+      WALCACHE_PROXY: 0.0.0.0:6543
+      WALCACHE_PROXY_METRICS: 0.0.0.0:9728
+      WALCACHE_PROXY_ALLOW_PLAINTEXT: "true"
+    ports:
+      - 127.0.0.1:${PROXY_PORT:-6543}:6543
+    depends_on:
+      walcache:
+        condition: service_healthy
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9728/readyz"]
+    stop_grace_period: 25s
+    restart: unless-stopped
+    read_only: true
+    cap_drop: [ALL]
+
   prometheus:
     image: prom/prometheus:v3.5.0
     volumes:

@@ -17,6 +17,6 @@ USER 65532:65532
 # A walcache.toml mounted here is found by itself; without one, pass --table.
 WORKDIR /etc/walcache
 ENV WALCACHE_LISTEN=0.0.0.0:9727
-EXPOSE 9727
+EXPOSE 9727 6543
 ENTRYPOINT ["walcache"]
 CMD ["run"]

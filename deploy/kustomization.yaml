@@ -6,6 +6,8 @@ resources:
   - kubernetes/deployment.yaml
   - kubernetes/service.yaml
   - kubernetes/disruption-budget.yaml
+  # Proxies as a service. It needs the two Secrets that it names.
+  # - kubernetes/proxy.yaml
 
 images:
   - name: walcache

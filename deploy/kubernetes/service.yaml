@@ -1,4 +1,4 @@
-# For Prometheus only: applications talk to Redis and Postgres, never to the daemon.
+# For Prometheus only: applications talk to a proxy, or to Redis and Postgres, never to the daemon.
 apiVersion: v1
 kind: Service
 metadata:

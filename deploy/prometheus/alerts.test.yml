@@ -150,3 +150,18 @@ tests:
         eval_time: 6h
         exp_samples:
           - { labels: '{alertname="WalcacheTablePaused",job="walcache",table="forgotten"}', value: 1 }
+
+  - name: a proxy that is gone or full, but not one that only sees wrong passwords
+    interval: 1m
+    input_series:
+      - *up
+      - *leader
+      - { series: 'up{job="proxy-walcache-gone"}', values: 1 0x10 }
+      - { series: 'walcache_proxy_logins_total{job="proxy-walcache-full",outcome="full"}', values: 0+5x10 }
+      - { series: 'walcache_proxy_logins_total{job="proxy-walcache",outcome="refused"}', values: 0+5x10 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{alertname="WalcacheProxyDown",job="proxy-walcache-gone"}', value: 1 }
+          - { labels: '{alertname="WalcacheProxyRefusing",job="proxy-walcache-full"}', value: 1 }

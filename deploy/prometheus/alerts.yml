@@ -130,3 +130,21 @@ groups:
         annotations:
           summary: Changed rows of {{ $labels.table }} are not being reloaded
           runbook: docs/alerts.md#walcachereloadsdropped
+
+      - alert: WalcacheProxyDown
+        expr: up{job=~"proxy-walcache.*"} == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: The proxy at {{ $labels.instance }} does not answer, so its clients may have no database
+          runbook: docs/alerts.md#walcacheproxydown
+
+      - alert: WalcacheProxyRefusing
+        expr: rate(walcache_proxy_logins_total{outcome=~"full|postgres_down"}[2m]) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: The proxy at {{ $labels.instance }} is turning clients away ({{ $labels.outcome }})
+          runbook: docs/alerts.md#walcacheproxyrefusing

@@ -14,3 +14,11 @@ scrape_configs:
       - names: [walcache]
         type: A
         port: 9727
+
+  # Proxies that run alone. The rules expect its name to start with "proxy-walcache".
+  - job_name: proxy-walcache
+    dns_sd_configs:
+      # In Kubernetes the name is walcache-proxy-metrics.
+      - names: [proxy]
+        type: A
+        port: 9728
