@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::Write;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use super::say;
 use crate::admin;
-use crate::config::{DEFAULT_NAME, Draft};
+use crate::config::{DEFAULT_NAME, DEFAULT_PROXY, Draft};
 use crate::error::{Error, Kind, Result};
 use crate::init::proposal::propose;
 use crate::init::render::render;
@@ -13,6 +15,8 @@ use crate::init::statistics::Statistics;
 use crate::postgres::catalog::{Catalog, no_such_table};
 use crate::postgres::session::Session;
 use crate::protocol::name::TableName;
+
+const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -49,7 +53,9 @@ pub(super) async fn run(draft: Draft, arguments: Arguments) -> Result<()> {
     })?;
     let (cached, all) = (proposal.tables.len(), proposal.tables.len() + proposal.left_out.len());
     say(format_args!(
-        "Wrote {shown}, with {cached} of {all} tables. Look it over, then run `walcache check` and `walcache run`."
+        "Wrote {shown}, with {cached} of {all} tables. Look it over, then run `walcache check` and `walcache run --proxy`.\n\
+         For cached reads, have your application log in as it does now, at postgres://USER:PASSWORD@{DEFAULT_PROXY}/{}",
+        utf8_percent_encode(draft.postgres.database(), IN_A_PATH)
     ))
 }
 
