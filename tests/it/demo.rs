@@ -78,6 +78,11 @@ async fn it_shows_each_step_and_ends_by_itself() {
     let output = demo.output();
     let mut rest = output.as_str();
     for phrase in [
+        "Customer 400 | 1: a hit",
+        "(9001, 404)",
+        "Customer 400 | 1: a hit",
+        "(9003, 400)",
+        "Customer 400 | 2: a miss",
         r#"{"id":12345,"email":"customer12345@example.com","name":"Customer 12345","tier":"standard""#,
         r#""tier":"gold""#,
         "DELETE",
@@ -121,7 +126,7 @@ async fn keep_prints_commands_that_work_and_cleans_up_on_sigterm() {
     demo.until_printed("/metrics").await;
     let output = demo.output();
     let printed = async |program: &str, arguments: &[&str]| {
-        let mut words = output.lines().find(|line| line.contains(program)).unwrap().split_whitespace();
+        let mut words = output.lines().rfind(|line| line.contains(program)).unwrap().split_whitespace();
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(arguments);
         run(command, "").await.success()

@@ -1,5 +1,7 @@
 //! `walcache demo`: throwaway servers, a sample shop, and the daemon between them.
 
+mod psql;
+
 use std::fmt::Display;
 use std::pin::pin;
 use std::process::Command;
@@ -13,12 +15,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tokio_postgres::{Client, NoTls};
 
+use self::psql::Psql;
 use super::{interrupted, say};
 use crate::Cache;
 use crate::error::{Error, Kind, Result};
 use crate::sandbox::{Port, Postgres, Process, Redis};
 
-const SHOP: &str = include_str!("../../sql/shop.sql");
+const SHOP: &str = include_str!("../../../sql/shop.sql");
 const TABLES: &str = "\
 [tables.customers]
 lookups = [\"email\"]
@@ -64,25 +67,34 @@ async fn tour(keep: bool) -> Result<()> {
     postgres.batch_execute(SHOP).await?;
 
     let (folder, port) = (tempfile::TempDir::with_prefix("walcache-demo-")?, Port::reserve()?);
+    let proxy = Port::reserve()?;
     let (config, listen) = (folder.path().join("walcache.toml"), port.address());
-    let settings =
-        format!("postgres = \"{postgres_url}\"\nredis = \"{redis_url}\"\nlisten = \"{listen}\"\n\n{TABLES}");
+    let settings = format!(
+        "postgres = \"{postgres_url}\"\nredis = \"{redis_url}\"\nlisten = \"{listen}\"\n\n[proxy]\nlisten = \"{}\"\n\n{TABLES}",
+        proxy.address()
+    );
     std::fs::write(&config, &settings)?;
-    say("Starting `walcache run` with this walcache.toml:\n")?;
+    say("Starting `walcache run --proxy` with this walcache.toml:\n")?;
     settings.lines().filter(|line| !line.is_empty()).try_for_each(|line| say(format!("    {line}")))?;
     let (program, log) = (std::env::current_exe()?, folder.path().join("log"));
     // A cleared environment, because `WALCACHE_POSTGRES` would beat the file and name a real server.
     let mut command = Command::new(&program);
-    let daemon =
-        Process::spawn(command.env_clear().arg("run").arg("--config").arg(&config), &log, Signal::SIGKILL)?;
+    let daemon = Process::spawn(
+        command.env_clear().args(["run", "--proxy", "--config"]).arg(&config),
+        &log,
+        Signal::SIGKILL,
+    )?;
 
-    let shown = Shop { postgres, redis: connect(&redis_url).await? }.show(&postgres_url, &redis_url).await;
+    let url = postgres_url.replace(&servers.0.port.address().to_string(), &proxy.address().to_string());
+    let psql = Psql { program: servers.0.bin.join("psql"), url, metrics: listen };
+    let shop = Shop { postgres, redis: connect(&redis_url).await? };
+    let shown = shop.show(&psql, &postgres_url, &redis_url).await;
     shown.map_err(|error| error.reword(|cause| format!("{cause}\nThe daemon's log:\n{}", daemon.log())))?;
     if keep {
         let valkey = servers.1.program.ends_with("valkey-server");
         let redis_cli = servers.1.program.with_file_name(if valkey { "valkey-cli" } else { "redis-cli" });
         say("\nEverything stays up until Ctrl-C. In another terminal, try:\n")?;
-        say(format!("    {} {postgres_url}", servers.0.bin.join("psql").display()))?;
+        say(format!("    {} {}", psql.program.display(), psql.url))?;
         say(format!("    {} -u {redis_url}", redis_cli.display()))?;
         say(format!("    {} status --config {}", program.display(), config.display()))?;
         say(format!("    curl http://{listen}/metrics"))?;
@@ -106,25 +118,26 @@ struct Shop {
 }
 
 impl Shop {
-    async fn show(mut self, postgres_url: &str, redis_url: &str) -> Result<()> {
+    async fn show(mut self, psql: &Psql, postgres_url: &str, redis_url: &str) -> Result<()> {
         self.wait_for_all_customers().await?;
+        psql.show(&self.postgres).await?;
 
-        say("\n1. A plain SQL update arrives in Redis.")?;
+        say("\n4. A plain SQL update arrives in Redis.")?;
         let key = "walcache:customers:12345";
         self.show_key(key).await?;
         self.change("UPDATE customers SET tier = 'gold' WHERE id = 12345", key).await?;
 
-        say("\n2. A delete removes the key.")?;
+        say("\n5. A delete removes the key.")?;
         self.change("DELETE FROM customers WHERE id = 12345", key).await?;
 
-        say("\n3. The library loads a row that is not cached, and the next read hits.")?;
+        say("\n6. The library loads a row that is not cached, and the next read hits.")?;
         self.wait_for_key("walcache:~fresh:orders", |fresh| fresh.is_some()).await?;
         let cache = Cache::connect(postgres_url, redis_url).await.map_err(failed)?;
         self.show_key("walcache:orders:42").await?;
         read(&cache, "orders", 42).await?;
         read(&cache, "orders", 42).await?;
 
-        say("\n4. A cached list follows an insert made in plain SQL.")?;
+        say("\n7. A cached list follows an insert made in plain SQL.")?;
         step("rust", "orders.list().eq(\"customer_id\", 168).desc(\"id\")")?;
         list_orders(&cache, 168).await?;
         list_orders(&cache, 168).await?;
@@ -132,13 +145,13 @@ impl Shop {
         list_orders(&cache, 168).await?;
         list_orders(&cache, 168).await?;
 
-        say("\n5. A key expires. This table's TTL is 2 s, less up to a tenth.")?;
+        say("\n8. A key expires. This table's TTL is 2 s, less up to a tenth.")?;
         let key = "walcache:order_lines:42:1";
         self.change("UPDATE order_lines SET quantity = 9 WHERE order_id = 42 AND line = 1", key).await?;
         let lived = self.wait_for_key(key, |row| row.is_none()).await?;
         step("", format!("expired after {lived:.1?}"))?;
 
-        say("\n6. Redis is flushed. Reads stay right, and a table with `warm = true` refills by itself.")?;
+        say("\n9. Redis is flushed. Reads stay right, and a table with `warm = true` refills by itself.")?;
         step("redis", "FLUSHALL")?;
         self.ask::<()>(&["FLUSHALL"]).await?;
         let flushed = Instant::now();
