@@ -9,7 +9,7 @@ debug_daemon = WALCACHE=$(abspath $(or $(WALCACHE),target/debug/walcache))
 release_daemon = WALCACHE=$(abspath $(or $(WALCACHE),target/release/walcache))
 
 .PHONY: help demo demo-django test test-rust test-python test-node test-features test-upgrade test-matrix soak fuzz lint
-.PHONY: bench bench-python bench-node dist
+.PHONY: test-clients bench bench-proxy bench-python bench-node dist
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -41,6 +41,10 @@ test-node: ## Test the Node reader
 	$(call build)
 	cd clients/node && npm ci && $(debug_daemon) npm test
 
+test-clients: ## Test the proxy with drivers for Java, Ruby, PHP and Go, from Debian's packages
+	@scripts/install postgres redis python jdbc rails pdo pgx
+	cargo test --locked --test it proxy::clients:: -- --ignored --nocapture
+
 test-features: ## Run an application outside the checkout with each set of the crate's features
 	@scripts/install postgres redis
 	cargo test --locked --test it installed:: -- --ignored
@@ -66,6 +70,11 @@ lint: ## Check formatting, lints, types, documentation, scripts and deployment f
 bench: ## Measure the daemon and the Rust reader; BENCH=--help lists the options
 	@scripts/install postgres redis
 	cargo bench --locked --bench compare -- $(BENCH)
+
+bench-proxy: ## Measure the proxy beside Postgres, PgBouncer and Pgpool; BENCH as above
+	@scripts/install postgres redis pgbouncer pgpool
+	$(call build,--release)
+	$(release_daemon) scripts/python bench-proxy $(BENCH)
 
 bench-python: ## Measure Django beside django-cacheops; BENCH as above
 	@scripts/install postgres redis
