@@ -26,17 +26,18 @@ use crate::admin::{self, prerequisites, setup, temporary_slot};
 use crate::daemon::observe::reason::{INVALIDATED, RETAINED_WAL, TWO_PHASE};
 use crate::daemon::stream::reassembly::CANNOT_SPOOL;
 use crate::daemon::stuck_slot::StuckSlot;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::postgres::manifest;
 use crate::postgres::session::{Query, Session};
-use crate::protocol::manifest::Settings;
+use crate::protocol::manifest::{Manifest, Settings};
 use crate::redis::connect::Redis;
 
 const STANDBY_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(crate) struct Supervisor {
     context: Arc<Context>,
-    is_set_up: bool,
+    /// The manifest as our set-up left it.
+    set_up_as: Option<Manifest>,
     /// Until the daemon has once led or stood by, an error that needs a person ends it.
     has_started: bool,
     stuck_slot: StuckSlot,
@@ -57,7 +58,7 @@ impl Supervisor {
     pub fn new(context: Arc<Context>) -> Self {
         Self {
             context,
-            is_set_up: false,
+            set_up_as: None,
             has_started: false,
             stuck_slot: StuckSlot::default(),
             other_database: OtherDatabase::default(),
@@ -106,8 +107,8 @@ impl Supervisor {
         let context = self.context.clone();
         let config = &context.config;
         let session = admin::connect(&config.postgres).await?;
-        let settings = match manifest::read(&session, &config.schema, Some(&[])).await? {
-            Some(manifest) if self.is_set_up => manifest.settings,
+        let settings = match manifest::read(&session, &config.schema, None).await? {
+            Some(manifest) if self.has_set_up(&manifest) => manifest.settings,
             _ => self.set_up(&session).await?,
         };
         require_understood(&settings)?;
@@ -175,6 +176,10 @@ impl Supervisor {
         start(Vec::new()).await
     }
 
+    fn has_set_up(&self, manifest: &Manifest) -> bool {
+        self.set_up_as.as_ref().is_some_and(|ours| !manifest.is_older_than(ours))
+    }
+
     async fn redis(&self) -> Result<Redis> {
         let redis = Redis::connect(&self.context.config.redis, REDIS_TIMEOUT).await?;
         let redis = redis.detect_sharding(&self.context.config.settings.prefix).await?;
@@ -185,7 +190,7 @@ impl Supervisor {
     /// Checks all that it can before it changes anything.
     async fn set_up(&mut self, session: &Session) -> Result<Settings> {
         // If a restore brings a manifest back meanwhile, it may hold an older configuration than ours.
-        self.is_set_up = false;
+        self.set_up_as = None;
         let config = &self.context.config;
         prerequisites::no_pooler(session)?;
         prerequisites::logical_wal(session).await?;
@@ -206,7 +211,7 @@ impl Supervisor {
             return Err(error);
         }
         setup::apply(session, &preflight, config, setup::By::Daemon).await?;
-        self.is_set_up = true;
+        self.set_up_as = Some(Store { session, schema: &config.schema }.read().await?);
         self.new_tables = JoinSet::new();
         self.new_tables.spawn(new_tables::run(self.context.clone(), preflight.waiting));
         Ok(config.settings.clone())
@@ -247,7 +252,11 @@ impl Supervisor {
         };
         self.last_sender = None;
         if looks > 0 {
-            settings = Store { session, schema: &context.config.schema }.read().await?.settings;
+            let manifest = Store { session, schema: &context.config.schema }.read().await?;
+            if !self.has_set_up(&manifest) {
+                return Err(Error::postgres("an older manifest has been restored"));
+            }
+            settings = manifest.settings;
             require_understood(&settings)?;
         }
         let Some(slot) = slot else { return Ok((settings, None)) };

@@ -236,6 +236,9 @@ impl Prober {
         if self.manifest_revision.is_none() {
             return Err(Store { session: &self.session, schema }.missing());
         }
+        if changed.as_ref().is_some_and(|manifest| manifest.is_older_than(&self.manifest)) {
+            return Err(Error::postgres("an older manifest has been restored"));
+        }
         Ok(changed.map(|manifest| self.manifest = Arc::new(manifest)).is_some())
     }
 }

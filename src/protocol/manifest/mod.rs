@@ -36,6 +36,15 @@ pub(crate) struct Manifest {
     pub retired: Vec<Pattern>,
 }
 
+impl Manifest {
+    /// Versions only rise, so this one has been restored from before `other`, and may show what that hides.
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        self.tables
+            .iter()
+            .any(|(label, entry)| other.tables.get(label).is_some_and(|later| entry.version < later.version))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Settings {
     pub prefix: String,

@@ -80,3 +80,23 @@ async fn a_column_stays_hidden_when_its_table_is_left_out_or_renamed() {
     until_eq((Source::Cache, shown), || rig.get(&["persons", "1"])).await;
     assert_eq!(status_of(&rig, "people").await, "");
 }
+
+#[tokio::test]
+async fn a_backup_from_before_a_column_was_hidden_does_not_show_it() {
+    let rig = Rig::new().await;
+    rig.pg.sql(PEOPLE).await;
+    rig.start(["people"]).await.terminate().await;
+    let backup = rig.pg.hot_backup().await;
+    rig.pg.sql("create table saved as table walcache.tables").await;
+    let _daemon = rig.start(Config::new().table("people", "exclude = ['card']")).await;
+    let is_hidden =
+        "select definition->'options'->'exclude' = '[\"card\"]' from walcache.tables where name = 'people'";
+
+    rig.pg.sql("delete from walcache.tables; insert into walcache.tables table saved").await;
+    until("it is hidden again after a logical restore", || rig.pg.holds(is_hidden)).await;
+    rig.pg.crash().await;
+    rig.pg.restore(&backup).await;
+    rig.pg.start().await;
+    write(&rig, "restored").await;
+    assert!(rig.pg.holds(is_hidden).await && !holds(&rig, "classified").await);
+}
