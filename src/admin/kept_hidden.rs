@@ -34,7 +34,7 @@ pub(crate) async fn apply(postgres: &impl Query, manifest: &Manifest, desired: &
         // With no entry, readers would select every column.
         if !desired.tables.contains_key(label)
             && catalog.table(&old.options.table).is_some()
-            && hides_columns(&old.options)
+            && old.options.hides_columns()
         {
             desired.tables.insert(label.clone(), Options { removed: true, ..old.options.clone() });
         }
@@ -58,12 +58,8 @@ pub(crate) fn warning(options: &Options) -> Option<String> {
     Some(format!("{kept}: a start never shows what was hidden. If that is meant, run `walcache setup`"))
 }
 
-fn hides_columns(options: &Options) -> bool {
-    options.columns.is_some() || !options.exclude.is_empty()
-}
-
 fn hides_something(options: &Options) -> bool {
-    options.hash_key || hides_columns(options)
+    options.hash_key || options.hides_columns()
 }
 
 /// `wanted`, but showing nothing that `old` hides. `table` is `None` while it does not exist.

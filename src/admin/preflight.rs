@@ -6,6 +6,7 @@ use tokio_postgres::types::Type;
 
 use super::desired::{Desired, require_understood};
 use super::manifest_diff::current_shape;
+use super::shape::provisional_shape;
 use super::waiting::{Waiting, WaitingTable};
 use super::{conflicts, migrations};
 use crate::config::{Config, WantedTable};
@@ -141,15 +142,32 @@ impl Preflight {
     }
 
     /// Like [`Self::accept`] at a first start. Later, one table's trouble must not keep the daemon from the rest.
-    pub fn accept_for_daemon(self) -> Result<Self> {
-        if self.manifest.is_none() { self.accept() } else { refuse(self.refusals.iter()).map(|()| self) }
+    pub fn accept_for_daemon(mut self) -> Result<Self> {
+        if self.manifest.is_none() {
+            return self.accept();
+        }
+        refuse(self.refusals.iter())?;
+        let waiting = std::mem::take(&mut self.waiting).into_iter();
+        self.waiting = waiting.filter(|(typed, _)| self.provisional(typed).is_none()).collect();
+        Ok(self)
+    }
+
+    /// The options of an unfit table that gets its entry all the same, and then waits there.
+    fn provisional(&self, typed: &str) -> Option<&Options> {
+        self.desired.tables.get(self.labels.get(typed)?).filter(|options| self.has_provisional_shape(options))
+    }
+
+    fn has_provisional_shape(&self, options: &Options) -> bool {
+        provisional_shape(&self.desired.settings.prefix, options, &self.catalog).is_some()
     }
 
     /// What can be written to the manifest: all but the waiting tables.
     pub fn listed(&self) -> Desired {
         let mut listed = self.desired.clone();
-        listed.tables.retain(|label, _| {
-            self.entry(label).is_some() || self.shapes.get(label).is_some_and(Result::is_ok)
+        listed.tables.retain(|label, options| {
+            self.entry(label).is_some()
+                || self.shapes.get(label).is_some_and(Result::is_ok)
+                || self.has_provisional_shape(options)
         });
         listed
     }
@@ -157,7 +175,7 @@ impl Preflight {
     /// The options of a table that was waiting, if it may join those in the manifest now. Or else why not.
     pub fn admit(&self, typed: &str) -> Result<&Options, String> {
         if let Some(table) = self.waiting.get(typed) {
-            return Err(table.reason.clone());
+            return self.provisional(typed).ok_or_else(|| table.reason.clone());
         }
         let label = self.labels.get(typed);
         let joining =

@@ -51,7 +51,41 @@ pub(crate) fn shape_of(
         check_grouping(table, grouping, &cached, catalog)?;
     }
     let primary_key: Vec<_> = key_columns.iter().map(|column| column.name.clone()).collect();
-    let columns = table.columns.iter().map(|column| Column {
+    Ok(Shape {
+        oid: table.oid,
+        columns: columns(table, catalog, is_cached),
+        pattern: pattern(prefix, options, &primary_key)?,
+        primary_key,
+        fingerprint: fingerprint(table, &lookups, catalog),
+        members: members(table),
+    })
+}
+
+/// For a new table that cannot be served yet, but that readers can read by key: they need an entry to learn what to
+/// hide. One with a `key` template has none, since it must first be checked against the others' keys.
+pub(crate) fn provisional_shape(prefix: &str, options: &Options, catalog: &Catalog) -> Option<Shape> {
+    let table = catalog.table(&options.table).filter(|_| options.hides_columns() && options.key.is_none())?;
+    let key_columns = table.key_columns(table.primary_key()?);
+    let primary_key: Vec<_> = key_columns.iter().map(|column| column.name.clone()).collect();
+    let allowed = table.allowed(options, None);
+    let is_shown = |column: &Attribute| {
+        allowed.iter().any(|other| other.number == column.number)
+            || options.columns.is_none()
+                && primary_key.contains(&column.name)
+                && !options.exclude.contains(&column.name)
+    };
+    Some(Shape {
+        oid: table.oid,
+        columns: columns(table, catalog, is_shown),
+        pattern: pattern(prefix, options, &primary_key).ok()?,
+        primary_key,
+        fingerprint: String::new(),
+        members: members(table),
+    })
+}
+
+fn columns(table: &Table, catalog: &Catalog, is_cached: impl Fn(&Attribute) -> bool) -> Vec<Column> {
+    let described = table.columns.iter().map(|column| Column {
         name: column.name.clone(),
         number: column.number,
         type_oid: column.type_oid,
@@ -59,14 +93,7 @@ pub(crate) fn shape_of(
         generated: column.generated.is_some(),
         cached: is_cached(column),
     });
-    Ok(Shape {
-        oid: table.oid,
-        columns: columns.collect(),
-        pattern: pattern(prefix, options, &primary_key)?,
-        primary_key,
-        fingerprint: fingerprint(table, &lookups, catalog),
-        members: members(table),
-    })
+    described.collect()
 }
 
 fn usable_primary_key<'a>(table: &'a Table, catalog: &Catalog) -> Result<&'a Index, String> {

@@ -5,7 +5,7 @@
 //! to learn of it and for entries of lists and queries to stop counting.
 
 use super::publication;
-use super::shape::shape_of;
+use super::shape::{provisional_shape, shape_of};
 use crate::postgres::catalog::Catalog;
 use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::{Definition, KEYLESS_ROWS, LaterFields, Options, Settings, Shape};
@@ -74,7 +74,7 @@ fn still_hides(old: &Definition, options: &Options) -> bool {
         && old.options.exclude.iter().all(|name| options.exclude.contains(name))
 }
 
-/// `None` if the entry stands as it is. A table that has no entry yet is refused if it cannot be served.
+/// `None` if the entry stands as it is. A table that has no entry yet is refused if it cannot be served and hides nothing.
 pub(crate) fn entry_change(
     old: Option<&Definition>,
     options: &Options,
@@ -88,10 +88,13 @@ pub(crate) fn entry_change(
     let (shape, problem) = match (current_shape(old, options, settings, catalog), old) {
         (Ok(shape), _) => (shape, None),
         (Err(problem), Some(old)) => (old.shape.clone(), Some(problem)),
-        (Err(problem), None) => return Err(problem),
+        (Err(problem), None) => match provisional_shape(&settings.prefix, options, catalog) {
+            Some(shape) => (shape, Some(problem)),
+            None => return Err(problem),
+        },
     };
     let hides_too_much = problem.is_some()
-        && old.is_some_and(|old| old.hides_too_much || old.options != *options && !still_hides(old, options));
+        && old.is_none_or(|old| old.hides_too_much || old.options != *options && !still_hides(old, options));
     let published = publication::stamp(catalog, shape.oid);
     let urgent = catalog
         .table(&options.table)

@@ -164,6 +164,10 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    pub fn hides_columns(&self) -> bool {
+        self.columns.is_some() || !self.exclude.is_empty()
+    }
+
     /// Takes over the `lists` that 0.2 stored.
     pub fn migrated(mut self) -> Self {
         self.lists = self.later.take_groupings().unwrap_or(self.lists);

@@ -135,3 +135,27 @@ async fn background_tasks_that_cannot_connect_leave_the_stream_alone() {
     until_eq(0, || rig.pg.number("select count(*) from walcache.retired")).await;
     assert_eq!(sender().await, before);
 }
+
+#[tokio::test]
+async fn an_unfit_table_hides_its_columns_while_it_waits() {
+    let rig = installed().await;
+    let create = |table| {
+        format!(
+            "create table {table} (id int primary key, v text, secret text); insert into {table} values (1, 'a', 's')"
+        )
+    };
+    rig.pg.sql(&create("early")).await;
+    let settings = "exclude = ['secret']\nlookups = ['v']";
+    let _daemon = rig.start(Config::from(["t"]).table("early", settings).table("late", settings)).await;
+    let shown = json!({"id": 1, "v": "a"});
+    assert_eq!(rig.get(&["early", "1"]).await, (Source::Postgres, shown.clone()));
+    rig.pg.sql(&create("late")).await;
+    until_eq((Source::Postgres, shown.clone()), || rig.get(&["late", "1"])).await;
+
+    for table in ["early", "late"] {
+        assert_mentions(&status_of(&rig, table).await, &["suspended", "unique"]);
+        rig.pg.sql(&format!("alter table {table} add unique (v)")).await;
+        until_eq((Source::Cache, shown.clone()), || async { rig.get(&["--by", "v", table, "a"]).await })
+            .await;
+    }
+}
