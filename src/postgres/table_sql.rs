@@ -72,6 +72,18 @@ impl TableSql {
         let Some(table) = candidates.iter().find_map(|name| catalog.table(name)) else {
             return Err(catalog::no_such_table(pool, typed).await);
         };
+        Ok(Self { built, ..Self::of(pool, &catalog, table, schema, last_known).await? })
+    }
+
+    /// For a table whose description has been read already.
+    pub async fn of(
+        pool: &Pool,
+        catalog: &Catalog,
+        table: &catalog::Table,
+        schema: Option<&str>,
+        last_known: Option<KnownColumns>,
+    ) -> Result<Self> {
+        let built = Instant::now();
         let label = table.table.to_string();
         let primary_key = table.primary_key().ok_or_else(|| {
             Error::new(
@@ -100,7 +112,7 @@ impl TableSql {
             }
             (None, _) => table.granted(),
         };
-        let writer = Writer { catalog: &catalog, table, primary_key, columns: &columns, manifest: state };
+        let writer = Writer { catalog, table, primary_key, columns: &columns, manifest: state };
 
         let key_columns = table.key_columns(primary_key);
         let key_names: Vec<_> = key_columns.iter().map(|column| column.name.clone()).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::{StreamExt, stream};
 use tokio_postgres::types::{ToSql, Type};
 
 use super::report::Outcome::{Failed, Passed, Warned};
@@ -11,7 +12,7 @@ use crate::admin::preflight::Preflight;
 use crate::admin::setup::NOT_ALLOWED;
 use crate::config::Config;
 use crate::error::Result;
-use crate::postgres::catalog::Table;
+use crate::postgres::catalog::{Catalog, Table};
 use crate::postgres::lock_gate::LOCKED;
 use crate::postgres::param::Text;
 use crate::postgres::pool::{Limits, Pool};
@@ -19,6 +20,9 @@ use crate::postgres::session::{Query, Session};
 use crate::postgres::table_sql::TableSql;
 use crate::protocol::manifest::{Options, Shape};
 use crate::protocol::name::quote;
+
+/// How many tables' queries are tried together.
+const AT_ONCE: usize = 4;
 
 pub(super) async fn check(
     session: &Session,
@@ -39,17 +43,21 @@ pub(super) async fn check(
             report.add(Failed, &format!("table {label}"), problem);
         }
     }
+    let pool = Pool::new(config.postgres.clone(), &Limits::default())?;
     let mut checker = Checker {
         session,
         preflight,
-        pool: Pool::new(config.postgres.clone(), &Limits::default())?,
         role: quote(config.postgres.user()),
         report,
         unreadable: Vec::new(),
         grants: BTreeSet::new(),
     };
-    for (options, shape, table) in preflight.sound() {
-        checker.table(options, shape, table).await?;
+    let tries = preflight.sound().map(async |(options, shape, table)| {
+        (options, shape, table, run_queries(&pool, &preflight.catalog, table, options).await)
+    });
+    let mut tries = stream::iter(tries).buffered(AT_ONCE);
+    while let Some((options, shape, table, tried)) = tries.next().await {
+        checker.table(options, shape, table, tried).await?;
     }
     let Checker { unreadable, grants, .. } = checker;
     if !unreadable.is_empty() {
@@ -66,7 +74,6 @@ pub(super) async fn check(
 struct Checker<'a> {
     session: &'a Session,
     preflight: &'a Preflight,
-    pool: Pool,
     role: String,
     report: &'a mut Report,
     /// Gathered over all tables, so that each grant is prescribed once.
@@ -75,11 +82,17 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    async fn table(&mut self, options: &Options, shape: &Shape, table: &Table) -> Result<()> {
+    async fn table(
+        &mut self,
+        options: &Options,
+        shape: &Shape,
+        table: &Table,
+        tried: Result<()>,
+    ) -> Result<()> {
         let subject = format!("table {}", table.table);
         let key = shape.primary_key.join(", ");
         self.report.add(Passed, &subject, format!("primary key ({key}), which its replica identity covers"));
-        self.access(&subject, options, shape, table).await?;
+        self.access(&subject, options, shape, table, tried).await?;
         if self.preflight.catalog.version >= 180_000
             && table.columns.iter().any(|column| column.generated.is_some())
         {
@@ -97,7 +110,14 @@ impl Checker<'_> {
         Ok(())
     }
 
-    async fn access(&mut self, subject: &str, options: &Options, shape: &Shape, table: &Table) -> Result<()> {
+    async fn access(
+        &mut self,
+        subject: &str,
+        options: &Options,
+        shape: &Shape,
+        table: &Table,
+        tried: Result<()>,
+    ) -> Result<()> {
         let cached = shape.columns.iter().filter(|column| column.cached).map(|column| &column.name);
         let columns: Vec<_> = cached.chain(&shape.primary_key).collect();
         let schemas = Vec::from_iter(grants::schemas(options, table, &self.preflight.catalog));
@@ -121,7 +141,7 @@ impl Checker<'_> {
         }
         let mut lacks_grants = !may_select || closed_schemas.contains(&table.table.schema);
         if !lacks_grants && !has_policies {
-            match run_queries(&self.pool, options).await {
+            match tried {
                 Ok(()) => self.report.add(Passed, subject, "its queries run"),
                 Err(error) if error.has_code(NOT_ALLOWED) && !closed_schemas.is_empty() => {
                     lacks_grants = true
@@ -167,8 +187,8 @@ impl Checker<'_> {
 }
 
 /// Runs the statements of a miss, of each lookup and of `warm`. They are given no keys, so they read no row.
-async fn run_queries(pool: &Pool, options: &Options) -> Result<()> {
-    let table_sql = TableSql::build(pool, None, &options.table.sql(), None).await?;
+async fn run_queries(pool: &Pool, catalog: &Catalog, table: &Table, options: &Options) -> Result<()> {
+    let table_sql = TableSql::of(pool, catalog, table, None, None).await?;
     let (zero, no_keys, null) = (0i64, Text("{}"), None::<Text<&str>>);
     let params = |value, types: &[Type]| {
         let first: (&(dyn ToSql + Sync), Type) = (&zero, Type::INT8);
