@@ -41,7 +41,7 @@ pub(super) fn overlapping_keys(settings: &Settings, tables: &[(&Options, &Shape)
         let other = match tables.iter().find(clashes) {
             Some((other, _)) => format!("those of {}", other.table),
             None => {
-                shape.pattern.overlaps_bookkeeping(&internal_keys).then(|| "walcache's own".to_owned())?
+                shape.pattern.overlaps_internal_keys(&internal_keys).then(|| "walcache's own".to_owned())?
             }
         };
         Some(format!(

@@ -41,7 +41,7 @@ impl TableName {
 }
 
 /// The table as keys and metric labels spell it. No two tables share a spelling, and none begins
-/// with the `~` of a bookkeeping key.
+/// with the `~` of an internal key.
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.schema != "public" {

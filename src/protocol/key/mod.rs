@@ -123,7 +123,7 @@ impl InternalKeys {
         Self { head: format!("{prefix}:~"), guard_head: format!("{prefix}:~guard:") }
     }
 
-    /// What every bookkeeping key starts with.
+    /// What every internal key starts with.
     pub fn head(&self) -> &str {
         &self.head
     }

@@ -76,7 +76,7 @@ impl Pattern {
             && self.segments.iter().zip(&other.segments).all(|(ours, theirs)| ours.overlaps(theirs))
     }
 
-    pub fn overlaps_bookkeeping(&self, internal_keys: &InternalKeys) -> bool {
+    pub fn overlaps_internal_keys(&self, internal_keys: &InternalKeys) -> bool {
         let mut theirs: Vec<_> = internal_keys
             .head()
             .split(':')
@@ -165,8 +165,8 @@ mod tests {
     }
 
     #[test]
-    fn a_template_cannot_reach_the_bookkeeping_keys() {
-        let reaches = |text| pattern(text, &["id"]).unwrap().overlaps_bookkeeping(&InternalKeys::new("wc"));
+    fn a_template_cannot_reach_the_internal_keys() {
+        let reaches = |text| pattern(text, &["id"]).unwrap().overlaps_internal_keys(&InternalKeys::new("wc"));
         assert!(reaches("wc:{id}") && reaches("wc:~fresh:{id}") && reaches("w{id}:~state"));
         assert!(!reaches("wc:t:{id}") && !reaches("wc{id}"));
     }

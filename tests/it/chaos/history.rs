@@ -196,7 +196,7 @@ mod tests {
     }
 
     #[test]
-    fn forgetting_bounds_the_history_and_changes_no_verdict() {
+    fn forgetting_bounds_the_history_and_changes_no_outcome() {
         let commits: Vec<_> = (0..1000).map(|n| (n * 100, Some(n), false)).collect();
         let (whole, mut trimmed) = (history(&commits), history(&commits));
         trimmed.forget_before(ms(99_000));

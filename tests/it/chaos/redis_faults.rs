@@ -8,7 +8,7 @@ use crate::support::{Cluster, EVICTION_POLICIES, Redis, Sentinel, Store};
 pub enum RedisFault {
     Flushed,
     ScriptsFlushed,
-    BookkeepingEvicted,
+    InternalKeysEvicted,
     Full,
     ClientsKilled,
     Hung,
@@ -23,7 +23,7 @@ pub enum RedisFault {
 
 pub trait Topology: Store + Sized {
     /// The faults to draw from.
-    const FAULTS: &[RedisFault] = &[Flushed, ScriptsFlushed, BookkeepingEvicted, Full, ClientsKilled];
+    const FAULTS: &[RedisFault] = &[Flushed, ScriptsFlushed, InternalKeysEvicted, Full, ClientsKilled];
 
     fn primaries(&self) -> Vec<&Redis>;
 
@@ -38,7 +38,7 @@ pub async fn strike<T: Topology>(run: &mut Run<T>, fault: RedisFault) {
         Flushed => node.run(&["FLUSHALL"]).await,
         ScriptsFlushed => node.run(&["SCRIPT", "FLUSH"]).await,
         ClientsKilled => node.run(&["CLIENT", "KILL", "TYPE", "normal"]).await,
-        BookkeepingEvicted => {
+        InternalKeysEvicted => {
             // How many keys there are is up to the machine, and must not shift the faults that follow.
             let mut rng = run.rng.fork();
             for key in node.keys("walcache:~*").await.iter().filter(|_| rng.bool()) {
@@ -58,7 +58,7 @@ impl Topology for Redis {
     const FAULTS: &[RedisFault] = &[
         Flushed,
         ScriptsFlushed,
-        BookkeepingEvicted,
+        InternalKeysEvicted,
         Full,
         ClientsKilled,
         Hung,

@@ -3,12 +3,12 @@
 use super::*;
 use crate::reader::pooler::PgBouncer;
 
-/// The lines of the report with this verdict, each with the fix below it.
-fn findings(output: &Output, verdict: &str) -> String {
+/// The lines of the report with this outcome, each with the fix below it.
+fn findings(output: &Output, outcome: &str) -> String {
     let mut wanted = false;
     let lines = output.stdout.lines().filter(|line| {
         if !line.starts_with(' ') {
-            wanted = line.to_lowercase().starts_with(verdict);
+            wanted = line.to_lowercase().starts_with(outcome);
         }
         wanted
     });

@@ -70,7 +70,7 @@ async fn an_older_dump_is_swept() {
 }
 
 #[tokio::test]
-async fn losing_a_bookkeeping_key_costs_only_misses() {
+async fn losing_an_internal_key_costs_only_misses() {
     let rig = Rig::new().await;
     rig.pg.sql("alter table t add unique (v, id)").await;
     let (scene, _daemon) = Scene::on(rig, Config::new().table("t", "lookups = ['t_v_id_key']")).await;
