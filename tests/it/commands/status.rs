@@ -32,7 +32,8 @@ async fn the_json_has_exactly_the_promised_fields() {
         "version": null, "staleness_seconds": null, "serves": ["rows", "lists", "queries"], "groupings": [],
     });
     let expected = json!({
-        "running": true, "slot": "walcache", "slot_exists": true, "lag_bytes": null, "retained_wal_bytes": null,
+        "running": true, "slot": "walcache", "slot_exists": true, "slot_temporary": false,
+        "lag_bytes": null, "retained_wal_bytes": null,
         "max_retained_wal_bytes": 10_000_000_000_u64, "max_staleness_seconds": 2.0, "tables": [t],
         "wants": "on", "warnings": [],
     });
