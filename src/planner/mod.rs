@@ -4,6 +4,8 @@
 
 mod analysis;
 mod facts;
+#[cfg(test)]
+mod lexer_tests;
 mod refusal;
 mod scans;
 mod syntax;
