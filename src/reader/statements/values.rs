@@ -7,6 +7,14 @@ use crate::protocol::plan::ValueNumber;
 
 const RELATIVE_TIMES: [&[u8]; 4] = [b"now", b"today", b"tomorrow", b"yesterday"];
 
+/// `date`, `time`, `timestamp`, `timestamptz` and `timetz`, with their arrays, ranges and multiranges.
+const TIME_TYPES: [u32; 22] = [
+    1082, 1083, 1114, 1184, 1266, 1115, 1182, 1183, 1185, 1270, 3908, 3909, 3910, 3911, 3912, 3913, 4533,
+    4534, 4535, 6152, 6153, 6155,
+];
+/// From here on a type may be a domain over one of those.
+const FIRST_USER_TYPE: u32 = 10_000;
+
 pub(crate) trait Parameters {
     /// 0 is `$1`.
     fn get(&self, index: usize) -> Option<Parameter<'_>>;
@@ -40,9 +48,16 @@ impl<'a> Values<'a> {
         Some(Parameter { type_oid: constant.type_oid, value: Value::Text(constant.value.into()) })
     }
 
-    /// Whether Postgres might read one of these by the clock.
+    /// Whether Postgres might read a value by the clock: one of these, or a parameter that is declared as a time,
+    /// which a plan cannot know.
     pub fn name_relative_time(self, numbers: &[ValueNumber]) -> bool {
-        numbers.iter().any(|&number| match self.get(number).map(|parameter| parameter.value) {
+        let may_be_time = |parameter: &Parameter<'_>| {
+            matches!(parameter.value, Value::Text(_))
+                && (parameter.type_oid >= FIRST_USER_TYPE || TIME_TYPES.contains(&parameter.type_oid))
+        };
+        let declared = (0..).map_while(|index| self.parameters.get(index)).filter(may_be_time);
+        let mut all = numbers.iter().map(|&number| self.get(number)).chain(declared.map(Some));
+        all.any(|parameter| match parameter.map(|parameter| parameter.value) {
             Some(Value::Null) => false,
             // An array or a range may have quotes and backslashes in the middle of a word.
             Some(Value::Text(text)) => has_time_word(&text) || has_time_word(&text.replace(['"', '\\'], "")),
@@ -101,6 +116,20 @@ mod tests {
         }
         assert!(!names_time("now", 1) && names_time("", 2));
         assert!([0, -2, 4, i32::MIN].into_iter().all(|missing| names_time("", missing)));
+    }
+
+    #[test]
+    fn a_parameter_that_is_declared_as_a_time_is_searched_unasked() {
+        struct Declared(u32);
+
+        impl Parameters for Declared {
+            fn get(&self, index: usize) -> Option<Parameter<'_>> {
+                (index == 0).then(|| Parameter { type_oid: self.0, value: Value::Text("now".into()) })
+            }
+        }
+        let lexed = lex("select $1::text").unwrap();
+        let names_time = |oid| Values { lexed: &lexed, parameters: &Declared(oid) }.name_relative_time(&[]);
+        assert_eq!([0, 25, 1184, 3910, 16_500].map(names_time), [false, false, true, true, true]);
     }
 
     #[test]
