@@ -25,8 +25,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const RECONNECT_WHILE_NOT_FRESH: Duration = Duration::from_secs(5);
 /// Sparing Postgres a query is worth this long a wait, even if it would answer sooner.
 const ALWAYS_WORTH: Duration = Duration::from_millis(20);
-/// Redis is slow only if this many round trips in a row are. One may be the process's own fault.
-const SLOW_TRIALS: usize = 5;
+/// Redis is slow only if every round trip is for this long. A few may be the process's own fault.
+const SLOW_FOR: Duration = Duration::from_secs(2);
 /// Replies after which this connection is of no more use. Any other, such as `NOPERM` or `OOM`, fails one command.
 const FINAL_CODES: [&str; 7] =
     ["BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MOVED", "NOAUTH", "READONLY"];
@@ -182,7 +182,8 @@ impl Shared {
         // Every user may say `HELLO`.
         let hello = redis::cmd("HELLO");
         let is_slow = async || Ok::<_, Error>(round_trip(redis, &hello).await? > self.worth());
-        for _ in 0..SLOW_TRIALS {
+        let began = Instant::now();
+        while began.elapsed() < SLOW_FOR {
             if !is_slow().await? {
                 return Ok(());
             }
