@@ -24,7 +24,7 @@ use crate::reader::statements::{
 
 const MOST_BYTES: u64 = 16 << 20;
 /// A statement keeps what the cache knows of its text alive.
-const OVERHEAD: usize = 4 << 10;
+const OVERHEAD: usize = 6 << 10;
 const TYPICAL_COUNT: usize = 1000;
 /// One for the first answer, and one for a catalog epoch that begins meanwhile.
 const MOST_SESSION_QUESTIONS: usize = 2;

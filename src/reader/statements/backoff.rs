@@ -27,7 +27,7 @@ pub(super) struct Backoff {
 struct State {
     since_hit: SinceHit,
     /// A few bits of each of the last values that missed.
-    values: VecDeque<u16>,
+    values: VecDeque<u32>,
     last_counted: u64,
 }
 
@@ -58,11 +58,11 @@ impl Backoff {
     /// Whether to look in Redis for the entry of these values, and to store one.
     pub fn admits(&self, values_hash: u64) -> bool {
         let State { since_hit, values, .. } = &mut *lock(&self.state);
-        let is_worth_a_try = since_hit.stored < MOST_UNREAD || values.contains(&(values_hash as u16));
+        let is_worth_a_try = since_hit.stored < MOST_UNREAD || values.contains(&(values_hash as u32));
         if values.len() == REMEMBERED_VALUES {
             values.pop_front();
         }
-        values.push_back(values_hash as u16);
+        values.push_back(values_hash as u32);
         is_worth_a_try || {
             since_hit.skipped = (since_hit.skipped + 1) % READS_PER_TRIAL;
             since_hit.skipped == 0

@@ -16,9 +16,9 @@ use crate::protocol::key::binary_digest;
 use crate::protocol::lexer::{Lexed, lex};
 use crate::protocol::want::PlanWant;
 
-const MOST_BYTES: u64 = 32 << 20;
+const MOST_BYTES: u64 = 48 << 20;
 /// The counts, the values that the back-off remembers, and a plan of a usual size.
-const OVERHEAD: usize = 4 << 10;
+const OVERHEAD: usize = 6 << 10;
 const TYPICAL_COUNT: usize = 1000;
 
 /// It belongs to the one cache that it is first looked up in.
