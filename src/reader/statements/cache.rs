@@ -17,6 +17,7 @@ use super::statement::{Statement, StatementState, States};
 use super::store::{EntryName, Store};
 use crate::protocol::manifest::Manifest;
 use crate::protocol::name::quote;
+use crate::protocol::want;
 use crate::reader::route::Route;
 use crate::reader::servers::Servers;
 
@@ -70,6 +71,9 @@ impl StatementCache {
 
     /// The future may be dropped at any point.
     pub async fn lookup(&self, read: Read<'_>) -> Lookup {
+        if read.statement.text().len() > want::LARGEST {
+            return uncounted(Route::TooLarge);
+        }
         let shared = &self.0;
         let epoch = shared.fresh_keys.last_epoch();
         let standing =

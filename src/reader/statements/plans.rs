@@ -93,9 +93,6 @@ impl Shared {
         values_hash: u64,
         arrived: Instant,
     ) -> Result<Arc<KnownPlan>, Route> {
-        if state.want.statement.len() > want::LARGEST {
-            return Err(Route::TooLarge);
-        }
         loop {
             let epoch = self.fresh_keys.live_epoch(arrived).await?;
             if let Some(known) = state.plan.load_full().filter(|known| known.holds(&epoch, arrived)) {
