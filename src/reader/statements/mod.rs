@@ -21,6 +21,8 @@ mod hit;
 mod installation;
 mod lookup;
 mod miss;
+#[cfg(test)]
+mod model;
 mod outbox;
 mod plans;
 mod session;
