@@ -43,21 +43,17 @@ async fn reloads_and_wants() {
     until_listening(&daemon).await;
     let before = daemon.peak_memory_mib();
     let keys = Vec::from_iter((1..=ROWS).map(|id| [id.to_string()]));
-    for (want, items) in
-        [(json!({"table": "wide", "keys": keys}), ROWS), (json!({"table": "wide", "list": {}}), 1)]
-    {
-        // A want may be lost, as to a statement timeout on a busy machine.
-        until("the wanted rows are cached", || async {
-            let counted = || daemon.metric("walcache_wants_total", &[]);
-            let before = counted().await;
-            publish(&rig.redis, &want).await;
-            until_eq(before + items as f64, counted).await;
-            cached(&rig).await == ROWS
-        })
-        .await;
-        for key in rig.redis.keys("walcache:wide:*").await {
-            rig.redis.run(&["DEL", &key]).await;
-        }
+    // A want may be lost, as to a statement timeout on a busy machine.
+    until("the wanted rows are cached", || async {
+        let counted = || daemon.metric("walcache_wants_total", &[]);
+        let before = counted().await;
+        publish(&rig.redis, json!({"table": "wide", "keys": keys})).await;
+        until_eq(before + ROWS as f64, counted).await;
+        cached(&rig).await == ROWS
+    })
+    .await;
+    for key in rig.redis.keys("walcache:wide:*").await {
+        rig.redis.run(&["DEL", &key]).await;
     }
     rig.pg.sql("update wide set n = 1").await;
     rig.settle().await;

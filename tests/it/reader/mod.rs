@@ -3,6 +3,8 @@
 mod any_language;
 mod cancellation;
 mod changes;
+mod costs;
+mod exact;
 mod excluded;
 mod keys;
 mod lists;
@@ -14,6 +16,7 @@ mod outages;
 pub mod pooler;
 mod queries;
 mod random_changes;
+mod read_sets;
 mod roles;
 mod sharing;
 mod shop;

@@ -67,7 +67,7 @@ async fn the_collector_has_lists_and_queries_and_all_that_the_dashboard_names() 
     let lines = [
         "walcache_reader_list_fallbacks_total{reason=\"redis_down\",table=\"t\"} 1\n",
         "walcache_reader_list_queries_total{table=\"t\"} 1\n",
-        "walcache_reader_query_fallbacks_total{reason=\"volatile\"} 1\n",
+        "walcache_reader_query_fallbacks_total{reason=\"redis_down\"} 1\n",
         "walcache_reader_query_hits_total 0\n",
         "walcache_reader_local_hits_total{table=\"t\"} 0\n",
     ];

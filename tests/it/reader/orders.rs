@@ -1,5 +1,9 @@
 //! What the tests of lists and queries share.
 
+use std::time::Duration;
+
+use walcache::{List, Outcome, Query};
+
 use super::*;
 
 /// Orders 1 to 8, of which customer 1 has the even ones. `rank` is ten times `id`.
@@ -24,8 +28,49 @@ pub async fn shop(orders: &str) -> (Rig, Daemon, Cache) {
 }
 
 /// A list or a query, read as JSON.
-pub trait Read: IntoFuture<Output = Result<Vec<Value>, Error>> {}
-impl<R: IntoFuture<Output = Result<Vec<Value>, Error>>> Read for R {}
+pub trait Read: IntoFuture<Output = Result<Vec<Value>, Error>> {
+    async fn outcome(self) -> Outcome;
+}
+
+impl Read for List<Value> {
+    async fn outcome(self) -> Outcome {
+        self.with_outcome().await.unwrap().1
+    }
+}
+
+impl Read for Query<'_, Value> {
+    async fn outcome(self) -> Outcome {
+        self.with_outcome().await.unwrap().1
+    }
+}
+
+pub fn top(cache: &Cache, customer: impl Key) -> List<Value> {
+    cache.table("orders").unwrap().list().eq("customer", customer).desc("rank").limit(2)
+}
+
+pub async fn reason(rows: impl Read) -> &'static str {
+    rows.outcome().await.reason().unwrap_or("hit")
+}
+
+pub async fn until_hit<R: Read>(rows: impl Fn() -> R) {
+    until_eq("hit", || reason(rows())).await;
+}
+
+/// A process trusts the fresh keys that it has seen for 10 ms.
+pub async fn outlast_fresh_keys() {
+    tokio::time::sleep(Duration::from_millis(11)).await;
+}
+
+/// Returns once every read reflects it.
+pub async fn change<S: Store>(rig: &Rig<S>, sql: &str) {
+    rig.pg.sql(sql).await;
+    rig.settle().await;
+    outlast_fresh_keys().await;
+}
+
+pub async fn entries(rig: &Rig) -> Vec<String> {
+    rig.redis.keys("walcache:~query:*").await
+}
 
 /// Tells from the statistics who answered.
 pub async fn read(cache: &Cache, rows: impl Read) -> (Source, Value) {

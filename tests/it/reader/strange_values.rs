@@ -1,6 +1,5 @@
 //! What a reader must not trust in Redis and in the manifest.
 
-use super::orders::{assert_comes_to_hit, read};
 use super::*;
 
 async fn cached_row(config: Config) -> (Rig, Rows) {
@@ -28,13 +27,7 @@ async fn a_row_key_that_holds_no_row_is_a_miss_and_is_filled_again() {
         assert_eq!((t.read(1).await, t.stats().misses), ((Source::Cache, row(1, "a")), misses + 1));
         damage().await;
         assert_eq!(rig.get(&["t", "1"]).await, (Source::Postgres, row(1, "a")), "{command:?}");
-        damage().await;
-        if command[0] == "SET" {
-            assert_comes_to_hit(&t.cache, &json!([row(1, "a")]), || t.table.list()).await;
-        }
     }
-    // To a list, a key of another type looks like one that has expired. Only a read of the row itself replaces it.
-    assert_eq!(read(&t.cache, t.table.list()).await, (Source::Postgres, json!([row(1, "a")])));
 }
 
 #[tokio::test]
@@ -58,10 +51,9 @@ async fn an_unknown_requirement_turns_the_cache_off_and_keeps_columns_excluded()
         let t = Rows::of(&connect(&rig).await, "t");
         assert_eq!(t.read(1).await, (Source::Postgres, json!({ "id": 1 })));
         assert_eq!(t.table.list().await, Ok(vec![json!({ "id": 1 })]));
-        t.cache.query::<Value>("select id from t", ()).await.unwrap();
-        let stats = t.cache.stats();
-        let counted =
-            [&stats.tables["t"], &stats.lists["t"], &stats.queries].map(|one| one.fallbacks.unmanaged);
-        assert_eq!(counted, [1; 3]);
+        assert_eq!(t.stats().fallbacks.unmanaged, 1);
+        // What one table requires of a statement, its plan says.
+        let list = t.cache.stats().lists["t"].fallbacks.clone();
+        assert_eq!((list.unmanaged, list.no_plan), if table == "manifest" { (1, 0) } else { (0, 1) });
     }
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -35,6 +36,7 @@ struct State {
     connections: JoinSet<io::Result<()>>,
     traps: Vec<Trap>,
     counters: Vec<(Vec<u8>, Counter)>,
+    reply_delay: Duration,
 }
 
 #[derive(Default)]
@@ -100,6 +102,10 @@ impl Proxy {
 
     pub fn resume(&self) {
         self.shared.silent_below.send_replace(0);
+    }
+
+    pub fn delay_replies(&self, delay: Duration) {
+        self.shared.state.lock().unwrap().reply_delay = delay;
     }
 
     /// Holds the next chunk from a client that contains `needle`, and with it the rest of that connection's requests.
@@ -197,6 +203,10 @@ impl Shared {
             if let Some(trap) = self.inspect(direction, &buffer[..length]) {
                 trap.reached.send(()).ok();
                 trap.released.await.ok();
+            }
+            let delay = self.state.lock().unwrap().reply_delay;
+            if direction == Direction::Reply && !delay.is_zero() {
+                tokio::time::sleep(delay).await;
             }
             sink.write_all(&buffer[..length]).await?;
         }
