@@ -56,12 +56,22 @@ function takeAddresses(given: Parameters): PostgresUrl["addresses"] {
   }));
 }
 
-function takeTls(given: Parameters, home: string | undefined): Pick<PostgresUrl, "tls" | "tlsOrder"> {
+/** `pg` checks the certificate and its name in every mode that is asked for, unless it is told not to. */
+function checksLikeDriver(written: Map<string, string>, environment: Environment): boolean {
+  const mode = written.get("sslmode") ?? written.get("ssl") ?? environment.PGSSLMODE;
+  if (written.has("sslmode") && written.get("uselibpqcompat") === "true") return false;
+  return mode
+    ? mode.toLowerCase() !== "no-verify"
+    : ["sslrootcert", "sslcert", "sslkey"].some((name) => written.has(name));
+}
+
+function takeTls(given: Parameters, home: string | undefined, checks: boolean): Pick<PostgresUrl, "tls" | "tlsOrder"> {
   const file = (parameter: string, usual: string): string | undefined =>
     given.text(parameter) ?? (home ? [join(home, ".postgresql", usual)].find(existsSync) : undefined);
   const root = file("sslrootcert", "root.crt");
   const modes = Object.keys(TLS_ORDER) as (keyof typeof TLS_ORDER)[];
-  const mode = given.choice("sslmode", modes) ?? (root === "system" ? "verify-full" : "prefer");
+  const asked = given.choice("sslmode", modes) ?? (root === "system" ? "verify-full" : "prefer");
+  const mode = checks && asked !== "disable" ? "verify-full" : asked;
   if (root === "system" && mode !== "verify-full")
     throw new TypeError("`sslrootcert=system` needs `sslmode=verify-full`");
   if (!root && mode === "verify-ca") throw new TypeError("`sslmode=verify-ca` needs `sslrootcert`");
@@ -105,7 +115,8 @@ function parse(text: string, environment: Environment): PostgresUrl {
     sslnegotiation: given.choice("sslnegotiation", ["postgres", "direct"]),
     ...Object.fromEntries(timeouts.map(([name, value]) => [name, Number(value)])),
   };
-  const url = { addresses: takeAddresses(given), ...takeTls(given, environment.HOME), config };
+  const security = takeTls(given, environment.HOME, checksLikeDriver(new Map(written), environment));
+  const url = { addresses: takeAddresses(given), ...security, config };
   const isAlwaysTls = url.tlsOrder.every(Boolean) && url.addresses.every(({ host }) => !host.startsWith("/"));
   if (config.sslnegotiation === "direct" && !isAlwaysTls)
     throw new TypeError("`sslnegotiation=direct` needs `sslmode=require` or stricter");
@@ -113,7 +124,7 @@ function parse(text: string, environment: Environment): PostgresUrl {
   return { ...url, requiresChannelBinding: channelBinding === "require" };
 }
 
-/** Takes what the daemon takes, with libpq's meanings. Reads no file and opens no socket. */
+/** Takes what the daemon takes, with libpq's meanings but for TLS. Reads no file and opens no socket. */
 export function parsePostgresUrl(text: string, environment: Environment): PostgresUrl {
   return parsing("Postgres", () => parse(text.trim(), environment));
 }
