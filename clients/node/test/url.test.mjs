@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
+import pg from "pg";
 import { parseConninfo } from "../dist/url/conninfo.js";
 import { parsePostgresUrl } from "../dist/url/postgres.js";
 import { parseRedisUrl } from "../dist/url/redis.js";
@@ -11,9 +12,7 @@ const parsers = { postgres: (url) => parsePostgresUrl(url, {}), redis: parseRedi
 test("Postgres URLs mean what they mean to the daemon", () => {
   for (const { url, means } of vectors.postgres.accepted) {
     assert.deepEqual(Object.fromEntries(parseConninfo(url).parameters), means, url);
-    // Of these parameters, only the lack of a root certificate is an error.
-    if (means.sslmode !== "verify-ca" || means.sslrootcert)
-      assert.equal(parsers.postgres(url).addresses[0].host, means.host);
+    assert.equal(parsers.postgres(url).addresses[0].host, means.host);
   }
 });
 
@@ -64,4 +63,15 @@ test("lists of hosts, sockets, keywords and variables are read as libpq reads th
   assert.equal(parsers.postgres(String.raw`host=db password='it\'s two'`).config.password, "it's two");
   assert.deepEqual(parsePostgresUrl("host=db", { PGSSLMODE: "require" }).tlsOrder, [true]);
   assert.equal(parsers.postgres("postgres://db?statement_timeout=500").config.statement_timeout, 500);
+});
+
+test("a URL that makes pg check the certificate and its name does so here too, and no other", () => {
+  const modes = ["disable", "allow", "prefer", "require", "no-verify", "verify-ca", "verify-full"];
+  const queries = ["", "ssl=true", "ssl=1", "ssl=0", "ssl=no-verify", "ssl=true&uselibpqcompat=true"];
+  queries.push(...modes.map((mode) => `sslmode=${mode}`), "sslmode=require&uselibpqcompat=true");
+  queries.push("ssl=no-verify&sslmode=require", `sslrootcert=${import.meta.filename}`);
+  for (const url of queries.map((query) => `postgres://db/shop?${query}`)) {
+    const [{ ssl }, { tls, tlsOrder }] = [new pg.Client(url), parsers.postgres(url)];
+    assert.equal(tls.verify === "full" && tlsOrder.every(Boolean), !!ssl && ssl.rejectUnauthorized !== false, url);
+  }
 });

@@ -2,7 +2,8 @@ import { POSTGRES } from "./dialects.js";
 import { translate } from "./parameters.js";
 import { type Pair, splitUrl, type Url } from "./split.js";
 
-const SCHEME = /^(?:postgres|postgresql|postgis|pgsql|psql|pg|timescale|timescalegis)(?:\+\w+)?$/;
+const SCHEME =
+  /^(?:postgres|postgresql|postgis|pgsql|pdo-pgsql|psql|pg|ecto|asyncpg|psycopg|timescale|timescalegis)(?:\+\w+)?$/;
 const USAGE = "write postgres://user:password@host/database, or pairs such as host=db password='two words'";
 
 function fromKeywords(text: string): Pair[] {
