@@ -14,8 +14,13 @@ export const orders = pgTable("orders", {
   placedAt: timestamp("placed_at", { withTimezone: true }).notNull(),
 });
 
-export const customerRelations = relations(customers, ({ many }) => ({ orders: many(orders) }));
+export const customerRelations = relations(customers, ({ many }) => ({
+  orders: many(orders),
+}));
 
 export const orderRelations = relations(orders, ({ one }) => ({
-  customer: one(customers, { fields: [orders.customerId], references: [customers.id] }),
+  customer: one(customers, {
+    fields: [orders.customerId],
+    references: [customers.id],
+  }),
 }));

@@ -6,8 +6,7 @@
 //     DATABASE_URL=... REDIS_URL=... npm start
 //
 //     curl localhost:3000/customers/40
-//     curl -c cookies -X PATCH --json '{"name": "Renamed"}' localhost:3000/customers/40
-//     curl -b cookies localhost:3000/customers/40
+//     curl -X PATCH --json '{"name": "Renamed"}' localhost:3000/customers/40
 //     curl localhost:3000/stats
 
 import { createServer } from "node:http";
@@ -18,40 +17,33 @@ import { Cache } from "walcache";
 import * as schema from "./schema.mjs";
 
 const { customers, orders } = schema;
-/** The daemon's `max_staleness`, after which a token is needless. */
-const TOKEN_SECONDS = 30;
 
-const cache = new Cache({ postgres: process.env.DATABASE_URL, redis: process.env.REDIS_URL });
+const cache = new Cache({
+  postgres: process.env.DATABASE_URL,
+  redis: process.env.REDIS_URL,
+});
 const db = drizzle({ client: cache.pool, schema });
 
-/** The user's last write may have gone through another process. */
-function databaseFor(request) {
-  const token = /(?:^|; )walcache=([^;]+)/.exec(request.headers.cookie ?? "")?.[1];
-  return token ? drizzle({ client: cache.after(token).pool, schema }) : db;
-}
-
-async function show(request, id) {
-  const customer = await databaseFor(request).query.customers.findFirst({
+async function show(id) {
+  const customer = await db.query.customers.findFirst({
     where: eq(customers.id, id),
     with: { orders: { orderBy: desc(orders.placedAt), limit: 20 } },
   });
   return customer ? { body: customer } : { status: 404 };
 }
 
-async function rename(request, id) {
+async function rename(id, request) {
   const name = (await json(request).catch(() => null))?.name;
   if (typeof name !== "string") return { status: 400, body: { error: 'send {"name": "..."}' } };
   const [customer] = await db.update(customers).set({ name }).where(eq(customers.id, id)).returning();
-  if (!customer) return { status: 404 };
-  const cookie = `walcache=${await cache.token()}; Max-Age=${TOKEN_SECONDS}; Path=/; HttpOnly`;
-  return { body: customer, headers: { "set-cookie": cookie } };
+  return customer ? { body: customer } : { status: 404 };
 }
 
 async function route(request) {
   if (request.url === "/stats") return { body: cache.stats() };
   const id = /^\/customers\/(\d{1,15})$/.exec(request.url)?.[1];
   const handler = { GET: show, PATCH: rename }[request.method];
-  return id && handler ? handler(request, Number(id)) : { status: 404 };
+  return id && handler ? handler(Number(id), request) : { status: 404 };
 }
 
 const server = createServer(async (request, response) => {
@@ -60,8 +52,8 @@ const server = createServer(async (request, response) => {
     console.error((error.cause ?? error).message);
     return { status: 500 };
   };
-  const { status = 200, body = {}, headers } = await route(request).catch(failed);
-  response.writeHead(status, { "content-type": "application/json", ...headers }).end(JSON.stringify(body));
+  const { status = 200, body = {} } = await route(request).catch(failed);
+  response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body));
 });
 
 server.listen(Number(process.env.PORT ?? 3000), "127.0.0.1");

@@ -1,13 +1,20 @@
-import type { Pool } from "pg";
+import { LRUCache } from "lru-cache";
+import { escapeIdentifier, Pool } from "pg";
 import { openPool } from "./postgres/connect.js";
-import { formatToken } from "./protocol/token.js";
-import { Context } from "./read/context.js";
-import { QueryReader } from "./read/query-reader.js";
+import { Connections } from "./postgres/connections.js";
+import { Tokens } from "./postgres/tokens.js";
+import { formatToken, parseToken, UNCOVERED } from "./protocol/token.js";
+import { Consistency } from "./read/consistency.js";
+import { Entries } from "./read/entries.js";
+import { Follower } from "./read/follower.js";
+import { Plans } from "./read/plans.js";
+import { Statements } from "./read/statements.js";
+import { Store } from "./read/store.js";
 import { Reader, type Shared } from "./reader.js";
 import type { RedisClient } from "./redis/client.js";
-import { connector } from "./redis/connect.js";
-import { Breaker } from "./redis/breaker.js";
-import { debug, type Stats } from "./stats.js";
+import { connector, duplicator } from "./redis/connect.js";
+import { Link } from "./redis/link.js";
+import { Counters, debug, type Miss, type Stats } from "./stats.js";
 import { parsePostgresUrl } from "./url/postgres.js";
 import { parseRedisUrl } from "./url/redis.js";
 
@@ -18,46 +25,73 @@ export interface CacheOptions {
   redis?: string | RedisClient | null;
   /** The daemon's `name`, or its `schema` if that is set apart. The default is `walcache`. */
   name?: string;
-  /** How many bytes of rows and results to keep in the process. The default is none. */
+  /** How many bytes of rows and results to keep in the process. The default is 32 MiB. */
   local?: number;
+  /** For how many milliseconds an exact read may miss a commit made elsewhere. The default is 0. */
+  allowStale?: number;
 }
 
-function poolFor(postgres: CacheOptions["postgres"]): Pool {
-  if (typeof postgres === "string" && postgres) return openPool(parsePostgresUrl(postgres, process.env));
-  const pool = postgres as Partial<Pool> | undefined;
+const MAX_TABLES = 4096;
+/** Its connection is renewed now and then, in case another server has taken over. */
+const TOKEN_POOL = { max: 1, min: 0, allowExitOnIdle: true, maxLifetimeSeconds: 60, connectionTimeoutMillis: 2000 };
+
+function poolsFor(postgres: CacheOptions["postgres"]): { pool: Pool; tokenPool: Pool; plainConnect: unknown } {
+  if (typeof postgres === "string" && postgres) {
+    const url = parsePostgresUrl(postgres, process.env);
+    const pool = openPool(url);
+    return { pool, tokenPool: openPool(url, TOKEN_POOL), plainConnect: Reflect.get(pool, "connect") };
+  }
+  const pool = postgres as Pool & { Client: Pool["options"]["Client"] };
   if (typeof pool?.totalCount !== "number") throw new TypeError("`postgres` must be a URL or a pg.Pool");
-  if ((pool.options as { binary?: boolean }).binary)
+  const { options, Client } = pool;
+  if ((options as { binary?: boolean }).binary)
     throw new TypeError("the cache holds text: give it a pool without `binary`");
-  return pool as Pool;
+  // The pool hides its password from a copy.
+  const tokenPool = new Pool({ ...options, password: options.password, Client, ...TOKEN_POOL });
+  return { pool, tokenPool, plainConnect: Reflect.get(Pool.prototype, "connect") };
 }
 
-function breakerFor(redis: CacheOptions["redis"]): Breaker | undefined {
-  if (!redis) return undefined;
-  if (typeof redis === "string") return new Breaker(connector(parseRedisUrl(redis)));
+function linkFor(redis: CacheOptions["redis"]): Link {
+  if (!redis) return new Link();
+  if (typeof redis === "string") return new Link(connector(parseRedisUrl(redis)), connector(parseRedisUrl(redis)));
   if (typeof redis.mget !== "function") throw new TypeError("`redis` must be a URL or an ioredis client");
   if (redis.options.keyPrefix)
     throw new TypeError("the daemon names the keys: give the cache a client without `keyPrefix`");
-  return new Breaker(redis);
+  return new Link(redis, duplicator(redis));
 }
 
-function share({ postgres, redis, name = "walcache", local = 0, ...others }: CacheOptions): Shared {
+function share(options: CacheOptions): Shared {
+  const { postgres, redis, name = "walcache", local = 32 << 20, allowStale = 0, ...others } = options;
   const [unknown] = Object.keys(others);
   if (unknown !== undefined)
-    throw new TypeError(`a cache has no option ${unknown}: use postgres, redis, name and local`);
+    throw new TypeError(`a cache has no option ${unknown}: use postgres, redis, name, local and allowStale`);
   if (!Number.isSafeInteger(local) || local < 0) throw new RangeError("`local` must be a whole number of bytes");
-  const breaker = breakerFor(redis);
-  const pool = poolFor(postgres);
+  if (!Number.isFinite(allowStale) || allowStale < 0) throw new RangeError("`allowStale` must be milliseconds");
+  const [{ pool, tokenPool, plainConnect }, schema] = [poolsFor(postgres), escapeIdentifier(name)];
+  const [store, tokens] = [new Store(linkFor(redis), local), new Tokens(tokenPool, schema)];
+  const connections = new Connections(pool, plainConnect, schema, (altered) => tokens.committed(altered));
   // With no listener, the loss of an idle connection would end the process.
   const onError = (error: Error): void => debug("Postgres: %s", error.message);
-  pool.on("error", onError);
-  const context = new Context(pool, breaker, name, local);
-  let ending: Promise<void> | undefined;
-  const close = async (alsoUsersPool: boolean): Promise<void> => {
-    breaker?.close();
-    if (pool === postgres && !alsoUsersPool) pool.off("error", onError);
-    else await (ending ??= pool.end());
+  for (const each of [pool, tokenPool]) each.on("error", onError);
+  const ending: { pool?: Promise<void>; tokenPool?: Promise<void> } = {};
+  return {
+    connections,
+    tokens,
+    store,
+    counters: new Counters(),
+    follower: new Follower(connections, tokens, store),
+    statements: new Statements(),
+    plans: new Plans(store),
+    entries: new Entries(store, schema),
+    consistency: new Consistency(store, tokens, allowStale),
+    tables: new LRUCache({ max: MAX_TABLES }),
+    async close(alsoUsersPool) {
+      store.link.close();
+      if (pool === postgres && !alsoUsersPool) pool.off("error", onError);
+      else ending.pool ??= pool.end();
+      await Promise.all([ending.pool, (ending.tokenPool ??= tokenPool.end())]);
+    },
   };
-  return { context, queries: new QueryReader(context), tables: new Map(), close };
 }
 
 /** Reads Postgres through the cache that a walcache daemon keeps. Make one for the process. It connects at the first read. */
@@ -72,11 +106,19 @@ export class Cache extends Reader {
 
   /** Covers every commit so far. It fits in a cookie, and is needless after `max_staleness`. */
   async token(): Promise<string> {
-    return formatToken(await this.#shared.context.takeToken());
+    const { follower, connections } = this.#shared;
+    const { manifest } = await follower.recent(connections);
+    const text = manifest && (await connections.use((each) => each.value(`SELECT ${connections.schema}.token()`)));
+    return formatToken(parseToken(text ?? "") ?? UNCOVERED);
   }
 
   stats(): Stats {
-    return this.#shared.context.counters.snapshot();
+    return this.#shared.counters.snapshot();
+  }
+
+  /** Why Postgres was last sent this statement, with whichever values. */
+  lastMiss(text: string): Miss | undefined {
+    return this.#shared.statements.of(text)?.lastMiss;
   }
 
   /** Closes the connections that the cache opened. A pool or client of your own stays open. */

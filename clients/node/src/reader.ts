@@ -1,61 +1,63 @@
 import type { Pool } from "pg";
+import type { Send } from "./pool/call.js";
 import { cachedPool } from "./pool/pool.js";
-import { Router } from "./pool/router.js";
-import { describe } from "./postgres/statement.js";
-import { combine, parseToken, type Token, UNCOVERED } from "./protocol/token.js";
+import { combine, parseToken, UNCOVERED } from "./protocol/token.js";
+import type { Demand } from "./read/consistency.js";
 import type { Context } from "./read/context.js";
-import type { QueryReader } from "./read/query-reader.js";
+import { send } from "./read/statement-read.js";
 import { TableReader } from "./read/table-reader.js";
 import { type Table, tableOn } from "./table.js";
 
 /** @internal */
-export interface Shared {
-  readonly context: Context;
-  readonly queries: QueryReader;
-  readonly tables: Map<string, TableReader>;
+export interface Shared extends Context {
+  readonly tables: { get(name: string): TableReader | undefined; set(name: string, reader: TableReader): unknown };
   readonly close: (alsoUsersPool: boolean) => Promise<void>;
 }
 
-/** The reads of a cache, which may all carry a token. */
+/** The reads of a cache, which may all carry a token or be exact. */
 export class Reader {
   readonly #shared: Shared;
-  readonly #token: Token | undefined;
-  readonly #router: Router;
+  readonly #demand: Demand;
   #pool?: Pool;
 
   /** @internal */
-  constructor(shared: Shared, token?: Token) {
+  constructor(shared: Shared, demand: Demand = { isExact: false }) {
     this.#shared = shared;
-    this.#token = token;
-    this.#router = new Router(shared.context, shared.queries, token);
+    this.#demand = demand;
   }
 
   /** `name` is `table` or `schema.table`, with double quotes as in SQL. */
   table<Row = Record<string, unknown>>(name: string): Table<Row> {
-    const { tables, context } = this.#shared;
-    const reader = tables.get(name) ?? new TableReader(context, name);
+    const { tables } = this.#shared;
+    const reader = tables.get(name) ?? new TableReader(this.#shared, name);
     tables.set(name, reader);
-    return tableOn(reader, this.#token);
+    return tableOn(reader, this.#demand);
   }
 
   /** The rows of one `SELECT`, which may not write. */
   async query<Row = Record<string, unknown>>(text: string, values?: readonly unknown[]): Promise<Row[]> {
-    if (typeof text !== "string" || !describe(text).isSelect || (values && !Array.isArray(values))) {
-      throw new TypeError(
-        "query takes one SELECT that writes nothing, and an array of values: send other statements through `pool`",
-      );
-    }
-    return (await this.#router.onPool({ text, values: values as unknown[] }, true)).rows as Row[];
+    if (!this.#shared.statements.of(text) || (values && !Array.isArray(values)))
+      throw new TypeError("query takes one SELECT and an array of values: send other statements through `pool`");
+    // In the extended protocol, Postgres refuses a second statement.
+    const query = { text, values: values as unknown[], queryMode: "extended" } as const;
+    return (await send(this.#shared, this.#shared.connections, query, this.#demand, "query")).rows as Row[];
   }
 
-  /** Stands in for a `pg.Pool`. It serves what can be cached, and passes the rest through. Its `end` closes the cache too. */
+  /** Stands in for a `pg.Pool`. Its reads are exact, and it passes the rest through. Its `end` closes the cache too. */
   get pool(): Pool {
-    const { context, close } = this.#shared;
-    return (this.#pool ??= cachedPool(context.connections, this.#router, () => close(true)));
+    const [shared, demand] = [this.#shared, { ...this.#demand, isExact: true }];
+    const sendExact: Send = (source, query) => send(shared, source, query, demand, "pool");
+    return (this.#pool ??= cachedPool(shared.connections, sendExact, () => shared.close(true)));
   }
 
   /** Reads that see every commit before `token`. Text that is no token sends them to Postgres. */
   after(token: string | null | undefined): Reader {
-    return token ? new Reader(this.#shared, combine(this.#token, parseToken(token) ?? UNCOVERED)) : this;
+    const after = token && combine(this.#demand.after, parseToken(token) ?? UNCOVERED);
+    return after ? new Reader(this.#shared, { ...this.#demand, after }) : this;
+  }
+
+  /** Reads that see every commit that finished before they began, as those of `pool` do. */
+  exact(): Reader {
+    return new Reader(this.#shared, { ...this.#demand, isExact: true });
   }
 }

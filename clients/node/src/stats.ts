@@ -1,24 +1,22 @@
 import { debuglog } from "node:util";
 
-const REASONS = [
-  "redis_down",
-  "not_fresh",
-  "token",
-  "unmanaged",
-  "undecodable",
-  "no_table",
-  "restricted",
-  "locking",
-  "volatile",
-  "too_large",
-  "transaction",
-] as const;
+const OWN_REASONS = ["redis_down", "not_fresh", "token", "no_token", "no_plan", "backed_off", "undecodable"] as const;
+const REFUSALS = ["unsupported", "unmanaged", "no_table", "restricted", "locking", "volatile", "too_large"] as const;
+const REASONS = [...OWN_REASONS, "transaction", "session", ...REFUSALS] as const;
 
 /** Why the cache could not be used for a read. More reasons may be added. */
 export type FallbackReason = (typeof REASONS)[number];
 
-/** Why a read was not a hit. */
-export type Route = "miss" | FallbackReason;
+/** Why a read was not a hit: nothing was cached, what was cached is outdated, or the cache could not be used. */
+export interface Miss {
+  readonly reason: "cold" | "outdated" | FallbackReason;
+  readonly detail?: string;
+}
+
+/** A newer daemon may refuse a plan for a reason that this reader does not know. */
+export function reasonOf(refusal: string): FallbackReason {
+  return REASONS.find((reason) => reason === refusal) ?? "unsupported";
+}
 
 /** Each key, list and query counts once. */
 export interface Stats {
@@ -38,18 +36,19 @@ export function inBackground(what: string, work: Promise<unknown>): void {
 }
 
 export class Counters {
-  hits = 0;
+  #hits = 0;
   #misses = 0;
   readonly #fallbacks = Object.fromEntries(REASONS.map((reason) => [reason, 0])) as Stats["fallbacks"];
 
-  /** `subject` is logged, so it must hold no value. */
-  noHit(why: Route, subject: string): void {
-    if (why === "miss") this.#misses++;
-    else this.#fallbacks[why]++;
-    if (debug.enabled) debug("%s: %s", why, subject);
+  /** With no `miss`, it counts a hit. `subject` is logged, so it must hold no value. */
+  add(miss: Miss | undefined, subject: string): void {
+    if (!miss) this.#hits++;
+    else if (miss.reason === "cold" || miss.reason === "outdated") this.#misses++;
+    else this.#fallbacks[miss.reason]++;
+    if (miss && debug.enabled) debug("%s: %s", [miss.reason, miss.detail].filter(Boolean).join(", "), subject);
   }
 
   snapshot(): Stats {
-    return { hits: this.hits, misses: this.#misses, fallbacks: { ...this.#fallbacks } };
+    return { hits: this.#hits, misses: this.#misses, fallbacks: { ...this.#fallbacks } };
   }
 }

@@ -1,6 +1,5 @@
-import type { List } from "./protocol/list.js";
-import type { KeyPart } from "./protocol/spelling.js";
-import type { Token } from "./protocol/token.js";
+import type { KeyPart } from "./protocol/key-part.js";
+import type { Demand } from "./read/consistency.js";
 import type { ListRequest, TableReader } from "./read/table-reader.js";
 
 /** One value, or for a composite key an array in the index's order. */
@@ -39,26 +38,19 @@ function listRequest({ where = {}, orderBy = [], limit, offset = 0, ...others }:
   if (unknown !== undefined)
     throw new TypeError(`a list has no option ${unknown}: use where, orderBy, limit and offset`);
   if (!Array.isArray(orderBy)) throw new TypeError('a list\'s orderBy must be an array, such as ["-created_at"]');
-  const sortKey = (text: string): List["order_by"][number] =>
-    text.startsWith("-") ? [text.slice(1), "desc"] : [text, "asc"];
-  return {
-    where,
-    order_by: orderBy.map(sortKey),
-    limit: limit == null ? null : count("limit", limit),
-    offset: count("offset", offset),
-  };
+  return { where, orderBy, limit: limit == null ? null : count("limit", limit), offset: count("offset", offset) };
 }
 
 /** @internal */
-export function tableOn<Row>(reader: TableReader, after: Token | undefined): Table<Row> {
-  const one = (lookup: string | undefined, key: Key) => reader.row(lookup, key, after) as Promise<Row | null>;
-  const many = async (lookup: string | undefined, keys: readonly Key[]) =>
-    Promise.all(keys.map((key) => one(lookup, key)));
+export function tableOn<Row>(reader: TableReader, demand: Demand): Table<Row> {
+  const many = (lookup: string | undefined, keys: readonly Key[]) =>
+    reader.rows(lookup, keys, demand) as Promise<(Row | null)[]>;
+  const one = async (lookup: string | undefined, key: Key) => (await many(lookup, [key]))[0] ?? null;
   return {
     get: (key) => one(undefined, key),
     getMany: (keys) => many(undefined, keys),
     getBy: one,
     getManyBy: many,
-    list: async (options = {}) => reader.list(listRequest(options), after) as Promise<Row[]>,
+    list: async (options = {}) => reader.list(listRequest(options), demand) as Promise<Row[]>,
   };
 }

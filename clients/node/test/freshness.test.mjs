@@ -2,7 +2,6 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "ioredis";
-import { Local } from "../dist/read/local.js";
 import { until } from "./support/process.mjs";
 import {
   calls,
@@ -26,16 +25,11 @@ const rig = await startRig(
 );
 const truth = (t) => forEachKind((read) => read(rig.cache(t, { redis: null })));
 
-function freezeDaemon(t) {
-  rig.daemon.signal("SIGSTOP");
-  t.after(() => rig.daemon.signal("SIGCONT"));
-}
-
 for (const local of [0, 1 << 20]) {
   test(`with the daemon frozen, tokens and the bound hold for every kind of read (local: ${local})`, async (t) => {
     const cache = rig.cache(t, { local });
     const old = await forEachKind((read) => untilHit(cache, read));
-    freezeDaemon(t);
+    rig.freeze(t);
     await rig.sql(CHANGE_ALL);
     const committed = performance.now();
     const [token, expected] = [await cache.token(), await truth(t)];
@@ -43,6 +37,7 @@ for (const local of [0, 1 << 20]) {
     // A read with no token comes first, so that the fresh key is young.
     assert.deepEqual(await forEachKind((read) => read(cache).then(() => read(cache.after(token)))), expected);
     assert.deepEqual(await forEachKind((read) => read(cache.after("no token"))), expected);
+    assert.deepEqual(await forEachKind((read) => read(cache.exact())), expected);
     while (performance.now() - committed <= BOUND_MS) await forEachKind((read) => read(cache)).then(() => sleep(5));
     assert.deepEqual(await forEachKind((read) => read(cache)), expected);
     rig.daemon.signal("SIGCONT");
@@ -60,7 +55,7 @@ function stopClock(t) {
 test("the process serves every kind of read without Redis, until the fresh key is 10 ms old", async (t) => {
   const cache = rig.cache(t, { local: 1 << 20 });
   const expected = await forEachKind((read) => untilHit(cache, read));
-  freezeDaemon(t);
+  rig.freeze(t);
   const advance = stopClock(t);
   await forEachKind((read) => untilHit(cache, read));
   const before = await calls(rig.redis, "mget");
@@ -73,10 +68,10 @@ test("the process serves every kind of read without Redis, until the fresh key i
   assert.equal(await calls(rig.redis, "mget"), before + 1, "one read renews the whole table");
 });
 
-test("an entry in the process does not outlive the fresh key that vouched for it", async (t) => {
+test("an entry in the process does not outlive the fresh key that it was read with", async (t) => {
   const cache = rig.cache(t, { local: 1 << 20 });
   await untilHit(cache, READS.row);
-  freezeDaemon(t);
+  rig.freeze(t);
   const [key, advance] = ["walcache:~fresh:orders", stopClock(t)];
   const fresh = await rig.redis.command("get", key);
   const redis = new Redis(rig.redis.url);
@@ -120,15 +115,12 @@ test("no caller's change to a result reaches another", async (t) => {
   }
 });
 
-test("the process keeps no more bytes than it was given", () => {
-  const local = new Local(10_000);
-  const keys = Array.from({ length: 100 }, (_, n) => `key${n}`);
-  for (const key of keys) local.keep(key, "stamps", ["x".repeat(1000)]);
-  local.keep("huge", "stamps", ["x".repeat(10_000)]);
-  assert.deepEqual(
-    [...keys, "huge"].filter((key) => local.get(key, "stamps")),
-    keys.slice(-7),
-  );
+test("the process keeps no more bytes than it was given", async (t) => {
+  // A result with a hidden column is kept nowhere else.
+  const cache = rig.cache(t, { local: 30_000 });
+  const read = (n) => () => cache.query("select secret, repeat($1, 1000) from people", [String(n)]);
+  for (let n = 10; n < 30; n++) await untilHit(cache, read(n));
+  assert.deepEqual([(await traced(cache, read(29))).outcome, (await traced(cache, read(10))).outcome], ["hit", "miss"]);
 });
 
 test("a running reader follows migrations, and an excluded column stays hidden under a new name", async (t) => {
@@ -146,14 +138,18 @@ test("a running reader follows migrations, and an excluded column stays hidden u
   assert.deepEqual(await uncached.get(1), { id: 1, born: expected.born });
 });
 
-test("a reader works with no manifest, and starts to hit when a daemon arrives", async (t) => {
+test("with no manifest a table read fails or keeps to the columns that it knew, and statements work", async (t) => {
   await rig.sql("create database late");
   const postgres = rig.postgres.url.replace(/postgres$/, "late");
   const cache = openCache(t, { postgres, redis: rig.redis.url, name: "late" });
   await cache.pool.query(SHOP);
-  const expected = await forEachKind((read) => read(cache.after(null)));
-  assert.deepEqual([await cache.token(), cache.stats().hits, expected.row.id], ["1-0-0", 0, 5]);
-  const daemon = await startDaemon({ postgres, redis: rig.redis.url, name: "late", tables: SHOP_TABLES });
+  const expected = await forEachKind((read) => read(openCache(t, { postgres })));
+  assert.deepEqual([await cache.token(), await READS.query(cache.after(null))], ["1-0-0", expected.query]);
+  for (const read of [READS.row, READS.list]) await assert.rejects(read(cache), /no daemon has set this database up/);
+  for (const row of [expected.row, ...expected.batch, ...expected.list]) delete row.note;
+  const tables = { ...SHOP_TABLES, orders: { exclude: ["note"] } };
+  const daemon = await startDaemon({ postgres, redis: rig.redis.url, name: "late", tables });
+  await until(() => READS.row(cache).catch(() => false));
   assert.deepEqual(await forEachKind((read) => untilHit(cache, read)), expected);
   await daemon.stop();
 
@@ -163,4 +159,6 @@ test("a reader works with no manifest, and starts to hit when a daemon arrives",
   await cache.pool.query("update late.manifest set format = 2");
   await assert.rejects(READS.row(another()), /upgrade/);
   assert.deepEqual(await READS.query(another()), expected.query);
+  await cache.pool.query("drop schema late cascade");
+  assert.deepEqual(await forEachKind((read) => read(cache)), expected);
 });

@@ -1,7 +1,7 @@
 // The tarball, installed outside the checkout, runs the manual's examples and the example service.
 
 import assert from "node:assert/strict";
-import { cpSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { freePort, serve, temporaryFolder, until } from "./support/process.mjs";
@@ -11,6 +11,7 @@ import { ROOT, run } from "./support/servers.mjs";
 const PACKAGE = join(ROOT, "clients/node");
 const read = (path) => readFileSync(join(ROOT, path), "utf8");
 const app = temporaryFolder();
+const JS = /```js\n(.*?)```/gs;
 
 async function install() {
   // Without the build script, which would take `dist` away from the other tests.
@@ -19,10 +20,12 @@ async function install() {
   });
   writeFileSync(join(app, "package.json"), "{}");
   await run("npm", ["install", "--prefer-offline", "--no-audit", `./${packed.stdout.trim()}`], { cwd: app });
-  // What the examples need besides, which would take long to resolve again.
-  for (const name of ["@types", "drizzle-orm", "kysely"]) {
+}
+
+/** The optional `@types/pg`, and what the examples need, which would take long to resolve again. */
+function addOptionalParts() {
+  for (const name of ["@types", "drizzle-orm"])
     symlinkSync(join(PACKAGE, "node_modules", name), join(app, "node_modules", name));
-  }
 }
 
 const tables = { customers: { lookups: ["email"] }, orders: { lists: ["customer_id"] }, order_lines: {} };
@@ -39,7 +42,25 @@ test("import and require give the same class, and nothing else", async () => {
   assert.equal(await node("both.cjs", source), "true [ 'Cache' ]");
 });
 
-test("the declarations type a strict program, and refuse wrong ones", async () => {
+test("with nothing optional installed, the manual's examples run, and its Redis user is enough for them", async () => {
+  assert.ok(!existsSync(join(app, "node_modules/@types/pg")));
+  const manual = read("docs/node.md");
+  await rig.redis.command(.../^ACL SETUSER .*/m.exec(manual)[0].split(" "));
+  env.REDIS_URL = rig.redis.url.replace("//", "//app:PASSWORD@");
+  // The ORMs' lines, each under a heading of the third level, have tests of their own.
+  const sections = manual.split(/^(?=#+ )/m).filter((section) => !section.startsWith("### "));
+  const examples = [...sections.join("").matchAll(JS)].map(([, code]) => code).join("");
+  const check = `
+    const hits = async (read) => { for (const before = cache.stats().hits; cache.stats().hits === before; ) await read() };
+    await hits(() => customers.get(40));
+    await hits(() => cache.pool.query("select count(*) from orders"));
+    console.log((await customers.get(40)).tier);
+    await cache.close();`;
+  assert.equal(await node("manual.mjs", examples + check), "gold");
+});
+
+test("with pg's types, the declarations type a strict program, and refuse wrong ones", async () => {
+  addOptionalParts();
   cpSync(join(PACKAGE, "test/typings.mts"), join(app, "typings.mts"));
   const options = "--noEmit --strict --skipLibCheck --module node16 --target es2022 --lib es2022".split(" ");
   const { stdout } = await run(join(PACKAGE, "node_modules/.bin/tsc"), [...options, "typings.mts"], { cwd: app }).catch(
@@ -48,21 +69,7 @@ test("the declarations type a strict program, and refuse wrong ones", async () =
   assert.equal(stdout, "");
 });
 
-test("the manual's examples run, and its Redis user is enough for them", async () => {
-  const manual = read("docs/node.md");
-  await rig.redis.command(.../^ACL SETUSER .*/m.exec(manual)[0].split(" "));
-  env.REDIS_URL = rig.redis.url.replace("//", "//app:PASSWORD@");
-  const examples = [...manual.matchAll(/```js\n(.*?)```/gs)].map(([, code]) => code).join("");
-  const check = `
-    const hits = async (read) => { for (const before = cache.stats().hits; cache.stats().hits === before; ) await read() };
-    await hits(() => customers.get(40));
-    await hits(() => db.execute("select count(*) from orders"));
-    console.log((await customers.get(40)).tier);
-    await cache.close();`;
-  assert.equal(await node("manual.mjs", examples + check), "gold");
-});
-
-test("the example service gets hits, and shows a user their write in another process", async (t) => {
+test("the example service gets hits, and shows another process's write at once", async (t) => {
   cpSync(join(ROOT, "examples/drizzle-service"), app, {
     recursive: true,
     filter: (path) => !/package|node_modules/.test(path.slice(ROOT.length)),
@@ -78,13 +85,11 @@ test("the example service gets hits, and shows a user their write in another pro
     return call;
   };
   const [writer, reader] = await Promise.all([start(), start()]);
-  const show = async (headers) => (await reader("/customers/44", { headers })).json();
+  const show = async () => (await reader("/customers/44")).json();
   await until(async () => (await show()) && (await (await reader("/stats")).json()).hits > 0);
-  rig.daemon.signal("SIGSTOP");
-  t.after(() => rig.daemon.signal("SIGCONT"));
-  const renamed = await writer("/customers/44", { method: "PATCH", body: '{"name": "Renamed"}' });
-  const [cookie] = renamed.headers.get("set-cookie").split(";");
-  const [others, own] = [await show(), await show({ cookie })];
-  assert.deepEqual([others.name, own.name, own.orders.map(({ id }) => id)], ["Customer 44", "Renamed", [11]]);
+  rig.freeze(t);
+  await writer("/customers/44", { method: "PATCH", body: '{"name": "Renamed"}' });
+  const { name, orders } = await show();
+  assert.deepEqual([name, orders.map(({ id }) => id)], ["Renamed", [11]]);
   assert.equal((await reader("/customers/0")).status, 404);
 });

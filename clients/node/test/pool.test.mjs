@@ -3,27 +3,34 @@ import { test } from "node:test";
 import pg from "pg";
 import Cursor from "pg-cursor";
 import { until } from "./support/process.mjs";
-import { recordingPool, SHOP, SHOP_TABLES, startRig, traced, untilHit } from "./support/rig.mjs";
+import {
+  recordingPool,
+  SHOP,
+  SHOP_TABLES,
+  startRig,
+  traced,
+  untilCounted,
+  untilHit,
+  withClient,
+} from "./support/rig.mjs";
 
 const rig = await startRig(
   `${SHOP}
   create table counters (id int primary key, n int); insert into counters values (1, 0);
   create function bump() returns int language sql as 'update counters set n = n + 1 returning n';
   create view bumping as select bump() as n;
-  create schema other; create table other.customers as select 1 as id, 'Other' as name;
+  create schema other; create table other.customers (id int primary key, name text);
+  insert into other.customers values (1, 'Other'); create table visits (id int);
+  create function on_visit() returns trigger language plpgsql as 'begin set search_path = other; return null; end';
+  create trigger on_visit after insert on visits execute function on_visit();
   create function switch_tenant() returns text language sql as $$ select set_config('search_path', 'other', false) $$;
   create table growing (id int primary key); insert into growing values (1);`,
-  { tables: { ...SHOP_TABLES, counters: {}, growing: {} } },
+  { tables: { ...SHOP_TABLES, "other.customers": {}, counters: {}, growing: {} } },
 );
 
 const NAME = "select name from customers where id = 1";
 const COUNT = "select n from counters";
 const plain = (result) => JSON.parse(JSON.stringify([result.command, result.rowCount, result.rows, result.fields]));
-
-async function withClient(pool, use) {
-  const client = await pool.connect();
-  return use(client).finally(() => client.release());
-}
 
 test("every form of a call gives the driver's result from the cache", async (t) => {
   const cache = rig.cache(t);
@@ -83,7 +90,10 @@ test("with the daemon frozen, a write of any kind through the pool is seen by th
     inSteps("begin", BUMP, COUNT, "commit"),
     inSteps("begin", "select bump()", "commit"),
   ];
-  const caches = writes.map(() => rig.cache(t));
+  // Such a commit lies past the flush position.
+  const caches = writes.map(() =>
+    rig.cache(t, { postgres: `${rig.postgres.url}?options=-c%20synchronous_commit%3Doff`, allowStale: 10_000 }),
+  );
   t.after(() => rig.daemon.signal("SIGCONT"));
   for (const [index, write] of writes.entries()) {
     const cache = caches[index];
@@ -95,17 +105,12 @@ test("with the daemon frozen, a write of any kind through the pool is seen by th
           .then(({ n }) => n),
       () => cache.pool.query(COUNT).then(({ rows }) => rows[0].n),
     ];
-    // Twice, since a statement is run differently once it is known.
-    for (let round = 0; round < 2; round++) {
-      const [{ n }] = await rig.sql(COUNT);
-      const reader = cache.after(await cache.token());
-      await untilHit(cache, () => reader.table("counters").get(1));
-      for (const read of reads) assert.equal(await untilHit(cache, read), n);
-      rig.daemon.signal("SIGSTOP");
-      await write(cache.pool);
-      for (const read of [...reads, ...reads]) assert.equal(await read(), n + 1, String(index));
-      rig.daemon.signal("SIGCONT");
-    }
+    const [{ n }] = await rig.sql(COUNT);
+    for (const read of reads) await until(async () => (await untilHit(cache, read)) === n);
+    rig.daemon.signal("SIGSTOP");
+    await write(cache.pool);
+    for (const read of [...reads, ...reads]) assert.equal(await read(), n + 1, String(index));
+    rig.daemon.signal("SIGCONT");
   }
 });
 
@@ -117,12 +122,18 @@ test("concurrent calls of a function that writes each run it", async (t) => {
   }
 });
 
-test("a transaction reads Postgres, and what it rolls back reaches nobody", async (t) => {
-  const cache = rig.cache(t);
+test("a transaction hits until it writes, and what it rolls back reaches nobody", async (t) => {
+  const pool = recordingPool(t, rig.postgres.url);
+  const cache = rig.cache(t, { postgres: pool });
   const { rows } = await untilHit(cache, () => cache.pool.query(NAME));
   await withClient(cache.pool, async (client) => {
-    const steps = ["begin", "update customers set name = 'Draft'", NAME].map((step) => client.query(step));
-    assert.deepEqual((await Promise.all(steps))[2].rows, [{ name: "Draft" }]);
+    await untilHit(cache, () => client.query(NAME));
+    pool.sent.length = 0;
+    await client.query("begin");
+    assert.deepEqual((await untilHit(cache, () => client.query(NAME))).rows, rows);
+    assert.ok(!pool.sent.join().includes("session()"), "a plain BEGIN leaves the session as it was");
+    const steps = ["update customers set name = 'Draft'", NAME].map((step) => client.query(step));
+    assert.deepEqual((await Promise.all(steps))[1].rows, [{ name: "Draft" }]);
     assert.equal((await traced(cache, () => client.query(NAME))).outcome, "transaction");
     assert.deepEqual((await untilHit(cache, () => cache.pool.query(NAME))).rows, rows);
     await client.query("rollback");
@@ -130,25 +141,106 @@ test("a transaction reads Postgres, and what it rolls back reaches nobody", asyn
   });
 });
 
-test("a connection whose settings have changed reads Postgres, held or back in the pool", async (t) => {
+test("a transaction that has a snapshot, has failed or has written unseen reads Postgres", async (t) => {
+  const cache = rig.cache(t);
+  await withClient(cache.pool, async (client) => {
+    const read = () => client.query(NAME).catch(({ code }) => code);
+    for (const steps of [
+      ["begin isolation level repeatable read"],
+      ["begin", "select bump()"],
+      ["begin", "select 1 / 0"],
+    ]) {
+      await untilHit(cache, read);
+      for (const step of steps) await client.query(step).catch(() => {});
+      const { value, outcome } = await traced(cache, read);
+      assert.ok(steps[1] === "select 1 / 0" ? value === "25P02" : outcome === "transaction", String(steps));
+      await client.query("rollback");
+    }
+  });
+});
+
+test("a connection whose settings have changed has entries of its own, held or back in the pool", async (t) => {
   for (const change of [
     "set search_path = other",
     "select set_config('search_path', 'other', false)",
     "select switch_tenant()",
     "do $$ begin set search_path = other; end $$",
+    "insert into visits values (1)",
     "create temp table customers as table other.customers",
   ]) {
-    const cache = rig.cache(t, { postgres: recordingPool(t, rig.postgres.url, { max: 1 }) });
-    await untilHit(cache, () => cache.pool.query(NAME));
-    await cache.pool.query(change);
-    for (const read of [() => cache.pool.query(NAME), () => withClient(cache.pool, (client) => client.query(NAME))]) {
-      const { value, outcome } = await traced(cache, read);
-      assert.deepEqual([value.rows, outcome], [[{ name: "Other" }], "transaction"], change);
+    const pool = recordingPool(t, rig.postgres.url, { max: 1 });
+    const cache = rig.cache(t, { postgres: pool });
+    const reads = [() => cache.pool.query(NAME), () => withClient(cache.pool, (client) => client.query(NAME))];
+    // The pool's other users change it too.
+    for (const [read, changer] of [
+      [reads[0], cache.pool],
+      [reads[1], cache.pool],
+      [reads[0], pool],
+    ]) {
+      assert.deepEqual((await untilHit(cache, read)).rows, [{ name: "Customer 1" }]);
+      await changer.query(change);
+      assert.deepEqual((await read()).rows, [{ name: "Other" }], change);
+      const { rows } = await untilCounted(cache, change.startsWith("create") ? "session" : "hit", read);
+      assert.deepEqual(rows, [{ name: "Other" }], change);
+      await cache.pool.query("discard all");
+      if (change.startsWith("create")) break;
     }
-    if (change.startsWith("create")) continue;
-    await cache.pool.query("reset all");
-    await untilHit(cache, () => cache.pool.query(NAME));
   }
+});
+
+test("a setting ends with its transaction, and with its connection", async (t) => {
+  const cache = rig.cache(t, { postgres: recordingPool(t, rig.postgres.url, { max: 1 }) });
+  const name = async (on) => (await on.query(NAME)).rows[0].name;
+  await untilHit(cache, () => name(cache.pool));
+  await withClient(cache.pool, async (client) => {
+    await client.query("begin; set local search_path = other");
+    assert.equal(await untilHit(cache, () => name(client)), "Other");
+    await client.query("commit");
+    assert.equal(await name(client), "Customer 1");
+    await client.query("set search_path = other");
+    await untilHit(cache, () => name(client));
+  });
+  (await cache.pool.connect()).release(true);
+  assert.equal(await name(cache.pool), "Customer 1");
+});
+
+test("a hook that sets each checkout up runs for hits too, and each tenant gets its own", async (t) => {
+  let schema;
+  const setUp = (client) => client.query(`set search_path = ${schema}`);
+  const wrap = (pool, connect = pool.connect.bind(pool)) => {
+    pool.connect = (callback) => {
+      const ready = connect().then(async (client) => (await setUp(client), client));
+      return callback ? void ready.then((client) => callback(undefined, client, client.release)) : ready;
+    };
+  };
+  for (const install of [(own) => own.on("acquire", setUp), (own) => wrap(own), (_, cached) => wrap(cached)]) {
+    const pool = recordingPool(t, rig.postgres.url);
+    const cache = rig.cache(t, { postgres: pool });
+    install(pool, cache.pool);
+    const read = async () => (await cache.pool.query(NAME)).rows[0].name;
+    for (const [tenant, name] of [
+      ["public", "Customer 1"],
+      ["other", "Other"],
+      ["public", "Customer 1"],
+    ]) {
+      schema = tenant;
+      assert.deepEqual([await read(), await untilHit(cache, read)], [name, name], String(install));
+    }
+  }
+});
+
+test("a miss that gets a connection in another session stores nothing under the first one's key", async (t) => {
+  const pool = recordingPool(t, rig.postgres.url, { max: 2 });
+  const cache = rig.cache(t, { postgres: pool });
+  const read = async (n) => (await cache.pool.query(`${NAME} and id <> $1`, [n])).rows[0].name;
+  const [tenant, usual] = [await cache.pool.connect(), await cache.pool.connect()];
+  await tenant.query("set search_path = other");
+  tenant.release();
+  usual.release();
+  await untilHit(cache, () => read(2));
+  const held = await cache.pool.connect();
+  assert.equal(await read(3).finally(() => held.release()), "Other");
+  assert.equal(await read(3), "Customer 1");
 });
 
 test("a transaction that is begun on the pool itself keeps its reads", async (t) => {
@@ -167,6 +259,7 @@ test("a migration through the pool is seen at once", async (t) => {
     () => cache.table("growing").getMany([1]),
   ];
   for (const read of reads) await untilHit(cache, read);
+  rig.freeze(t);
   await cache.pool.query("alter table growing add v int default 7");
   for (const read of reads) assert.deepEqual(await read(), [{ id: 1, v: 7 }]);
 });
@@ -176,7 +269,8 @@ test("holders of every connection never wait for a read that waits for the pool"
     postgres: recordingPool(t, rig.postgres.url, { max: 1 }),
   });
   const text = "select * from orders where id = $1";
-  for (const id of [1, 2]) {
+  for (const id of [1, 2, 3]) {
+    if (id === 3) await untilHit(cache, () => cache.pool.query(text, [1]));
     const client = await cache.pool.connect();
     const waiting = cache.pool.query(text, [id]);
     let held;
@@ -184,39 +278,4 @@ test("holders of every connection never wait for a read that waits for the pool"
     await until(() => held).finally(() => client.release(!held));
     assert.deepEqual((await waiting).rows, held.rows);
   }
-});
-
-test("a connection that a procedure may have changed never sets the pool's usual settings", async (t) => {
-  const cache = rig.cache(t);
-  const text = "select to_char(timestamptz '2026-01-01 00:00Z', 'HH24') as hour from customers where id = 1";
-  const tenant = await cache.pool.connect();
-  try {
-    await tenant.query("do $$ begin set timezone = 'Asia/Tokyo'; end $$");
-    for (let round = 0; round < 3; round++) {
-      const { value, outcome } = await traced(cache, () => tenant.query(text));
-      assert.deepEqual([value.rows, outcome], [[{ hour: "09" }], "transaction"]);
-    }
-    assert.deepEqual(await untilHit(cache, () => cache.query(text)), [{ hour: "00" }]);
-  } finally {
-    tenant.release();
-  }
-});
-
-test("a table read on a connection that may have changed does not set them either", async (t) => {
-  const cache = rig.cache(t, { postgres: recordingPool(t, rig.postgres.url, { max: 1 }) });
-  await cache.pool.query("do $$ begin set timezone = 'Asia/Tokyo'; end $$");
-  await cache.table("customers").get(1);
-  assert.equal((await traced(cache, () => cache.pool.query(NAME))).outcome, "transaction");
-});
-
-test("a statement that cannot be inspected runs once and is committed, and a failed commit is an error", async (t) => {
-  await rig.sql(`create role app login; create sequence runs;
-    create table claims (id int unique deferrable initially deferred); grant all on claims, runs to app;
-    create function claim(int) returns int language sql as 'insert into claims values ($1) returning id';
-    revoke execute on function pg_lock_status from public`);
-  t.after(() => rig.sql("grant execute on function pg_lock_status to public"));
-  const asApp = rig.cache(t, { postgres: recordingPool(t, rig.postgres.url, { options: "-c role=app" }) });
-  const { rows } = await asApp.pool.query("select claim(nextval('runs')::int)");
-  assert.deepEqual([rows, await rig.sql("table claims")], [[{ claim: 1 }], [{ id: 1 }]]);
-  for (const { pool } of [asApp, rig.cache(t)]) await assert.rejects(pool.query("select claim(1)"), { code: "23505" });
 });

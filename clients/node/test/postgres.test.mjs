@@ -7,7 +7,7 @@ import pg from "pg";
 import Cursor from "pg-cursor";
 import { Cache } from "walcache";
 import { freePort, until } from "./support/process.mjs";
-import { forEachKind, openCache, READS, SHOP, SHOP_TABLES, traced, untilHit } from "./support/rig.mjs";
+import { assertExact, forEachKind, openCache, READS, SHOP, SHOP_TABLES, traced, untilHit } from "./support/rig.mjs";
 import { certificate, run, startDaemon, startPgBouncer, startPostgres, startRedis } from "./support/servers.mjs";
 
 const { cert, key } = await certificate();
@@ -23,7 +23,8 @@ const [postgres, redis] = await Promise.all([
 await postgres.sql(
   `${SHOP} create role bound login password 'pw'; create role plain login; grant select on orders, customers to plain`,
 );
-await startDaemon({ postgres: postgres.url, redis: redis.url, tables: SHOP_TABLES });
+const daemon = await startDaemon({ postgres: postgres.url, redis: redis.url, tables: SHOP_TABLES });
+const standby = await startPostgres({ standbyOf: postgres });
 const open = (t, url) => openCache(t, { postgres: url, redis: redis.url });
 const direct = new Cache({ postgres: postgres.url });
 const expected = await forEachKind((read) => read(direct)).finally(() => direct.close());
@@ -37,10 +38,11 @@ test("through PgBouncer in transaction mode, and with a role that may only selec
       Array(3).fill(expected),
     );
     assert.deepEqual(await forEachKind((read) => untilHit(cache, read)), expected);
+    await assertExact(cache, postgres);
   }
 });
 
-test("sslmode and channel_binding mean what they do to libpq", async (t) => {
+test("sslmode and channel_binding mean what they do to pg, or if asked to libpq", async (t) => {
   const usesTls = async (login, host, query) => {
     const { pool } = open(t, `postgresql+psycopg://${login}@${host}:${postgres.port}/postgres?schema=public&${query}`);
     const result = pool.query("select ssl from pg_stat_ssl where pid = pg_backend_pid()");
@@ -52,16 +54,18 @@ test("sslmode and channel_binding mean what they do to libpq", async (t) => {
   for (const [login, host, query, outcome] of [
     ["postgres", "127.0.0.1", "", true],
     ["postgres", "127.0.0.1", "sslmode=disable", false],
-    ["plain", "127.0.0.1", "sslmode=prefer", false],
-    ["plain", "127.0.0.1", "sslmode=require", "28000"],
-    ["bound:pw", "127.0.0.1", "sslmode=allow", true],
+    ["plain", "127.0.0.1", "", false],
+    ["plain", "127.0.0.1", "sslmode=no-verify", "28000"],
+    ["bound:pw", "127.0.0.1", "sslmode=allow&uselibpqcompat=true", true],
     ["bound:wrong", "127.0.0.1", "", "28P01"],
     ["bound:pw", "127.0.0.1", "channel_binding=require", true],
     ["postgres", "127.0.0.1", "channel_binding=require", "`channel_binding=require`, but the server does not offer it"],
     ["postgres", "localhost", `sslmode=verify-full&sslrootcert=${cert}`, true],
-    ["postgres", "127.0.0.1", `sslmode=verify-ca&sslrootcert=${cert}`, true],
+    ["postgres", "127.0.0.1", `sslmode=verify-ca&sslrootcert=${cert}&uselibpqcompat=true`, true],
     ["postgres", "127.0.0.1", `sslmode=verify-full&sslrootcert=${cert}`, "ERR_TLS_CERT_ALTNAME_INVALID"],
     ["postgres", "localhost", "sslmode=verify-full", "DEPTH_ZERO_SELF_SIGNED_CERT"],
+    ["postgres", "localhost", "sslmode=require", "DEPTH_ZERO_SELF_SIGNED_CERT"],
+    ["postgres", "localhost", "ssl=true", "DEPTH_ZERO_SELF_SIGNED_CERT"],
     ["postgres", "localhost", "sslrootcert=/no/such/file", "ENOENT"],
   ]) {
     assert.equal(await usesTls(login, host, query), outcome, `${login}@${host}?${query}`);
@@ -69,7 +73,6 @@ test("sslmode and channel_binding mean what they do to libpq", async (t) => {
 });
 
 test("of several hosts the primary is used, and a standby alone gives no hit", async (t) => {
-  const standby = await startPostgres({ standbyOf: postgres });
   const cache = open(
     t,
     `postgres://postgres@127.0.0.1:${await freePort()},127.0.0.1:${standby.port},127.0.0.1:${postgres.port}/postgres`,
@@ -80,7 +83,6 @@ test("of several hosts the primary is used, and a standby alone gives no hit", a
   for (let round = 0; round < 3; round++) assert.deepEqual(await forEachKind((read) => read(lagging)), expected);
   assert.equal(lagging.stats().hits, 0);
   assert.equal(lagging.stats().fallbacks.unmanaged, 0);
-  await standby.stop();
 });
 
 test("lost connections, idle or held, do not end the process", async (t) => {
@@ -108,6 +110,7 @@ test("making a cache connects to nothing, and bad options are refused", async (t
     { redis: prefixed },
     { local: "1MB" },
     { locale: 1 },
+    { allowStale: "1s" },
   ]) {
     assert.throws(() => new Cache({ postgres: postgres.url, ...options }), /must be|without|no option/);
   }
@@ -133,9 +136,23 @@ test("close lets the process exit, whether Redis is up, gone or hung", async (t)
   assert.deepEqual(await Promise.all(outputs), Array(4).fill({ stdout: "5\n", stderr: "" }));
 });
 
-test("with Postgres gone, hits go on", async (t) => {
-  const cache = open(t, postgres.url);
+test("with Postgres gone only reads that allow staleness go on, and after a failover exact ones hit again", async (t) => {
+  const url = `postgres://postgres@127.0.0.1:${postgres.port},127.0.0.1:${standby.port}/postgres`;
+  const [cache, lenient] = [open(t, url), openCache(t, { postgres: url, redis: redis.url, allowStale: 30_000 })];
   await forEachKind((read) => untilHit(cache, read));
+  await untilHit(cache, () => READS.query(cache.exact()));
+  await untilHit(lenient, () => READS.query(lenient.exact()));
   await postgres.stop();
   assert.deepEqual(await traced(cache, () => forEachKind((read) => read(cache))), { value: expected, outcome: "hit" });
+  assert.deepEqual(await traced(lenient, () => READS.query(lenient.exact())), {
+    value: expected.query,
+    outcome: "hit",
+  });
+  await assert.rejects(READS.query(cache.exact()));
+
+  await Promise.all([daemon.stop(), standby.sql("select pg_promote()")]);
+  await standby.sql("update customers set name = 'Promoted' where id = 1");
+  assert.equal((await READS.query(cache.exact()))[0].name, "Promoted");
+  await startDaemon({ postgres: standby.url, redis: redis.url, tables: SHOP_TABLES, max_staleness: "2s" });
+  await assertExact(cache, standby);
 });

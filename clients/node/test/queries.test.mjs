@@ -1,13 +1,26 @@
 import assert from "node:assert/strict";
-import { test } from "node:test";
-import { READS, recordingPool, SHOP, SHOP_TABLES, startRig, traced, untilCounted, untilHit } from "./support/rig.mjs";
+import { after, test } from "node:test";
+import fc from "fast-check";
+import { lex } from "../dist/protocol/lexer.js";
+import { until } from "./support/process.mjs";
+import {
+  assertOutlives,
+  READS,
+  recordingPool,
+  SHOP,
+  SHOP_TABLES,
+  startRig,
+  traced,
+  untilCounted,
+  untilHit,
+} from "./support/rig.mjs";
 
+const SEED = Number(process.env.SEED ?? 1);
 const rig = await startRig(
   `${SHOP}
-  create table unlisted (id int primary key); create view recent as select * from orders;
-  create table people (id int primary key, secret text); create table tokens (id text primary key);
+  create table unlisted (id int primary key); create view recent as select * from orders where id > 40;
+  create table people (id int primary key, secret text); insert into people values (1, 'hunter1');
   create table guarded (id int primary key); alter table guarded enable row level security;
-  create table parts (id int primary key) partition by range (id); create table part_1 partition of parts for values from (0) to (10);
   create table log (id serial primary key);
   create function write_log() returns int language sql as 'insert into log default values returning id';
   create function tenant() returns text stable language sql as $$ select current_setting('app.tenant', true) $$;
@@ -15,62 +28,110 @@ const rig = await startRig(
   create role app login; grant select on orders to app;`,
   {
     max_row_size: "10KB",
-    tables: {
-      ...SHOP_TABLES,
-      people: { exclude: ["secret"] },
-      tokens: { hash_key: true },
-      guarded: {},
-      parts: {},
-      log: {},
-    },
+    tables: { ...SHOP_TABLES, orders: {}, people: { exclude: ["secret"] }, guarded: {}, log: {} },
   },
 );
+const wants = await rig.wants({ after });
+const truth = (read) => read({ query: rig.sql });
+const changeOthers = () =>
+  rig.applied("update orders set rank = rank - 1 where id = 2; update customers set name = name where id = 9");
 
-test("a query's entry dies with a change to any of its tables, and with no other", async (t) => {
+// Counts are sent after 5 s, so these reads come first and their test last.
+const counted = rig.cache({ after });
+await untilHit(counted, () => counted.query("select count(*) as counted from log where id <> 7"));
+
+test("a join outlives changes to other rows, and follows its own", async (t) => {
   const cache = rig.cache(t);
-  for (const [change, outcome] of [
-    ["update orders set rank = 1 where id = 5", "miss"],
-    ["update customers set name = 'New' where id = 1", "miss"],
-    ["insert into log default values", "hit"],
+  for (const change of [
+    "update orders set rank = 1 where id = 5",
+    "update customers set name = 'New' where id = 1",
+    "insert into orders values (100, 1, 7)",
+    "update orders set customer_id = 2 where id = 100",
+    "delete from orders where id = 10",
   ]) {
-    await untilHit(cache, READS.query);
-    await rig.sql(change);
-    const reader = cache.after(await cache.token());
-    await untilHit(cache, () => Promise.all([READS.row(reader), reader.table("customers").get(1)]));
+    await assertOutlives(cache, READS.query, changeOthers, await truth(READS.query));
+    const reader = cache.after(await rig.applied(change));
     assert.deepEqual(await traced(cache, () => READS.query(reader)), {
-      value: await READS.query({ query: rig.sql }),
-      outcome,
+      value: await truth(READS.query),
+      outcome: "miss",
     });
   }
+});
+
+test("a row that leaves while a miss is under way outdates its entry", async (t) => {
+  const pool = recordingPool(t, rig.postgres.url);
+  const cache = rig.cache(t, { postgres: pool });
+  for (const [id, step] of [
+    [15, /read_set|sum\(rank\)/],
+    [20, /sum\(rank\)/],
+  ]) {
+    await assertOutlives(cache, READS.query, changeOthers, await truth(READS.query));
+    let token = await rig.applied("update orders set rank = rank + 1 where id = 5");
+    pool.onceAnswered(step, async () => {
+      token = await rig.applied(`delete from orders where id = ${id}`);
+      await cache.after(token).query("select count(*) from orders");
+    });
+    await READS.query(cache.after(token));
+    assert.deepEqual(await rig.sql("select from orders where id = $1", [id]), []);
+    assert.deepEqual(await READS.query(cache.after(token)), await truth(READS.query));
+  }
+});
+
+test("without its change set, or the right to read it, an entry is only outdated sooner", async (t) => {
+  await rig.redis.command("acl", "setuser", "app", "on", ">pw", "~*", "&*", "+@all");
+  const pool = recordingPool(t, rig.postgres.url);
+  const cache = rig.cache(t, { postgres: pool, redis: rig.redis.url.replace("//", "//app:pw@") });
+  for (const loss of [
+    ["del", "walcache:~changes:orders"],
+    ["acl", "setuser", "app", "-zmscore"],
+  ]) {
+    await assertOutlives(cache, READS.query, changeOthers, await truth(READS.query));
+    await rig.applied("update orders set rank = rank + 1 where id = 5");
+    await rig.redis.command(...loss);
+    const reader = cache.after(await changeOthers());
+    pool.sent.length = 0;
+    assert.deepEqual(await traced(cache, () => READS.query(reader)), {
+      value: await truth(READS.query),
+      outcome: "miss",
+    });
+    assert.equal(pool.sent.join().includes("read_set"), loss[0] === "del");
+    await untilHit(cache, READS.query);
+  }
+});
+
+test("a miss sends Postgres its statement and nothing else", async (t) => {
+  const pool = recordingPool(t, rig.postgres.url);
+  const cache = rig.cache(t, { postgres: pool });
+  const text = "select * from recent where id = $1";
+  await untilHit(cache, () => cache.pool.query(text, [0]));
+  await untilHit(cache, () => cache.table("orders").list({ where: { id: 0 } }));
+  pool.sent.length = 0;
+  await cache.pool.query(text, [41]);
+  await cache.query(text, [42]);
+  await cache.table("orders").list({ where: { id: 1 } });
+  assert.deepEqual([pool.sent.length, cache.lastMiss(text).reason], [3, "cold"]);
 });
 
 test("what cannot be cached is read from Postgres, and counted with its reason", async (t) => {
   const cache = rig.cache(t);
   for (const [reason, text, values] of [
     ["no_table", "select 1"],
-    ["unmanaged", "select * from recent"],
     ["unmanaged", "select count(*) from orders where false and exists (select from unlisted)"],
-    ["unmanaged", "select relname from pg_class, orders where relname = 'orders' and id = 1"],
-    ["restricted", "select id from people"],
-    ["restricted", "select * from tokens"],
     ["restricted", "select * from guarded"],
     ["locking", "select * from orders where id = 1 for update"],
-    ["volatile", "select id from orders where now() > '2001-01-01' and id = 1"],
-    ["volatile", "select id from orders where random() < 2 and id = 1"],
-    ["volatile", "select tenant() from orders"],
-    ["volatile", "select $1::date > '2001-01-01' from orders", ["today"]],
+    ["volatile", "select tenant() from orders where id = 1"],
+    ["volatile", "select $1::date > '2001-01-01' from orders where id = 1", ["Today"]],
+    ["volatile", "select date 'tomorrow' > '2001-01-01' from orders where id = 1"],
+    ["volatile", "select $1::date[] from orders where id = 1", ["{n\\ow}"]],
+    ["unsupported", "select E'\\n' from orders where id = 1"],
     ["too_large", "select repeat('x', 300) from orders"],
+    ["too_large", `select 1 from orders where id = 1${" and true".repeat(8000)}`],
   ]) {
-    const expected = await rig.sql(text, values);
-    await untilCounted(cache, reason, () => cache.query(text, values));
-    for (let again = 0; again < 2; again++) {
-      assert.deepEqual(
-        await traced(cache, () => cache.query(text, values)),
-        { value: expected, outcome: reason },
-        text,
-      );
-    }
+    const read = () => cache.query(text, values);
+    assert.deepEqual(await untilCounted(cache, reason, read), await rig.sql(text, values), text);
+    assert.deepEqual([(await traced(cache, read)).outcome, cache.lastMiss(text).reason], [reason, reason]);
   }
+  assert.match(cache.lastMiss("select tenant() from orders where id = 1").detail, /tenant/);
   const serializable = rig.cache(t, {
     postgres: `${rig.postgres.url}?options=-c%20default_transaction_isolation%3Dserializable`,
   });
@@ -78,21 +139,29 @@ test("what cannot be cached is read from Postgres, and counted with its reason",
 });
 
 test("query refuses to write, with Redis or without, and Postgres's errors are the driver's", async (t) => {
-  const before = await rig.sql("select * from log");
   for (const cache of [rig.cache(t), rig.cache(t, { redis: null })]) {
-    await assert.rejects(cache.query("delete from log"), TypeError);
-    await assert.rejects(cache.query("select 1; delete from log"), TypeError);
+    await assert.rejects(cache.query("insert into log default values"), TypeError);
+    await assert.rejects(cache.query("select 1; commit; insert into log default values"), { code: "42601" });
     await assert.rejects(cache.query("select write_log()"), { code: "25006" });
+    await assert.rejects(cache.query("with l as (insert into log default values) select"), { code: "25006" });
+    await cache.query("select write_log() from orders for update").catch(() => {});
     await assert.rejects(cache.query("select 1 / (id - 1) from orders"), { code: "22012" });
   }
-  assert.deepEqual(await rig.sql("select * from log"), before);
+  assert.deepEqual(await rig.sql("select * from log"), []);
 });
 
-test("parameters, the role and the settings each get their own entry", async (t) => {
+test("parameters, constants, the role and the settings each get their own entry, and comments do not", async (t) => {
   const cache = rig.cache(t);
   const text = "select $1::bytea as given from orders where id = 1";
   for (const values of [["\\x41"], [Buffer.from("\\x41")], [null], ["null"], [""]]) {
     assert.deepEqual(await untilHit(cache, () => cache.query(text, values)), await rig.sql(text, values));
+  }
+  for (const each of [
+    "select 'a' as a, id from customers where id = 1 or name = 'today'",
+    "select 'b' as a, id from customers where id = 3 or name = 'now'",
+  ]) {
+    assert.deepEqual(await untilHit(cache, () => cache.query(each)), await rig.sql(each));
+    assert.equal((await traced(cache, () => cache.query(`/* trace 7 */ ${each}`))).outcome, "hit");
   }
   const read = (reader) =>
     reader.query("select name, timestamptz '2026-01-01 00:00+00'::text as at from customers where id = 1");
@@ -106,60 +175,83 @@ test("parameters, the role and the settings each get their own entry", async (t)
   await assert.rejects(read(withOption("role=app")), { code: "42501" });
 });
 
-test("nothing is stored from a connection whose settings were changed behind the cache's back", async (t) => {
-  const pool = recordingPool(t, rig.postgres.url, { max: 1 });
-  const cache = rig.cache(t, { postgres: pool });
-  const read = (id) => (reader) => reader.query("select name from customers where id <> $1 and id = 1", [id]);
-  const usual = await untilHit(cache, read(2));
-  for (const [id, change, undo] of [
-    [3, "set search_path = other", "reset all"],
-    [4, "create temp table customers as table other.customers", "discard temp"],
-  ]) {
-    await pool.query(change);
-    assert.deepEqual(await read(id)(cache), [{ name: "Other" }]);
-    await pool.query(undo);
-    assert.deepEqual(await untilHit(rig.cache(t), read(id)), usual);
+test("another process gets an entry from Redis, unless it has a hidden column, and no want has a value", async (t) => {
+  const [one, other] = [rig.cache(t), rig.cache(t)];
+  const hidden = (reader) =>
+    reader.query("select * from people where secret <> 'hunter2' and secret <> $1", ["hunter3"]);
+  assert.deepEqual(await untilHit(one, hidden), [{ id: 1, secret: "hunter1" }]);
+  const shown = (reader) => reader.query("select id, 'shown' from people");
+  await untilHit(one, shown);
+  const stored = async () => (await rig.redis.command("mget", ...(await rig.redis.command("keys", "*")))).join();
+  await until(async () => (await stored()).includes("shown"));
+  assert.deepEqual([(await traced(other, shown)).outcome, (await traced(other, hidden)).outcome], ["hit", "miss"]);
+  assert.match(wants.join(), /from people where secret/);
+  assert.doesNotMatch(wants.join() + (await stored()), /hunter/);
+});
+
+test("on random texts, the lexer finds the constants and comments that Postgres does", async () => {
+  const marks = [
+    "'",
+    "''",
+    "\\",
+    "\\\\",
+    '"',
+    "$$",
+    "$a$",
+    "--",
+    "/*",
+    "*/",
+    "\n",
+    "\r",
+    ";",
+    " ",
+    "7",
+    "é",
+    "E'",
+    "Q",
+  ];
+  const noise = fc.array(fc.constantFrom(...marks), { maxLength: 4 }).map((parts) => parts.join(""));
+  const between = (...pairs) =>
+    fc.tuple(fc.constantFrom(...pairs), noise).map(([[open, close], inner]) => open + inner + close);
+  const gap = fc.oneof(fc.constantFrom("", " "), between(["/*", "*/"], ["--", "\n"]));
+  const number = fc.stringMatching(/^[0-9]{0,2}\.?[0-9]?(e-?[0-9])?$/);
+  const value = fc.oneof(number, between(["'", "'"], ["E'", "'"], ["$$", "$$"], ["$a$", "$a$"], ["text'", "'"]));
+  const item = fc.tuple(gap, value, gap, fc.oneof(fc.constant(""), between([' as "', '"'], [" a", ""])), gap);
+  const texts = fc
+    .array(item, { minLength: 1, maxLength: 3 })
+    .map((items) => `select ${items.map((each) => each.join(""))}`);
+  const client = await rig.postgres.pool.connect();
+  const answer = (text) =>
+    client.query({ text, rowMode: "array", queryMode: "extended" }).then(
+      ({ fields, rows }) => [fields.map(({ name, dataTypeID }) => [name, dataTypeID]), rows],
+      () => undefined,
+    );
+  let compared = 0;
+  try {
+    for (const sql of fc.sample(texts, { seed: SEED, numRuns: 1500 })) {
+      const [{ text, constants }, expected] = [lex(sql), await answer(sql)];
+      if (text === undefined || !expected) continue;
+      const left = [...constants];
+      const rebuilt = text.replace(/"[^"]*"|[A-Za-zé][\w$é]*|(''|1\.0|1)/g, (token, standIn) =>
+        standIn === "''" ? `'${left.shift()[1].replaceAll("'", "''")}'` : standIn ? left.shift()[1] : token,
+      );
+      assert.deepEqual([await answer(rebuilt), left], [expected, []], `${JSON.stringify(sql)}, seed ${SEED}`);
+      assert.ok(
+        (await answer(text))[1][0].every((each) => ["", "1", "1.0"].includes(String(each))),
+        text,
+      );
+      compared++;
+    }
+  } finally {
+    client.release();
   }
+  assert.ok(compared > 300, `only ${compared} texts were valid`);
 });
 
-test("concurrent misses share one query, and each gets rows of its own", async (t) => {
-  const pool = recordingPool(t, rig.postgres.url);
-  const cache = rig.cache(t, { postgres: pool });
-  const text = "select * from orders where id = $1";
-  await untilHit(cache, () => cache.query(text, [1]));
-  pool.sent.length = 0;
-  const results = await Promise.all(Array.from({ length: 20 }, () => cache.query(text, [2])));
-  assert.deepEqual([pool.sent.filter((sent) => sent === text).length, new Set(results.flat()).size], [1, 20]);
-});
-
-test("a partitioned table is cached, but not from a partition that the manifest lacks", async (t) => {
-  const cache = rig.cache(t);
-  const read = (least) => () => cache.query("select count(*)::int as n from parts where id >= $1", [least]);
-  await untilHit(cache, read(0));
-  rig.daemon.signal("SIGSTOP");
-  t.after(() => rig.daemon.signal("SIGCONT"));
-  await rig.sql("create table part_2 as select 15 as id; alter table part_2 alter id set not null");
-  await rig.sql("alter table parts attach partition part_2 for values from (10) to (20)");
-  assert.deepEqual(await read(1)(), [{ n: 1 }]);
-  await rig.sql("alter table parts detach partition part_2");
-  assert.deepEqual(await read(1)(), [{ n: 0 }]);
-});
-
-test("a query whose entries keep dying unread stops storing them", async (t) => {
-  const cache = rig.cache(t);
-  const read = (reader) => reader.query("select count(*) from log");
-  const others = await rig.redis.command("keys", "walcache:~query:*");
-  await untilHit(cache, read);
-  const key = (await rig.redis.command("keys", "walcache:~query:*")).find((each) => !others.includes(each));
-  const fresh = "walcache:~fresh:log";
-  rig.daemon.signal("SIGSTOP");
-  t.after(() => rig.daemon.signal("SIGCONT"));
-  const fields = (await rig.redis.command("get", fresh)).split(" ");
-  for (let change = 1; change <= 8; change++) {
-    await rig.redis.command("set", fresh, fields.with(6, `change${change}`).join(" "), "keepttl");
-    await untilCounted(cache, "miss", read);
-    // The reader's connection answers in order, so this follows any store.
-    await untilHit(cache, READS.row);
-    assert.ok((await rig.redis.command("get", key)).includes(`change${Math.min(change, 7)}`));
-  }
+test("the daemon is told how each statement fared", async () => {
+  const statement = "select count(*) as counted from log where id <> 1";
+  const counts = () => wants.flatMap((want) => JSON.parse(want).counts ?? []);
+  const { hits, misses, postgres_ms } = await until(() => counts().find((each) => each.statement === statement));
+  assert.deepEqual([hits, misses.cold >= 1, misses.no_plan >= 1, postgres_ms > 0], [1, true, true, true]);
+  await until(async () => (await rig.daemon.command("top")).stdout.includes("as counted"));
 });

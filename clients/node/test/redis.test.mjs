@@ -1,11 +1,12 @@
 // Each way to reach Redis, and its outages. Every test has a daemon of its own name, on one Postgres.
 
 import assert from "node:assert/strict";
-import { connect, createServer } from "node:net";
 import { test } from "node:test";
 import { Cluster, Redis } from "ioredis";
 import { freePort, until } from "./support/process.mjs";
 import {
+  assertExact,
+  assertOutlives,
   CHANGE_ALL,
   forEachKind,
   openCache,
@@ -16,11 +17,11 @@ import {
   untilCounted,
   untilHit,
 } from "./support/rig.mjs";
-import { certificate, startDaemon, startPostgres, startRedis } from "./support/servers.mjs";
+import { certificate, startDaemon, startPostgres, startRedis, startRelay } from "./support/servers.mjs";
 
 const postgres = await startPostgres();
 await postgres.sql(SHOP);
-const CONFINED_USER = "app on >p@ss %R~* %W~*:~query:* &*:~want +mget +pttl +set +publish".split(" ");
+const CONFINED_USER = "app on >p@ss %R~* %W~*:~query:* &*:~want +mget +pttl +zmscore +set +publish".split(" ");
 let daemons = 0;
 
 /** Starts a daemon, and gives a function that opens caches on it. */
@@ -39,6 +40,14 @@ async function assertServes(t, cache) {
   const [reader, expected] = [cache.after(await cache.token()), await truth()];
   assert.deepEqual(await forEachKind((read) => read(reader)), expected);
   assert.deepEqual(await forEachKind((read) => untilHit(cache, () => read(reader))), expected);
+  await assertExact(cache, postgres);
+  const changeOthers = async () => {
+    await postgres.sql("update orders set rank = rank - 1 where id = 2");
+    const token = await cache.token();
+    await untilHit(cache, () => cache.after(token).query("select count(*) from customers"));
+    return token;
+  };
+  await assertOutlives(cache, READS.list, changeOthers, expected.list);
 }
 
 async function clusterOf(...ranges) {
@@ -89,6 +98,7 @@ test("Sentinel, and a failover after which the old primary lives on", async (t) 
   await until(async () => (await primary.command("pubsub", "channels", "*:~want")).length === 0);
   // Only a want that reaches the new primary can make this row a hit.
   assert.equal(await untilHit(cache, () => cache.table("orders").get(999)), null);
+  await assertExact(cache, postgres);
 });
 
 test("Cluster, by its URL and by a client of the user's, and the loss of a node", async (t) => {
@@ -111,18 +121,7 @@ test("a sharded Redis behind one address", async (t) => {
   // The proxy hides that it is a Cluster, which still refuses an MGET across slots.
   const [node] = await clusterOf([0, 16383]);
   const hide = (data) => data.toString("latin1").replace("mode\r\n$7\r\ncluster", "mode\r\n$10\r\nstandalone");
-  const proxy = createServer({ noDelay: true }, (client) => {
-    const server = connect({ port: node.port, host: "127.0.0.1", noDelay: true });
-    server.on("data", (data) => client.write(hide(data), "latin1"));
-    for (const socket of [client, server])
-      socket
-        .unref()
-        .on("error", () => {})
-        .on("close", () => [client, server].forEach((each) => each.destroy()));
-    client.pipe(server);
-  });
-  const port = await freePort();
-  proxy.listen(port, "127.0.0.1").unref();
+  const port = await startRelay(node.port, (data, pass) => pass(hide(data)));
   await assertServes(t, (await daemonOn(t, `redis://127.0.0.1:${port}`))());
 });
 
@@ -131,7 +130,7 @@ test("while Redis hangs or is gone, reads do not wait for it, and they hit again
   const open = await daemonOn(t, redis.url);
   const client = new Redis(redis.url).on("error", () => {});
   t.after(() => client.disconnect());
-  const caches = [open(), open({ redis: client })];
+  const caches = [open({ local: 0 }), open({ redis: client, local: 0 })];
   const expected = await forEachKind((read) => untilHit(caches[0], read));
   await forEachKind((read) => untilHit(caches[1], read));
   const mget = t.mock.method(client, "mget");

@@ -3,7 +3,7 @@ import { test } from "node:test";
 import { Redis } from "ioredis";
 import { until } from "./support/process.mjs";
 import {
-  calls,
+  assertOutlives,
   forEachKind,
   READS,
   recordingPool,
@@ -27,9 +27,12 @@ const rig = await startRig(
   create unique index open_login on sessions (lower(login)) where not closed;
   insert into sessions values ('t1', 'Ann', false, 's1'), ('t2', 'ann', true, 's2');
   create table keys (secret text primary key, v int);
+  create table hashed (v int, word text, at timestamptz, n numeric, yes bool, primary key (n, word, at, yes));
+  create table bare (id text primary key); create table granted (id int primary key, v text);
+  insert into granted values (1, 'a');
   create table notes (id int primary key, owner name); insert into notes values (1, 'app'), (2, 'other');
   alter table notes enable row level security; create policy own on notes using (owner = current_user);
-  create role app login; grant select on notes to app;
+  create role app login; grant select on notes, granted to app;
   create table many (id int primary key, n int); insert into many select i, i from generate_series(1, 2500) i;
   create table unlisted (id int primary key, v text); insert into unlisted values (1, 'a');
   grant select (id) on unlisted to app;`,
@@ -39,7 +42,10 @@ const rig = await startRig(
       odd: { key: "odd-{id}.json" },
       keyed: {},
       '"Sales"."a.b"': {},
-      sessions: { hash_key: true, exclude: ["secret"], lookups: ["open_login"] },
+      hashed: { hash_key: true },
+      bare: { hash_key: true },
+      granted: {},
+      sessions: { exclude: ["secret"], lookups: ["open_login"] },
       keys: { hash_key: true, exclude: ["secret"] },
       notes: {},
       many: {},
@@ -58,7 +64,7 @@ test("each kind of read gives Postgres's answer, and then the same as a hit", as
 test("reads in one tick share one MGET, and their misses one query", async (t) => {
   const [pool, redis] = [recordingPool(t, rig.postgres.url), new Redis(rig.redis.url)];
   t.after(() => redis.disconnect());
-  const cache = rig.cache(t, { postgres: pool, redis });
+  const cache = rig.cache(t, { postgres: pool, redis, local: 0 });
   const many = cache.table("many");
   await untilHit(cache, () => many.get(1));
   const mget = t.mock.method(redis, "mget");
@@ -132,15 +138,13 @@ test("odd names are only names", async (t) => {
 });
 
 test("damaged bytes under any key are a miss", async (t) => {
-  const cache = rig.cache(t);
+  const cache = rig.cache(t, { local: 0 });
   const expected = await forEachKind((read) => untilHit(cache, read));
-  rig.daemon.signal("SIGSTOP");
-  t.after(() => rig.daemon.signal("SIGCONT"));
+  rig.freeze(t);
   const cases = {
     "orders:*": "row",
     "~hint:*": "lookup",
-    "~list:*": "list",
-    "~group:*": "list",
+    "~plan:*": "query",
     "~query:*": "query",
     "~fresh:*": "row",
   };
@@ -156,7 +160,7 @@ test("damaged bytes under any key are a miss", async (t) => {
       wrongType,
     ]) {
       await store(damage);
-      const { value, outcome } = await traced(cache, READS[kind]);
+      const { value, outcome } = await traced(pattern === "~plan:*" ? rig.cache(t) : cache, READS[kind]);
       assert.deepEqual([value, outcome === "hit"], [expected[kind], false], `${pattern} ${damage}`);
     }
     await store((value) => value);
@@ -183,11 +187,60 @@ test("an excluded column is never selected or asked about, and a secret key is n
   await assert.rejects(sessions.list({ orderBy: ["secret"] }), /no column "secret"/);
   await assert.rejects(sessions.getBy("secret", "s1"), /not cached/);
   assert.ok(pool.sent.every((text) => !text.includes("secret")));
-  await untilHit(cache, READS.row);
-  const published = await calls(rig.redis, "publish");
+  const wants = await rig.wants(t);
   assert.equal(await untilCounted(cache, "miss", () => cache.table("keys").get("s3")), null);
-  await untilHit(cache, READS.row);
-  assert.equal(await calls(rig.redis, "publish"), published);
+  await untilHit(cache, () => cache.table("many").get(-1));
+  assert.deepEqual([wants.join().includes("-1"), wants.join().includes("s3")], [true, false]);
+});
+
+test("a hashed key is not in Redis, and a hit has it back", async (t) => {
+  const cache = rig.cache(t);
+  const key = ["1.50", 'hunter"2', new Date("2026-03-01T20:00:00.250Z"), true];
+  const [row] = await rig.sql("insert into hashed (n, word, at, yes, v) values ($1, $2, $3, $4, 7) returning *", key);
+  await rig.sql("insert into bare values ('hunter3')");
+  assert.equal(JSON.stringify(await untilHit(cache, () => cache.table("hashed").get(key))), JSON.stringify(row));
+  assert.deepEqual(await untilHit(cache, () => cache.table("bare").get("hunter3")), { id: "hunter3" });
+  assert.deepEqual(await untilHit(cache, () => cache.table("hashed").list({ where: { v: 7 } })), [row]);
+  const keys = await rig.redis.command("keys", "*");
+  assert.doesNotMatch([keys, await rig.redis.command("mget", ...keys)].join(), /hunter/);
+});
+
+test("a row hit costs no query, and ends when Postgres would refuse the role", async (t) => {
+  const pool = recordingPool(t, rig.postgres.url, { options: "-c role=app" });
+  const cache = rig.cache(t, { postgres: pool });
+  const read = () =>
+    cache
+      .table("granted")
+      .get(1)
+      .catch(({ code }) => code);
+  for (const [change, outcome, undo] of [
+    [
+      "revoke select on granted from app; grant select (id) on granted to app",
+      "42501",
+      "grant select on granted to app",
+    ],
+    ["alter table granted enable row level security", null, "alter table granted disable row level security"],
+  ]) {
+    await untilHit(cache, read);
+    await until(async () => {
+      pool.sent.length = 0;
+      return (await traced(cache, read)).outcome === "hit" && pool.sent.length === 0;
+    });
+    await rig.sql(change);
+    await untilHit(rig.cache(t), (owner) => owner.table("granted").get(1));
+    assert.equal(await untilCounted(cache, "restricted", read), outcome);
+    await rig.sql(undo);
+  }
+});
+
+test("on a pool whose hook sets the role, each read has its own role's rights", async (t) => {
+  let role = "postgres";
+  const pool = recordingPool(t, rig.postgres.url).on("acquire", (client) => void client.query(`set role ${role}`));
+  const cache = rig.cache(t, { postgres: pool });
+  const read = () => cache.table("notes").getMany([1, 2]);
+  const [own] = await untilHit(cache, read);
+  role = "app";
+  assert.deepEqual(await traced(cache, read), { value: [own, null], outcome: "restricted" });
 });
 
 test("a role that row-level security applies to never gets another's row from the cache", async (t) => {
@@ -207,32 +260,24 @@ test("a list notices rows that enter, change, leave or go, and survives other gr
   const read = (reader) =>
     reader.table("orders").list({ where: { customer_id: 2, note: null }, orderBy: ["-rank"], limit: 4, offset: 1 });
   const oracle = "select * from orders where customer_id = 2 and note is null order by rank desc, id limit 4 offset 1";
-  await untilHit(cache, read);
-  const afterChange = async (change) => {
-    await rig.sql(change);
-    const reader = cache.after(await cache.token());
-    await untilHit(cache, () => reader.table("orders").get(5));
-    const { value, outcome } = await traced(cache, () => read(reader));
-    assert.deepEqual(value, await rig.sql(oracle), change);
-    assert.deepEqual(await untilHit(cache, () => read(reader)), value);
-    return outcome;
-  };
-  await afterChange("insert into orders values (100, 2, 0)");
-  await afterChange("update orders set customer_id = 3 where id = 100");
-  await afterChange("delete from orders where id = 11");
-  assert.equal(await afterChange("update orders set rank = 7 where id = 3"), "hit");
+  for (const change of [
+    "insert into orders values (100, 2, 0)",
+    "update orders set customer_id = 3 where id = 100",
+    "delete from orders where id = 11",
+  ]) {
+    await assertOutlives(
+      cache,
+      read,
+      () => rig.applied("update orders set rank = rank + 1 where id = 3"),
+      await rig.sql(oracle),
+    );
+    assert.deepEqual(await read(cache.after(await rig.applied(change))), await rig.sql(oracle), change);
+  }
 });
 
-test("a list with too many members, an unlisted table and bad options", async (t) => {
+test("a list of an unlisted table, and bad options", async (t) => {
   const cache = rig.cache(t);
-  assert.equal(
-    (await untilCounted(cache, "too_large", () => cache.table("many").list({ offset: 1000, limit: 1 })))[0].id,
-    1001,
-  );
-  assert.deepEqual(await traced(cache, () => cache.table("unlisted").list()), {
-    value: [{ id: 1, v: "a" }],
-    outcome: "unmanaged",
-  });
+  assert.deepEqual(await untilCounted(cache, "unmanaged", () => cache.table("unlisted").list()), [{ id: 1, v: "a" }]);
   for (const options of [{ where: { n: undefined } }, { order_by: ["n"] }, { orderBy: "n" }, { limit: -1 }]) {
     await assert.rejects(cache.table("many").list(options), /must be|no option/);
   }

@@ -1,5 +1,8 @@
+import type { QueryResult } from "pg";
+import type { Source } from "../postgres/connection.js";
 import type { Query } from "../postgres/raw.js";
 
+export type Send = (source: Source, query: Query) => Promise<QueryResult>;
 export type Callback = (error: unknown, ...results: unknown[]) => void;
 
 /** Settles a call in whichever of the driver's two styles it was made. */
@@ -18,7 +21,7 @@ export function answer<T>(
 }
 
 /** A cursor, a stream or another object that speaks to the connection itself. */
-export function isSubmittable(config: unknown): config is { text?: unknown; cursor?: { text?: unknown } } {
+export function isSubmittable(config: unknown): boolean {
   return typeof (config as { submit?: unknown } | null | undefined)?.submit === "function";
 }
 
@@ -38,11 +41,4 @@ export function parseCall(call: unknown[]): { query: Query; callback?: Callback 
   const callback = last ?? (typeof values === "function" ? values : query.callback);
   if (query.callback) query.callback = undefined;
   return callback && typeof callback !== "function" ? undefined : { query, callback: callback as Callback | undefined };
-}
-
-/** Whether the result is one whole set of rows in text, as a query entry holds. */
-export function wantsPlainResult(query: Query): boolean {
-  const { rows, binary, portal } = query as { rows?: unknown; binary?: unknown; portal?: unknown };
-  const hasParsers = !query.types || typeof query.types.getTypeParser === "function";
-  return !rows && !binary && !portal && hasParsers && (!query.values || Array.isArray(query.values));
 }

@@ -1,7 +1,7 @@
 import type { PoolClient } from "pg";
-import type { Connection, Connections } from "../postgres/connections.js";
-import { answer, isSubmittable, parseCall } from "./call.js";
-import { describeAny, type Router } from "./router.js";
+import type { Connection } from "../postgres/connection.js";
+import type { Connections } from "../postgres/connections.js";
+import { answer, isSubmittable, parseCall, type Send } from "./call.js";
 import { standIn } from "./stand-in.js";
 
 /** What `connect()` gives for one connection. It runs statements in the order of the calls, as the driver does. */
@@ -16,7 +16,7 @@ export class CachedClient {
   constructor(
     private readonly connection: Connection,
     private readonly connections: Connections,
-    private readonly router: Router,
+    private readonly send: Send,
   ) {
     this.client = standIn(connection.client, {
       query: (...call: unknown[]) => this.#query(call),
@@ -30,39 +30,22 @@ export class CachedClient {
   }
 
   #query(call: unknown[]): unknown {
-    const [config] = call;
-    if (isSubmittable(config)) {
-      void this.#inTurn(() => this.#submit(call, config.text ?? config.cursor?.text));
-      return config;
+    if (isSubmittable(call[0])) {
+      void this.#inTurn(() => this.connection.submit(() => this.#driver(call)));
+      return call[0];
     }
     const parsed = parseCall(call);
     if (!parsed) return this.#driver(call);
     const { query, callback } = parsed;
     if (query.name) this.#prepared.set(query.name, (query.text ??= this.#prepared.get(query.name) as string));
     return answer(
-      this.#inTurn(() => this.router.onConnection(this.connection, query)),
+      this.#inTurn(() => this.send(this.connection, query)),
       callback,
     );
   }
 
   #driver(call: unknown[]): unknown {
     return (this.connection.client.query as (...call: unknown[]) => unknown)(...call);
-  }
-
-  /** Only the driver's `drain` tells when such a statement is over. */
-  #submit(call: unknown[], text: unknown): Promise<void> {
-    const { client } = this.connection;
-    const { effects } = describeAny(text);
-    return new Promise((resolve) => {
-      const done = (): void => {
-        client.off("drain", done).off("end", done).off("error", done);
-        this.connection.record(effects, false);
-        resolve();
-      };
-      client.on("drain", done).on("end", done).on("error", done);
-      this.#driver(call);
-      if (this.connection.isLost) done();
-    });
   }
 
   #inTurn<T>(work: () => Promise<T>): Promise<T> {

@@ -1,6 +1,6 @@
 import { escapeIdentifier } from "pg";
 import type { TableName } from "../protocol/keys.js";
-import type { Connection } from "./connections.js";
+import type { Connection } from "./connection.js";
 
 /** One key of an index, in pieces of SQL. */
 export interface Term {
@@ -83,7 +83,7 @@ export function quoteTable({ schema, name }: TableName): string {
 const PART = String.raw`"(?:[^"\0]|"")+"|[^."\0]+`;
 const TYPED = new RegExp(`^(?:(${PART})\\.)?(${PART})$`);
 
-function spellings(part: string): string[] {
+function readings(part: string): string[] {
   if (part.startsWith('"')) return [part.slice(1, -1).replaceAll('""', '"')];
   return [part, part.replace(/[A-Z]/g, (letter) => letter.toLowerCase())];
 }
@@ -96,6 +96,6 @@ export function candidatesFor(typed: string): [TableName, ...TableName[]] {
       `${JSON.stringify(typed)} is not a table name: write table or schema.table, with double quotes as in SQL`,
     );
   }
-  const names = spellings(schema).flatMap((schema) => spellings(name).map((name) => ({ schema, name })));
+  const names = readings(schema).flatMap((schema) => readings(name).map((name) => ({ schema, name })));
   return names as [TableName, ...TableName[]];
 }

@@ -1,4 +1,4 @@
-import { Client, type ClientConfig, Pool, type PoolClient } from "pg";
+import { Client, type ClientConfig, Pool, type PoolClient, type PoolConfig } from "pg";
 import type { PostgresUrl } from "../url/postgres.js";
 import { tlsOptions } from "../url/tls.js";
 import { sqlState } from "./raw.js";
@@ -38,7 +38,8 @@ function requireChannelBinding({ connection }: Client): void {
 }
 
 /** A pool that does what the driver leaves to libpq: it tries each host, with and without TLS as `sslmode` allows. */
-export function openPool({ addresses, tls, tlsOrder, requiresChannelBinding, config }: PostgresUrl): Pool {
+export function openPool(url: PostgresUrl, options?: PoolConfig): Pool {
+  const { addresses, tls, tlsOrder, requiresChannelBinding, config } = url;
   const routes = addresses.flatMap((address) => tlsOrder.map((useTls) => ({ address, useTls })));
   let current = 0;
   let route: ClientConfig | undefined;
@@ -89,5 +90,6 @@ export function openPool({ addresses, tls, tlsOrder, requiresChannelBinding, con
     connectionTimeoutMillis: QUEUE_TIMEOUT_MS,
     // eslint-disable-next-line @typescript-eslint/no-misused-promises -- the pool awaits it, although its type says otherwise
     onConnect: addresses.length > 1 ? refuseStandby : undefined,
+    ...options,
   });
 }

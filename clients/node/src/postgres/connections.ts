@@ -1,120 +1,71 @@
-import type { Pool, PoolClient, QueryConfig, QueryResult } from "pg";
-import { type Query, raw, type RawResult } from "./raw.js";
-import { givesSameResults, parseSession, type Session, SESSION_SQL } from "./session.js";
-import type { Effects } from "./statement.js";
+import type { Pool, PoolClient } from "pg";
+import { inBackground } from "../stats.js";
+import { SingleFlight } from "../sharing.js";
+import { Connection, type Observer, type Session, type Source } from "./connection.js";
 
-/** Where a read gets its connection: from the pool, or the one that its caller holds. */
-export interface Source {
-  /** A caller that holds a connection must never wait for one that waits for the pool. */
-  readonly isHeld: boolean;
-  use<T>(work: (connection: Connection) => Promise<T>): Promise<T>;
-}
-
-type OnCommit = (alteredSchema: boolean) => void;
-
-/** One of the pool's clients, and what the statements sent through it have done to its session. */
-export class Connection implements Source {
-  readonly isHeld = true;
-  isLost = false;
-  #settings: "usual" | "unsure" | "changed" = "usual";
-  #uncommitted: "nothing" | "rows" | "schema" = "nothing";
-
-  constructor(
-    readonly client: PoolClient,
-    private readonly onCommit: OnCommit,
-  ) {}
-
-  get isIdle(): boolean {
-    return this.client.getTransactionStatus() === "I";
-  }
-
-  /** Only Postgres can tell whether this connection is still like the others. */
-  get needsComparing(): boolean {
-    return this.#settings === "unsure" && this.isIdle;
-  }
-
-  /** Outside a transaction, and with the settings that the pool gave it. */
-  get isUsual(): boolean {
-    return this.#settings === "usual" && this.isIdle;
-  }
-
-  use<T>(work: (connection: Connection) => Promise<T>): Promise<T> {
-    return work(this);
-  }
-
-  async run(query: Query, effects: Effects): Promise<QueryResult> {
-    let failed = true;
-    try {
-      // The driver copies a config object slowly.
-      const isPlain = Object.keys(query).length === 2 && query.text && "values" in query;
-      const result = await (isPlain
-        ? this.client.query(query.text, query.values)
-        : this.client.query(query as QueryConfig));
-      failed = false;
-      return result;
-    } finally {
-      this.record(effects, failed);
-    }
-  }
-
-  /** For a statement with no effects. */
-  raw(query: Query): Promise<RawResult> {
-    return this.run(raw(query), {});
-  }
-
-  /** The first column of the first row. */
-  async value(text: string, values?: unknown[]): Promise<string | null> {
-    return (await this.raw({ text, values })).rows[0]?.[0] ?? null;
-  }
-
-  /** Takes note of a statement that has ended. */
-  record({ writes, commits, altersSchema, settings }: Effects, failed: boolean): void {
-    if (settings === "changed") this.#settings = "changed";
-    else if (settings === "reset" && !failed && this.isIdle) this.#settings = "unsure";
-    // An error arrives ahead of the transaction status, which is therefore not to be trusted yet.
-    else if ((settings || failed) && this.#settings === "usual") this.#settings = "unsure";
-
-    if (altersSchema) this.#uncommitted = "schema";
-    else if (writes && this.#uncommitted === "nothing") this.#uncommitted = "rows";
-    if (this.#uncommitted === "nothing") return;
-    const ended = this.isIdle && !failed;
-    if (ended || failed || commits) this.onCommit(this.#uncommitted === "schema");
-    if (ended) this.#uncommitted = "nothing";
-  }
-
-  async compareWith(usual: Session): Promise<void> {
-    const session = await this.value(`SELECT ${SESSION_SQL}`).catch(() => null);
-    if (session) this.#settings = givesSameResults(parseSession(session), usual) ? "usual" : "changed";
-  }
-}
-
-/** The pool, as a source of connections whose state is known. */
-export class Connections implements Source {
+/** The pool, and the session that a statement sent to it would run in: that of the connection which came back last. */
+export class Connections implements Source, Observer {
   readonly isHeld = false;
+  readonly transaction = "none";
   readonly #byClient = new WeakMap<PoolClient, Connection>();
-  /** Those that went back to the pool in a transaction, or with other settings. */
-  readonly #unusual = new Set<Connection>();
+  readonly #held = new Set<Connection>();
+  readonly #questions = new SingleFlight<Session>();
+  #last?: { connection: Connection; session: Session | undefined };
+  #isUnreachable = false;
 
   constructor(
     readonly pool: Pool,
-    private readonly onCommit: OnCommit,
+    /** Its `connect`, as long as that does nothing but connect. */
+    private readonly plainConnect: unknown,
+    readonly schema: string,
+    readonly committed: Observer["committed"],
   ) {}
 
-  /** Whether a statement gives the same result whichever connection the pool picks. */
-  get areAlike(): boolean {
-    return this.#unusual.size === 0;
+  /** Whether each checkout may set the session up anew, so that a read must take a connection to know it. */
+  get hasHooks(): boolean {
+    const { pool } = this;
+    return pool.listenerCount("acquire") + pool.listenerCount("release") > 0 || pool.connect !== this.plainConnect;
+  }
+
+  get likelySession(): Session | undefined {
+    return this.#last?.session ?? this.#last?.connection.likelySession;
+  }
+
+  session(scope: string): Session | Promise<Session> {
+    const known = this.#last?.session?.scope === scope ? this.#last.session : undefined;
+    if (known && !this.#last?.connection.isLost) return known;
+    const ask = async (connection: Connection): Promise<Session> => {
+      const session = await connection.session(scope);
+      return connection.transaction === "none" ? session : { ...session, refusal: "transaction" };
+    };
+    const asked = this.#questions.share(scope, Infinity, () => this.use(ask));
+    if (!known) return asked;
+    // While Postgres is away, hits go on in the session that the pool had last.
+    if (!this.#isUnreachable) return asked.catch(() => ((this.#isUnreachable = true), known));
+    inBackground("connecting to Postgres", asked);
+    return known;
+  }
+
+  changed(connection: Connection): void {
+    // Someone else uses the pool too.
+    if (!this.#held.has(connection)) this.#last = { connection, session: undefined };
   }
 
   async acquire(): Promise<Connection> {
     const client = await this.pool.connect();
-    const connection = this.#byClient.get(client) ?? this.#adopt(client);
-    this.#unusual.delete(connection);
+    let connection = this.#byClient.get(client);
+    if (!connection) this.#byClient.set(client, (connection = new Connection(client, this)));
+    this.#held.add(connection);
+    this.#isUnreachable = false;
     return connection;
   }
 
   release(connection: Connection, destroy?: Error | boolean): void {
-    if (!destroy && !connection.isLost && !connection.isUsual) this.#unusual.add(connection);
-    connection.client.release(destroy);
+    this.#held.delete(connection);
+    connection.isLost ||= !!destroy;
+    const session = connection.transaction === "none" ? connection.known : undefined;
+    if (!connection.isLost) this.#last = { connection, session };
+    connection.client.release(destroy || connection.isLost);
   }
 
   /** As `pool.query` does, this drops the connection after an error, unless the error `isHarmless`. */
@@ -129,17 +80,5 @@ export class Connections implements Source {
     } finally {
       this.release(connection, destroy);
     }
-  }
-
-  #adopt(client: PoolClient): Connection {
-    const connection = new Connection(client, this.onCommit);
-    this.#byClient.set(client, connection);
-    // A lost connection also fails its statements. With no listener, the event would end the process.
-    const onLost = (): void => {
-      connection.isLost = true;
-      this.#unusual.delete(connection);
-    };
-    client.on("error", onLost).on("end", onLost);
-    return connection;
   }
 }

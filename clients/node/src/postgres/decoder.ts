@@ -2,12 +2,12 @@
 // The JSON does not always determine that text. It is then used only with a parser that ignores what is missing.
 
 import { isDeepStrictEqual } from "node:util";
-import { hasText, textOf } from "../protocol/forms.js";
+import { hasText, jsonOf, textOf } from "../protocol/forms.js";
 import { memberPrefixes, splitRow } from "../protocol/json.js";
-import type { Column, Form, TableEntry } from "../protocol/manifest.js";
+import { type Column, type Form, KEYLESS_ROWS, type TableEntry } from "../protocol/manifest.js";
+import { OTHER_ZONE } from "./access.js";
 import type { ColumnType, ManifestCopy } from "./manifest-copy.js";
 import type { Parser, Row, Types } from "./raw.js";
-import { OTHER_ZONE, type Session } from "./session.js";
 
 /** Two texts that are cached as the same JSON. `null` is SQL's. */
 type Ambiguity = readonly [string, string | null];
@@ -24,12 +24,16 @@ const UNKNOWABLE =
   /^(?:record|int2vector|oidvector|reg(?:class|type|proc|procedure|oper|operator|collation|config|dictionary))$/;
 
 /** What a parser must ignore in values that are not null. `undefined` if no parser can give them exactly. */
-function ambiguities(form: Form, type: ColumnType | undefined, session: Session | undefined): Ambiguity[] | undefined {
-  if (!type || !session || !hasText(form)) return undefined;
-  if (type.parts.some((part) => session.differing.has(part) || UNKNOWABLE.test(part))) return undefined;
+function ambiguities(
+  form: Form,
+  type: ColumnType | undefined,
+  differing: ReadonlySet<string>,
+): Ambiguity[] | undefined {
+  if (!type || !hasText(form)) return undefined;
+  if (type.parts.some((part) => differing.has(part) || UNKNOWABLE.test(part))) return undefined;
   const element = typeof form === "string" ? undefined : form.array.element;
   const found = element ? [LOWER_BOUNDS, ...(element === "json" ? [JSON_NESTING, JSON_NULL_ELEMENT] : [])] : [];
-  if (!session.differing.has(OTHER_ZONE) || !type.parts.includes("timestamptz")) return found;
+  if (!differing.has(OTHER_ZONE) || !type.parts.includes("timestamptz")) return found;
   return (element ?? form) === "timestamp_tz" ? [...found, element ? ZONE_IN_ARRAY : ZONE] : undefined;
 }
 
@@ -48,13 +52,13 @@ class ColumnDecoder {
   readonly #form: Form;
   readonly #oid: number;
   readonly #ambiguities: Ambiguity[] | undefined;
-  #judged?: { parser: Parser; forValues: boolean; forNull: boolean };
+  #checked?: { parser: Parser; forValues: boolean; forNull: boolean };
 
-  constructor({ name, form, type_oid }: Column, { columnTypes, session }: ManifestCopy) {
+  constructor({ name, form, type_oid }: Column, { columnTypes }: ManifestCopy, differing: ReadonlySet<string>) {
     this.name = name;
     this.#form = form;
     this.#oid = columnTypes[type_oid]?.base ?? type_oid;
-    this.#ambiguities = ambiguities(form, columnTypes[type_oid], session);
+    this.#ambiguities = ambiguities(form, columnTypes[type_oid], differing);
   }
 
   /** Throws if the JSON is damaged, or the parser throws. */
@@ -64,12 +68,12 @@ class ColumnDecoder {
     if (!this.#ambiguities) return UNDECODABLE;
     // Asked each time, as the driver does, since a parser may be set at any moment.
     const parser = types.getTypeParser(this.#oid, "text");
-    if (this.#judged?.parser !== parser) {
+    if (this.#checked?.parser !== parser) {
       const forValues = this.#ambiguities.every((ambiguity) => ignores(parser, ambiguity));
-      this.#judged = { parser, forValues, forNull: this.#form === "json" && ignores(parser, JSON_NULL) };
+      this.#checked = { parser, forValues, forNull: this.#form === "json" && ignores(parser, JSON_NULL) };
     }
-    if (isNull) return this.#judged.forNull ? null : UNDECODABLE;
-    return this.#judged.forValues || json === "[]" ? parser(textOf(this.#form, json)) : UNDECODABLE;
+    if (isNull) return this.#checked.forNull ? null : UNDECODABLE;
+    return this.#checked.forValues || json === "[]" ? parser(textOf(this.#form, json)) : UNDECODABLE;
   }
 }
 
@@ -77,28 +81,35 @@ export class RowDecoder {
   readonly names: readonly string[];
   readonly #prefixes: string[];
   readonly #columns: ColumnDecoder[];
+  readonly #absent: { at: number; form: Form; part: number }[];
   readonly #types: Types;
   /** Copying it defines each column as an own property, so that one named `__proto__` can then be assigned. */
   readonly #emptyRow: Row;
 
-  constructor(tableEntry: TableEntry, copy: ManifestCopy) {
-    this.#columns = tableEntry.shape.columns
-      .filter(({ cached }) => cached)
-      .map((column) => new ColumnDecoder(column, copy));
-    this.names = this.#columns.map(({ name }) => name);
-    this.#prefixes = memberPrefixes(this.names);
+  /** `differing` has the types whose text in the reader's session is not the text that cached rows are made from. */
+  constructor({ shape, requires }: TableEntry, copy: ManifestCopy, differing: ReadonlySet<string>) {
+    const cached = shape.columns.filter((column) => column.cached);
+    const key = requires?.includes(KEYLESS_ROWS) ? shape.primary_key : [];
+    this.#columns = cached.map((column) => new ColumnDecoder(column, copy, differing));
+    this.names = cached.map(({ name }) => name);
+    this.#absent = cached
+      .map(({ name, form }, at) => ({ at, form, part: key.indexOf(name) }))
+      .filter(({ part }) => part >= 0);
+    this.#prefixes = memberPrefixes(this.names.filter((name) => !key.includes(name)));
     this.#types = copy.types;
     this.#emptyRow = Object.fromEntries(this.names.map((name) => [name, null]));
   }
 
-  /** The JSON text of each column, unless the row is damaged. */
-  split(row: string): string[] | undefined {
-    return splitRow(row, this.#prefixes);
+  /** The JSON text of each column, unless the row is damaged. `key` found it, and gives the columns that it lacks. */
+  split(row: string, key: readonly string[]): string[] | undefined {
+    const values = splitRow(row, this.#prefixes);
+    for (const { at, form, part } of this.#absent) values?.splice(at, 0, jsonOf(form, key[part] ?? ""));
+    return values;
   }
 
   /** A new row, which shares nothing with any other. */
-  decode(values: readonly string[] | undefined): Row | "miss" | "undecodable" {
-    if (!values) return "miss";
+  decode(values: readonly string[] | undefined): Row | "cold" | "undecodable" {
+    if (!values) return "cold";
     const row = { ...this.#emptyRow };
     try {
       let index = 0;
@@ -109,7 +120,7 @@ export class RowDecoder {
       }
       return row;
     } catch {
-      return "miss";
+      return "cold";
     }
   }
 }

@@ -1,8 +1,6 @@
-import { escapeIdentifier } from "pg";
 import { FORMAT, type Manifest, parseManifest, type StoredManifest } from "../protocol/manifest.js";
-import type { Connection } from "./connections.js";
+import type { Connection } from "./connection.js";
 import type { Types } from "./raw.js";
-import { parseSession, type Session, SESSION_SQL } from "./session.js";
 
 export interface ColumnType {
   /** The type that a driver is told, which for a domain is its base. */
@@ -15,14 +13,12 @@ export interface ColumnType {
 export interface ManifestCopy {
   /** Absent if there is none, or if its `format` is unknown. */
   readonly manifest?: Manifest;
+  /** What it hid stays hidden after a teardown. */
+  readonly lastKnown?: Manifest;
   readonly needsUpgrade: boolean;
   /** Changes with the manifest and the boot marker. */
   readonly state: string | null;
-  /** The tables whose row-level security applies to the reader's role. */
-  readonly underPolicy: readonly string[];
   readonly columnTypes: Readonly<Record<number, ColumnType>>;
-  /** Absent until a connection with the pool's own settings has been seen. */
-  readonly session?: Session;
   readonly types: Types;
 }
 
@@ -42,49 +38,38 @@ function manifestSql(schema: string, marker: string): string {
         UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
       ) p (part) WHERE part <> 0
     )
-    SELECT json_build_object('settings', settings, 'marker', ${marker},
+    SELECT json_build_object('settings', settings, 'marker', ${marker}, 'salt', to_jsonb(m) ->> 'salt',
       'tables', (SELECT json_agg(t) FROM (SELECT name, version::text, xmin::text AS revision, definition FROM ${schema}.tables) t),
-      'underPolicy', ARRAY(SELECT name FROM ${schema}.tables WHERE row_security_active((definition #>> '{shape,oid}')::oid)),
       'columnTypes', (SELECT coalesce(json_object_agg(root, t), '{}') FROM (
         SELECT root, max(oid::bigint) FILTER (WHERE is_base AND typtype <> 'd') AS base,
           array_agg(CASE typtype WHEN 'c' THEN 'record' ELSE typname END) AS parts
         FROM parts JOIN pg_type USING (oid) GROUP BY root) t))
-    FROM ${schema}.manifest`;
+    FROM ${schema}.manifest m`;
 }
 
 /** Gives `known` itself if nothing has changed. */
 export async function readManifestCopy(
   connection: Connection,
-  name: string,
+  schema: string,
   known?: ManifestCopy,
 ): Promise<ManifestCopy> {
-  const schema = escapeIdentifier(name);
-  const { rows } = await connection.raw({
-    text: `SELECT ${SESSION_SQL}, to_regclass($1) IS NOT NULL, pg_is_in_recovery()`,
-    values: [`${schema}.marker`],
-  });
-  const [reported, installed, standby] = rows[0] as [string, string, string];
-  const marker = standby === "t" ? "NULL" : `(SELECT marker FROM ${schema}.marker)`;
-  const state = installed === "t" ? await connection.value(stateSql(schema, marker)) : null;
-
-  const seen = parseSession(reported);
-  const isNews = connection.isUsual && seen.fingerprint !== known?.session?.fingerprint;
-  const session = isNews ? seen : known?.session;
-  if (known?.state === state && !isNews) return known;
+  const isStandby = await connection.value("SELECT pg_is_in_recovery() WHERE to_regclass($1) IS NOT NULL", [
+    `${schema}.marker`,
+  ]);
+  const marker = isStandby === "t" ? "NULL" : `(SELECT marker FROM ${schema}.marker)`;
+  const state = isStandby && (await connection.value(stateSql(schema, marker)));
+  if (known?.state === state) return known;
 
   const needsUpgrade = state !== null && (JSON.parse(state) as unknown[])[0] !== FORMAT;
   const json = state === null || needsUpgrade ? null : await connection.value(manifestSql(schema, marker));
-  const stored =
-    json === null
-      ? undefined
-      : (JSON.parse(json) as StoredManifest & Pick<ManifestCopy, "columnTypes" | "underPolicy">);
+  const stored = JSON.parse(json ?? "null") as (StoredManifest & Pick<ManifestCopy, "columnTypes">) | null;
+  const manifest = stored ? parseManifest(stored) : undefined;
   return {
-    manifest: stored && parseManifest(stored),
+    manifest,
+    lastKnown: manifest ?? known?.lastKnown,
     needsUpgrade,
     state,
-    underPolicy: stored?.underPolicy ?? [],
     columnTypes: stored?.columnTypes ?? {},
-    session,
     // A client's parsers include the pool's `types` and what a `connect` listener has set.
     types: known?.types ?? connection.client,
   };

@@ -1,4 +1,7 @@
 import { type FieldDef, type QueryConfig, type QueryResult, Result } from "pg";
+import { prepareValue } from "pg/lib/utils.js";
+import type { RawResult } from "../protocol/entry.js";
+import type { Parameter } from "../protocol/plan.js";
 
 export type Parser = (text: string) => unknown;
 
@@ -8,27 +11,39 @@ export interface Types {
 }
 
 export type Row = Record<string, unknown>;
-export type RawRow = (string | null)[];
 
-/** A result as Postgres sent it. It can be stored and shared, since each caller parses its own copy. */
-export interface RawResult {
-  fields: FieldDef[];
-  rows: RawRow[];
-}
-
-export type Query = Omit<QueryConfig<unknown[]>, "types"> & { types?: Types; rowMode?: "array" };
+export type Query = Omit<QueryConfig<unknown[]>, "types"> & {
+  types?: Types;
+  rowMode?: "array";
+  queryMode?: "extended";
+};
 
 interface ResultBuilder extends QueryResult<Row> {
   addFields(fields: FieldDef[]): void;
-  parseRow(row: RawRow): Row;
+  parseRow(row: RawResult["rows"][number]): Row;
 }
 
 const unparsed: Parser = (text) => text;
-const RAW = { rowMode: "array", types: { getTypeParser: () => unparsed } } as const;
+export const UNPARSED = { getTypeParser: () => unparsed };
 
 /** The same query, giving a `RawResult`. */
 export function raw(query: Query): Query {
-  return { ...query, ...RAW };
+  return { ...query, rowMode: "array", types: UNPARSED };
+}
+
+/** Whether the result is one whole set of rows in text, as an entry holds. */
+export function wantsPlainResult(query: Query): boolean {
+  const { rows, binary, portal } = query as { rows?: unknown; binary?: unknown; portal?: unknown };
+  const hasParsers = !query.types || typeof query.types.getTypeParser === "function";
+  return !rows && !binary && !portal && hasParsers && (!query.values || Array.isArray(query.values));
+}
+
+export function prepareParameters(values: readonly unknown[] | undefined): Parameter[] {
+  return Array.from(values ?? [], (value) => {
+    const prepared = prepareValue(value);
+    // The caller may reuse its buffer before the statement is sent.
+    return Buffer.isBuffer(prepared) ? Buffer.from(prepared) : prepared;
+  });
 }
 
 /** What the driver would have made of the result. */

@@ -50,3 +50,10 @@ export function textOf(form: Form, json: string): string {
   if (text === undefined) throw new SyntaxError(`not of the form ${form}`);
   return text;
 }
+
+/** The JSON of the value that stands in a key as `text`. */
+export function jsonOf(form: Form, text: string): string {
+  const isBare =
+    form === "number" ? NUMBER.test(text) : form !== "text" && form !== "timestamp" && form !== "timestamp_tz";
+  return isBare ? text : JSON.stringify(text);
+}

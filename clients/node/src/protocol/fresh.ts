@@ -1,55 +1,46 @@
 import type { Token } from "./token.js";
 
-/** The value of a fresh key. */
-export interface Fresh {
-  readonly version: string;
-  readonly marker: string;
-  readonly position: bigint;
-  /** This and `stamps` are absent under an older daemon. */
-  readonly revision?: string;
-  readonly stamps?: string;
+/** The value of a position key: every commit up to `position` is in its bucket. */
+export interface Position extends Token {
+  readonly catalog: string;
+  /** The marker and the catalog epoch. What Postgres says of a session or of privileges holds under one. */
+  readonly scope: string;
 }
 
-/** What the manifest of the reader's own database says of a table. */
-export interface Expected {
+/** The value of a fresh key, with the later of its own position and that of the position key which was read with it. */
+export interface Fresh extends Position {
   readonly version: string;
-  readonly marker: string | null;
   readonly revision: string;
-  readonly hasOwnBound: boolean;
+  readonly probed: bigint;
+  /** All that must be as it was for something cached to count, whether or not the table's rows have changed. */
+  readonly identity: string;
+  readonly epoch: string;
+  readonly stamp: string;
 }
 
-export function parseFresh(text: string): Fresh | undefined {
-  const [format, version, marker, hex, revision, epoch, stamp] = text.split(" ");
-  if (format !== "1" || !version || !marker || !hex || !/^[0-9a-f]{1,16}$/i.test(hex)) return undefined;
-  const position = BigInt(`0x${hex}`);
-  if (!revision || !epoch || !stamp) return { version, marker, position };
-  return { version, marker, position, revision, stamps: [version, marker, revision, epoch, stamp].join(" ") };
+const POSITION = /^1 (\S+) ([0-9a-f]{1,16}) (\S+)/i;
+const FRESH = /^1 (\S+) (\S+) ([0-9a-f]{1,16}) (\S+) (\S+) ([0-9a-f]{1,16}) (\S+)/i;
+
+export function parsePosition(text: string | null | undefined): Position | undefined {
+  const [, marker = "", hex, catalog = ""] = POSITION.exec(text ?? "") ?? [];
+  return hex ? { marker, position: BigInt(`0x${hex}`), catalog, scope: `${marker} ${catalog}` } : undefined;
 }
 
-/** Why the fresh key does not vouch for rows, if it does not. */
-export function refusal(
-  fresh: Fresh | undefined,
-  expected: Expected,
-  token?: Token,
-): "not_fresh" | "token" | undefined {
-  if (fresh?.version !== expected.version || fresh.marker !== expected.marker) return "not_fresh";
-  if (expected.hasOwnBound && fresh.stamps === undefined) return "not_fresh";
-  if (token && (token.marker !== fresh.marker || token.position > fresh.position)) return "token";
-  return undefined;
+export function parseFresh(text: string | null | undefined, applied?: Position): Fresh | undefined {
+  const [, version = "", marker = "", hex, revision = "", epoch = "", stamp = "", catalog = ""] =
+    FRESH.exec(text ?? "") ?? [];
+  if (!hex) return undefined;
+  const [probed, scope] = [BigInt(`0x${hex}`), `${marker} ${catalog}`];
+  const position = applied?.marker === marker && applied.position > probed ? applied.position : probed;
+  const identity = `${version} ${revision} ${epoch} ${scope}`;
+  return { marker, position, catalog, scope, version, revision, probed, identity, epoch, stamp };
 }
 
-/** The current stamps, if a fresh key that vouches for rows vouches for entries too. */
-export function stampsOf(fresh: Fresh, expected: Expected): string | undefined {
-  return fresh.revision === expected.revision ? fresh.stamps : undefined;
+export function covers({ marker, position }: Position, token: Token | undefined): boolean {
+  return !token || (token.marker === marker && token.position <= position);
 }
 
-/** Whether the daemon knows another manifest than the reader does. */
-export function disagrees(fresh: Fresh, expected: Expected): boolean {
-  const revision = fresh.revision ?? expected.revision;
-  return fresh.version !== expected.version || fresh.marker !== expected.marker || revision !== expected.revision;
-}
-
-/** `stamps` with a group stamp in the place of the table stamp. */
-export function withGroupStamp(stamps: string, groupStamp: string): string {
-  return stamps.slice(0, stamps.lastIndexOf(" ") + 1) + groupStamp;
+/** `table` is as the manifest of the reader's own database has it. */
+export function isValidForRows(fresh: Fresh, table: { version: string; marker: string | null }): boolean {
+  return fresh.version === table.version && fresh.marker === table.marker;
 }

@@ -32,6 +32,7 @@ export function memberPrefixes(columns: readonly string[]): string[] {
 
 /** The JSON text of each column, unless the row has any other members. */
 export function splitRow(row: string, prefixes: readonly string[]): string[] | undefined {
+  if (prefixes.length === 0) return row === "{}" ? [] : undefined;
   const values: string[] = [];
   let at = 0;
   for (const prefix of prefixes) {
@@ -70,4 +71,8 @@ export function isArrayOf<T>(value: unknown, isElement: (element: unknown) => el
 
 export function isString(value: unknown): value is string {
   return typeof value === "string";
+}
+
+export function isInteger(value: unknown): value is number {
+  return Number.isSafeInteger(value);
 }

@@ -17,19 +17,18 @@ function percentEncoded(character: string): string {
   return `%${character.charCodeAt(0).toString(16).toUpperCase()}`;
 }
 
-/** The table as keys and the manifest spell it. */
-export function spellTable({ schema, name }: TableName): string {
-  const spell = (text: string): string => text.replace(/[%:{}.~]/g, percentEncoded);
-  return schema === "public" ? spell(name) : `${spell(schema)}.${spell(name)}`;
+/** The table as keys and the manifest name it. */
+export function encodeTableName({ schema, name }: TableName): string {
+  const encode = (text: string): string => text.replace(/[%:{}.~]/g, percentEncoded);
+  return schema === "public" ? encode(name) : `${encode(schema)}.${encode(name)}`;
 }
 
 export function rowKey({ hashed, segments }: Pattern, parts: readonly string[]): string {
   let key = "";
   let separator = "";
   for (const { before, part, after } of segments) {
-    const spelling = part === null ? undefined : parts[part];
-    const middle =
-      spelling === undefined ? "" : hashed ? sha256(spelling) : spelling.replace(/[%:{}]/g, percentEncoded);
+    const text = part === null ? undefined : parts[part];
+    const middle = text === undefined ? "" : hashed ? sha256(text) : text.replace(/[%:{}]/g, percentEncoded);
     key += separator + before + middle + after;
     separator = ":";
   }

@@ -1,4 +1,3 @@
-import type { Expected } from "./fresh.js";
 import type { Pattern, TableName } from "./keys.js";
 
 export const FORMAT = 1;
@@ -24,7 +23,6 @@ export interface Column {
 export interface Settings {
   prefix: string;
   max_staleness_ms: number;
-  max_row_size: number;
   wants?: boolean | null;
   sharded?: boolean | null;
   requires?: string[] | null;
@@ -33,16 +31,13 @@ export interface Settings {
 export interface Definition {
   options: {
     table: TableName;
-    ttl_ms: number;
     exclude: string[];
     columns: string[] | null;
     hash_key: boolean;
     lookups: string[];
-    lists?: string[][] | null;
     max_staleness_ms?: number | null;
   };
-  shape: { oid: number; columns: Column[]; primary_key: string[]; pattern: Pattern; members: Record<string, unknown> };
-  row_security?: boolean | null;
+  shape: { oid: number; columns: Column[]; primary_key: string[]; pattern: Pattern };
   requires?: string[] | null;
 }
 
@@ -50,39 +45,34 @@ export interface Definition {
 export interface StoredManifest {
   settings: Settings;
   marker: string | null;
+  salt: string | null;
   tables: { name: string; version: string; revision: string; definition: Definition }[] | null;
 }
 
 /** One table of the manifest. */
-export interface TableEntry extends Expected, Definition {
+export interface TableEntry extends Definition {
   readonly name: string;
-  readonly settings: Settings;
-  readonly freshKey: string;
-  readonly maxStalenessMs: number;
+  readonly version: string;
+  readonly revision: string;
+  readonly marker: string | null;
   /** False if the manifest requires something that this reader does not know. */
   readonly understood: boolean;
 }
 
-export interface Manifest {
-  readonly settings: Settings;
-  readonly marker: string | null;
+export interface Manifest extends Omit<StoredManifest, "tables"> {
   readonly tables: ReadonlyMap<string, TableEntry>;
 }
 
-export function parseManifest({ settings, marker, tables }: StoredManifest): Manifest {
-  const tableEntries = (tables ?? []).map(({ name, version, revision, definition }): TableEntry => ({
-    ...definition,
-    name,
-    version,
-    revision,
-    marker,
-    settings,
-    freshKey: `${settings.prefix}:~fresh:${name}`,
-    hasOwnBound: definition.options.max_staleness_ms != null,
-    maxStalenessMs: definition.options.max_staleness_ms ?? settings.max_staleness_ms,
-    understood: !settings.requires?.length && !definition.requires?.length,
-  }));
-  return { settings, marker, tables: new Map(tableEntries.map((tableEntry) => [tableEntry.name, tableEntry])) };
+/** The table's rows in Redis lack their primary key. */
+export const KEYLESS_ROWS = "keyless_rows";
+
+export function parseManifest({ settings, marker, salt, tables }: StoredManifest): Manifest {
+  const isKnown = !settings.requires?.length;
+  const entries = (tables ?? []).map(({ definition, ...table }): [string, TableEntry] => {
+    const understood = isKnown && (definition.requires ?? []).every((name) => name === KEYLESS_ROWS);
+    return [table.name, { ...definition, ...table, marker, understood }];
+  });
+  return { settings, marker, salt: isKnown ? salt : null, tables: new Map(entries) };
 }
 
 /** Whether every column that the table has or will have may be read. */

@@ -22,3 +22,29 @@ export function combine(one: Token | undefined, other: Token | undefined): Token
   if (one.marker !== other.marker) return UNCOVERED;
   return one.position < other.position ? other : one;
 }
+
+/** The token of an exact read. After DDL, which sends no rows, a probe must also have begun above `alteredAt`. */
+export interface OwnToken extends Token {
+  readonly alteredAt: bigint;
+}
+
+/** Turns each answer of `position()` into a token that covers every commit that had finished by then. */
+export class TokenSequence {
+  #life = { marker: "", floor: 0n, alteredAt: -1n };
+  #unchangedSince = { snapshot: "", insert: 0n };
+
+  next(answer: string, own: { wrote: boolean; altered: boolean }): OwnToken {
+    const [marker = "", safeHex, insertHex, snapshot = ""] = answer.split(" ");
+    const [safe, insert] = [BigInt(`0x${safeHex}`), BigInt(`0x${insertHex}`)];
+    const isNewLife = marker !== this.#life.marker;
+    if (isNewLife) this.#life = { marker, floor: 0n, alteredAt: -1n };
+    // Under one snapshot nothing commits, and a later position may lie in an open transaction, out of the stream's reach.
+    if (isNewLife || snapshot !== this.#unchangedSince.snapshot) this.#unchangedSince = { snapshot, insert };
+    const [life, highest] = [this.#life, this.#unchangedSince.insert];
+    // The session that wrote may have turned `synchronous_commit` off.
+    if (own.wrote) life.floor = highest;
+    if (own.altered) life.alteredAt = insert;
+    const lowest = safe > life.floor ? safe : life.floor;
+    return { marker, position: lowest < highest ? lowest : highest, alteredAt: life.alteredAt };
+  }
+}

@@ -1,25 +1,40 @@
-import { statementMemo } from "../postgres/statement.js";
+import { crc32 } from "node:zlib";
 
-const LIMIT = 8;
-const PAUSE_MS = 5000;
+const [UNREAD_LIMIT, TRIAL_EVERY, RECENT_VALUES] = [64, 16, 1024];
+const [OUTDATED_LIMIT, FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [8, 1000, 8000];
 
-/** Stops storing entries, for a while, of a statement or a shape of list whose entries keep dying unread. */
+/** Leaves the cache out where what is stored goes unread: because its values never repeat, or it is always outdated. */
 export class Backoff {
-  readonly #shapes = statementMemo<{ changes: number; stamps: string; pausedUntil: number }>();
+  #reads = 0;
+  /** Checksums, so that the values take little room and none is kept. */
+  #recent?: Uint32Array;
+  #sinceHit = { stored: 0, outdated: 0, stamps: "", pauseMs: FIRST_PAUSE_MS, pausedUntil: 0 };
 
-  hit(shape: string): void {
-    this.#shapes.delete(shape);
+  /** Whether a read with these values should use the cache. */
+  admits(values: string, now: number): boolean {
+    if (now < this.#sinceHit.pausedUntil) return false;
+    const [recent, checksum] = [(this.#recent ??= new Uint32Array(RECENT_VALUES)), crc32(values)];
+    const isTrial = this.#reads % TRIAL_EVERY === 0;
+    const admits = this.#sinceHit.stored < UNREAD_LIMIT || isTrial || recent.includes(checksum);
+    recent[this.#reads++ % RECENT_VALUES] = checksum;
+    return admits;
   }
 
-  /** One change outdates many entries, so those found under the same current `stamps` count once. */
-  outdated(shape: string, stamps: string, now: number): void {
-    const last = this.#shapes.get(shape);
-    if (last?.stamps === stamps || this.isPaused(shape, now)) return;
-    const changes = ((last?.changes ?? 0) + 1) % LIMIT;
-    this.#shapes.set(shape, { changes, stamps, pausedUntil: changes === 0 ? now + PAUSE_MS : -Infinity });
+  hit(): void {
+    this.#sinceHit = { stored: 0, outdated: 0, stamps: "", pauseMs: FIRST_PAUSE_MS, pausedUntil: 0 };
   }
 
-  isPaused(shape: string, now: number): boolean {
-    return now < (this.#shapes.get(shape)?.pausedUntil ?? -Infinity);
+  stored(): void {
+    this.#sinceHit.stored++;
+  }
+
+  /** One change outdates many entries, so those that are found under the same present `stamps` count once. */
+  outdated(stamps: string, now: number): void {
+    const since = this.#sinceHit;
+    if (stamps === since.stamps) return;
+    since.stamps = stamps;
+    if (++since.outdated % OUTDATED_LIMIT > 0) return;
+    since.pausedUntil = now + since.pauseMs;
+    since.pauseMs = Math.min(2 * since.pauseMs, LONGEST_PAUSE_MS);
   }
 }

@@ -1,107 +1,88 @@
-import type { ManifestCopy } from "../postgres/manifest-copy.js";
+import { LRUCache } from "lru-cache";
+import { readAccess } from "../postgres/access.js";
+import type { Connection, Source } from "../postgres/connection.js";
 import { RowDecoder } from "../postgres/decoder.js";
-import type { Row } from "../postgres/raw.js";
-import { withGroupStamp } from "../protocol/fresh.js";
+import type { ManifestCopy } from "../postgres/manifest-copy.js";
+import { type Fresh, isValidForRows } from "../protocol/fresh.js";
 import { hintHolds, parseHint } from "../protocol/hint.js";
 import { hintKey, rowKey } from "../protocol/keys.js";
-import { groupKey, type List, listKey, memberDigest, parseListEntry } from "../protocol/list.js";
 import type { TableEntry } from "../protocol/manifest.js";
-import type { Token } from "../protocol/token.js";
-import type { Route } from "../stats.js";
-import type { Store, Unvouched, Vouched } from "./store.js";
+import { SingleFlight } from "../sharing.js";
+import type { Follower } from "./follower.js";
+import type { Read, Store, Unusable, Values } from "./store.js";
 
 const ABSENT = "-";
 
-/** Looks for one table's rows in the cache. Each read gives its answer, or why there is none. */
+/** Looks for one table's rows in the cache, for as long as the manifest stays as it is. */
 export class CachedTable {
-  readonly #decoder: RowDecoder;
-  readonly #tableEntries: TableEntry[];
+  readonly #tables: [string];
+  /** By session and catalog epoch. A session that may not read all of the table has none. */
+  readonly #decoders = new LRUCache<string, { decoder?: RowDecoder }>({ max: 256 });
+  readonly #questions = new SingleFlight<{ decoder?: RowDecoder }>();
 
   constructor(
     private readonly store: Store,
-    readonly tableEntry: TableEntry,
-    copy: ManifestCopy,
+    private readonly follower: Follower,
+    readonly table: TableEntry,
+    private readonly copy: ManifestCopy,
   ) {
-    this.#decoder = new RowDecoder(tableEntry, copy);
-    this.#tableEntries = [tableEntry];
+    this.#tables = [table.name];
   }
 
-  /** By the primary key, or by `lookup`. A row in the process comes without a promise. */
-  row(
-    lookup: string | undefined,
-    parts: readonly string[],
-    token?: Token,
-  ): Row | null | Route | Promise<Row | null | Route> {
-    if (lookup !== undefined) return this.#lookup(lookup, parts, token);
-    if (parts.length !== this.tableEntry.shape.primary_key.length) return "unmanaged";
-    const read = this.#readRow(rowKey(this.tableEntry.shape.pattern, parts), token);
-    return read instanceof Promise ? read.then((done) => this.#rowIn(done)) : this.#rowIn(read);
-  }
+  /** By the primary key, or by `lookup`. */
+  async row(source: Source, lookup: string | undefined, parts: readonly string[], maxAgeMs: number) {
+    const { name, version, options, shape } = this.table;
+    const isCached =
+      lookup === undefined ? parts.length === shape.primary_key.length : options.lookups.includes(lookup);
+    if (!isCached) return "unmanaged";
+    if (lookup && options.hash_key) return "restricted";
+    const hinted =
+      lookup && (await this.#read(hintKey(this.store.settings.prefix, name, version, lookup, parts), maxAgeMs));
+    if (hinted && typeof hinted === "string") return hinted;
+    const hint = hinted ? parseHint(hinted.values[0]) : undefined;
+    if (hinted && !hint) return "cold";
 
-  async #lookup(lookup: string, values: readonly string[], token?: Token): Promise<Row | Route> {
-    const { settings, name, version, options } = this.tableEntry;
-    if (!options.lookups.includes(lookup)) return "unmanaged";
-    const key = hintKey(settings.prefix, name, version, lookup, values);
-    const tag = this.store.tagOf(key, settings);
-    const hinted = await this.store.read(this.#tableEntries, tag, [key + tag], token);
-    if (typeof hinted === "string") return hinted;
-    const hint = parseHint(hinted.values[0]);
-    if (!hint) return "miss";
-
-    const read = await this.#readRow(hint.row, token);
-    if (typeof read === "string") return read;
-    const columns = this.#decoder.split(read.values[0] ?? "");
-    if (!columns || !hintHolds(hint, this.#decoder.names, columns)) return "miss";
-    return this.#keepIfHit(hinted, this.#keepIfHit(read, this.#decoder.decode(columns)));
-  }
-
-  /** A miss that found an entry gives the stamps that it is `outdated` by. */
-  async list(list: List, token?: Token): Promise<Row[] | Route | { outdated: string }> {
-    const { settings, name, options } = this.tableEntry;
-    const key = listKey(settings.prefix, name, list);
-    const group = groupKey(settings.prefix, name, options.lists ?? [], list);
-    const tag = this.store.tagOf(group ?? key, settings);
-    const read = await this.store.read(this.#tableEntries, tag, group ? [key + tag, group + tag] : [key + tag], token);
-    if (typeof read === "string") return read;
-    if (read.stamps === undefined) return "not_fresh";
-    const entry = parseListEntry(read.values[0]);
-    if (!entry) return "miss";
-    const groupStamp = read.values[1];
-    const current = group ? groupStamp && withGroupStamp(read.stamps, groupStamp) : read.stamps;
-    if (!current || entry.stamps !== current) return { outdated: read.stamps };
-
-    const members = await Promise.all(entry.members.map(async ([key]) => this.#readRow(key, token)));
-    const rows: Row[] = [];
-    for (const [index, member] of members.entries()) {
-      if (typeof member === "string") return member;
-      const text = member.values[0];
-      if (text == null) return "miss";
-      if (memberDigest(text) !== entry.members[index]?.[1]) return { outdated: read.stamps };
-      this.store.keep(member);
-      if (index < list.offset) continue;
-      const row = this.#decoder.decode(this.#decoder.split(text));
-      if (typeof row === "string") return row;
-      rows.push(row);
-    }
-    return this.#keepIfHit(read, rows);
-  }
-
-  #readRow(untaggedKey: string, token?: Token): ReturnType<Store["read"]> {
-    const { settings } = this.tableEntry;
-    const tag = this.store.tagOf(untaggedKey, settings);
-    const key = untaggedKey + tag;
-    return this.store.read(this.#tableEntries, tag, [key, `${settings.prefix}:~guard:${key}`], token);
-  }
-
-  #rowIn(read: Vouched | Unvouched): Row | null | Route {
+    const read = await this.#read(hint?.row ?? rowKey(shape.pattern, parts), maxAgeMs, true);
     if (typeof read === "string") return read;
     const [row, guard] = read.values;
-    if (row == null) return this.#keepIfHit(read, guard === ABSENT ? null : "miss");
-    return this.#keepIfHit(read, this.#decoder.decode(this.#decoder.split(row)));
+    if (row == null && (hint || guard !== ABSENT)) return "cold";
+    const { decoder } = await this.#access(source, (read.freshes[0] as Fresh).scope);
+    if (!decoder) return "restricted";
+    const columns = row == null ? undefined : decoder.split(row, parts);
+    if (hint && !(columns && hintHolds(hint, decoder.names, columns))) return "cold";
+    const value = row == null ? null : decoder.decode(columns);
+    if (typeof value === "string") return value;
+    for (const each of [hinted, read]) if (each) each.keep?.();
+    return { value, freshes: read.freshes, postgresMs: 0 };
   }
 
-  #keepIfHit<T extends object | null | Route>(read: Vouched, answer: T): T {
-    if (typeof answer !== "string") this.store.keep(read);
-    return answer;
+  /** What comes from Redis has `keep`, to be called once it has proved to be a hit. */
+  async #read(untagged: string, maxAgeMs: number, isRow = false): Promise<(Read & { keep?: () => void }) | Unusable> {
+    const { store } = this;
+    const tag = store.tagOf(untagged);
+    const key = untagged + tag;
+    const kept = store.local?.get(key) as { fresh: Fresh; values: Values } | undefined;
+    const young = kept && store.young(this.#tables, tag, maxAgeMs);
+    const isCurrent = young && young[0]?.identity === kept.fresh.identity && young[0].stamp === kept.fresh.stamp;
+    if (isCurrent && isValidForRows(kept.fresh, this.table)) return { freshes: young, values: kept.values };
+
+    const read = await store.read(this.#tables, tag, isRow ? [key, store.key("guard:", key)] : [key]);
+    if (typeof read === "string") return read;
+    const [{ freshes, values }, fresh] = [read, read.freshes[0] as Fresh];
+    if (!this.follower.confirms(fresh, this.table) && !isValidForRows(fresh, this.table)) return "not_fresh";
+    return { freshes, values, keep: () => store.keep(key, { fresh, values }, 400 + (values[0]?.length ?? 0)) };
+  }
+
+  async #access(source: Source, scope: string): Promise<{ decoder?: RowDecoder }> {
+    const { digest } = await source.session(scope);
+    const ask = async (connection: Connection): Promise<{ decoder?: RowDecoder }> => {
+      const own = await connection.session(scope);
+      const differing = own.digest ? await readAccess(connection, this.table) : undefined;
+      const access = { decoder: differing && new RowDecoder(this.table, this.copy, differing) };
+      this.#decoders.set(scope + own.digest, access);
+      return access;
+    };
+    const key = scope + digest;
+    return this.#decoders.get(key) ?? this.#questions.share(key + source.isHeld, Infinity, () => source.use(ask));
   }
 }

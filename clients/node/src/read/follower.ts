@@ -1,39 +1,45 @@
-import type { Connections, Source } from "../postgres/connections.js";
+import type { Source } from "../postgres/connection.js";
+import type { Connections } from "../postgres/connections.js";
 import { type ManifestCopy, readManifestCopy } from "../postgres/manifest-copy.js";
-import type { Breaker } from "../redis/breaker.js";
+import type { Tokens } from "../postgres/tokens.js";
+import { type Fresh, isValidForRows } from "../protocol/fresh.js";
+import type { TableEntry } from "../protocol/manifest.js";
+import { SingleFlight } from "../sharing.js";
 import { inBackground } from "../stats.js";
-import { SingleFlight } from "./single-flight.js";
+import type { Store } from "./store.js";
 
 const USUAL_MAX_AGE_MS = 1000;
 const SUSPECT_MAX_AGE_MS = 200;
 
-/** Follows the manifest. Hits never wait for it: a fresh key shows when it has changed. */
+/** Follows the manifest. While fresh keys agree with it, it is not read again. */
 export class Follower {
   /** Absent until the first read. */
   copy?: ManifestCopy;
   #readAt = -Infinity;
   #triedAt = -Infinity;
-  #alteredAt = -Infinity;
   readonly #reads = new SingleFlight<ManifestCopy>();
 
   constructor(
     private readonly connections: Connections,
-    private readonly name: string,
-    private readonly breaker: Breaker | undefined,
+    private readonly tokens: Tokens,
+    private readonly store: Store,
   ) {}
 
   /** Whether what was read of the manifest or the catalog at that time may still be used for reads of Postgres. */
-  isRecent(readAt: number): boolean {
+  isRecent(readAt: number, isConfirmed = false): boolean {
     const maxAgeMs = Math.min(USUAL_MAX_AGE_MS, this.copy?.manifest?.settings.max_staleness_ms ?? Infinity);
-    return readAt > this.#alteredAt && performance.now() - readAt < maxAgeMs;
+    return readAt > this.tokens.alteredAt && (isConfirmed || performance.now() - readAt < maxAgeMs);
   }
 
-  schemaAltered(): void {
-    this.#alteredAt = performance.now();
+  async recent(source: Source, isConfirmed = false): Promise<ManifestCopy> {
+    return this.copy && this.isRecent(this.#readAt, isConfirmed) ? this.copy : this.#read(source);
   }
 
-  async recent(source: Source): Promise<ManifestCopy> {
-    return this.copy && this.isRecent(this.#readAt) ? this.copy : this.#read(source);
+  /** Whether the daemon has the table as the copy does. If not, the manifest is read again. */
+  confirms(fresh: Fresh, table: TableEntry): boolean {
+    const agrees = isValidForRows(fresh, table) && fresh.revision === table.revision;
+    if (!agrees) this.refresh(true);
+    return agrees;
   }
 
   /** Reads the manifest again in the background, if it is not recent or if there is reason to `suspect` it. */
@@ -46,9 +52,12 @@ export class Follower {
   #read(source: Source): Promise<ManifestCopy> {
     return this.#reads.share(String(source.isHeld), Infinity, async () => {
       const began = (this.#triedAt = performance.now());
-      const copy = await source.use((connection) => readManifestCopy(connection, this.name, this.copy));
-      if (copy.manifest) await this.breaker?.start(`${copy.manifest.settings.prefix}:~fresh`);
+      const copy = await source.use((connection) => readManifestCopy(connection, this.connections.schema, this.copy));
+      const settings = copy.manifest?.settings;
+      if (settings) await this.store.link.start(`${settings.prefix}:~position`);
       if (this.copy && began < this.#readAt) return this.copy;
+      // After a teardown, reads that are under way still need the settings.
+      this.store.manifest = copy.manifest ?? (copy.lastKnown && { ...copy.lastKnown, salt: null });
       this.#readAt = began;
       return (this.copy = copy);
     });

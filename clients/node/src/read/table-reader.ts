@@ -1,40 +1,42 @@
+import type { Source } from "../postgres/connection.js";
 import type { ManifestCopy } from "../postgres/manifest-copy.js";
-import { parseResult, type RawResult, type Row } from "../postgres/raw.js";
-import { type List, MAX_MEMBERS } from "../protocol/list.js";
+import { parseResult, type Row } from "../postgres/raw.js";
+import type { List, TableSql } from "../postgres/table-sql.js";
+import type { RawResult } from "../protocol/entry.js";
+import type { Fresh } from "../protocol/fresh.js";
+import { checkKeySize, keyText } from "../protocol/key-part.js";
 import type { TableEntry } from "../protocol/manifest.js";
-import { checkKeySize, spell } from "../protocol/spelling.js";
-import type { Token } from "../protocol/token.js";
-import { listWants, rowWants } from "../protocol/want.js";
+import { formatToken } from "../protocol/token.js";
+import { SingleFlight } from "../sharing.js";
 import { CachedTable } from "./cached-table.js";
-import { Backoff } from "./backoff.js";
+import type { Demand } from "./consistency.js";
 import type { Context } from "./context.js";
 import { Loader } from "./loader.js";
-import { SingleFlight } from "./single-flight.js";
+import { RowWants } from "./row-wants.js";
+import { send } from "./statement-read.js";
 
 /** A list whose values are still as the caller gave them. */
 export type ListRequest = Omit<List, "where"> & { where: Record<string, unknown> };
 
+/** The table as one copy of the manifest has it. */
 interface Listed {
   copy: ManifestCopy;
   name: string;
-  tableEntry?: TableEntry;
-  /** Absent if the cache cannot serve the table, for `reason`. */
+  table?: TableEntry;
   cached?: CachedTable;
-  reason: "unmanaged" | "restricted";
-  maxStalenessMs: number;
 }
 
-function spellFor({ copy, tableEntry }: Listed, column: string | undefined, value: unknown): string {
-  if (typeof value !== "object") return spell(value);
-  const oid = tableEntry?.shape.columns.find(({ name }) => name === column)?.type_oid;
-  return spell(value, oid && copy.columnTypes[oid]?.base);
+function textFor({ copy, table }: Listed, column: string | undefined, value: unknown): string {
+  if (typeof value !== "object") return keyText(value);
+  const oid = table?.shape.columns.find(({ name }) => name === column)?.type_oid;
+  return keyText(value, oid && copy.columnTypes[oid]?.base);
 }
 
 /** Reads one table: from the cache, and otherwise from Postgres, with a want. */
 export class TableReader {
   readonly #loader: Loader;
   readonly #loads = new SingleFlight<RawResult>();
-  readonly #backoff = new Backoff();
+  readonly #wants = new RowWants();
   #listed?: Listed;
 
   constructor(
@@ -42,81 +44,74 @@ export class TableReader {
     typed: string,
   ) {
     this.#loader = new Loader(context, typed, (lookup, keys) => {
-      const tableEntry = this.#listed?.tableEntry;
-      if (tableEntry) context.store?.publish(tableEntry, rowWants(tableEntry, lookup, keys));
+      const table = this.#listed?.table;
+      // A want would carry the key, which for a hashed one is a secret.
+      if (!table || table.options.hash_key || context.store.settings.wants === false) return;
+      for (const want of this.#wants.missed(table.name, lookup, keys, performance.now())) context.store.publish(want);
     });
   }
 
   /** By the primary key, or by `lookup`. */
-  async row(lookup: string | undefined, key: unknown, after: Token | undefined): Promise<Row | null> {
-    const { follower, connections, counters } = this.context;
-    const listed = this.#listedIn(follower.copy ?? (await follower.recent(connections)));
-    const { copy, tableEntry, cached } = listed;
-    const given: unknown[] = Array.isArray(key) ? key : [key];
-    const parts = given.map((part, at) => spellFor(listed, lookup ?? tableEntry?.shape.primary_key[at], part));
-    checkKeySize(parts);
-    const token = this.context.tokenFor(copy, after);
-
-    const read = cached?.row(lookup, parts, token) ?? listed.reason;
-    const found = read instanceof Promise ? await read : read;
-    if (typeof found !== "string") {
-      counters.hits++;
-      return found;
-    }
-    counters.noHit(found, lookup === undefined ? `a row of ${listed.name}` : `a row of ${listed.name} by ${lookup}`);
-    const load = (): Promise<RawResult> => this.#loader.row(lookup, parts, found === "miss");
-    const result = await this.#loads.shareRead(JSON.stringify([lookup, parts]), listed.maxStalenessMs, token, load);
-    return parseResult(result, copy.types).rows[0] ?? null;
+  async rows(lookup: string | undefined, keys: readonly unknown[], demand: Demand): Promise<(Row | null)[]> {
+    const { connections } = this.context;
+    const start = (source: Source) => keys.map((key) => this.#row(source, lookup, key, demand));
+    if (!connections.hasHooks) return Promise.all(start(connections));
+    return connections.use(async (connection) => {
+      const reads = start(connection);
+      await Promise.allSettled(reads);
+      return Promise.all(reads);
+    });
   }
 
-  async list(request: ListRequest, after: Token | undefined): Promise<Row[]> {
-    const { follower, connections, counters, store } = this.context;
+  async list(request: ListRequest, demand: Demand): Promise<Row[]> {
+    const { follower, connections, store } = this.context;
     const listed = this.#listedIn(follower.copy ?? (await follower.recent(connections)));
-    const { copy, cached } = listed;
-    const conditions = Object.entries(request.where).map(
-      ([column, value]) => [column, value === null ? null : spellFor(listed, column, value)] as const,
-    );
-    checkKeySize(conditions.map(([, value]) => value ?? ""));
-    const list: List = { ...request, where: Object.fromEntries(conditions) };
-    const shape = JSON.stringify([conditions.map(([column]) => column), list.order_by]);
-    const token = this.context.tokenFor(copy, after);
+    const where = Object.entries(request.where).map(([column, value]): List["where"][number] => [
+      column,
+      value === null ? null : textFor(listed, column, value),
+    ]);
+    checkKeySize(where.map(([, value]) => value ?? ""));
+    // A fresh key shows that the table still has the columns that are known, so a hit needs no look at the catalog.
+    const { table } = listed;
+    const freshes = table && store.isWorthAsking(0) && (await store.freshes([table.name], Infinity));
+    const isConfirmed = typeof freshes === "object" && follower.confirms(freshes[0] as Fresh, table as TableEntry);
+    const read = (sql: TableSql) => send(this.context, connections, sql.list({ ...request, where }), demand, "list");
+    const { rows } = await this.#loader.run(connections, isConfirmed, 0, read);
+    return rows as Row[];
+  }
 
-    const found = cached ? await cached.list(list, token) : listed.reason;
-    if (Array.isArray(found)) {
-      this.#backoff.hit(shape);
-      counters.hits++;
-      return found;
-    }
-    const why = typeof found === "string" ? found : "miss";
-    const isTooLarge = ({ rows }: RawResult): boolean => list.offset + rows.length > MAX_MEMBERS;
-    const result = await this.#loads.shareRead(JSON.stringify(list), listed.maxStalenessMs, token, async () => {
-      if (typeof found !== "string") this.#backoff.outdated(shape, found.outdated, performance.now());
-      const result = await this.#loader.list(list);
-      const isWanted = why === "miss" && !isTooLarge(result) && !this.#backoff.isPaused(shape, performance.now());
-      if (cached && isWanted) store?.publish(cached.tableEntry, listWants(cached.tableEntry, list));
-      return result;
-    });
-    counters.noHit(why === "miss" && isTooLarge(result) ? "too_large" : why, `a list of ${listed.name}`);
-    return parseResult(result, copy.types).rows;
+  async #row(source: Source, lookup: string | undefined, key: unknown, demand: Demand): Promise<Row | null> {
+    const { follower, counters, tokens, store, consistency } = this.context;
+    const arrivedAt = performance.now();
+    const listed = this.#listedIn(follower.copy ?? (await follower.recent(source)));
+    const { copy, table, cached, name } = listed;
+    const given: unknown[] = Array.isArray(key) ? key : [key];
+    const parts = given.map((part, at) => textFor(listed, lookup ?? table?.shape.primary_key[at], part));
+    checkKeySize(parts);
+
+    const look = async (maxAgeMs: number) => {
+      if (!cached) return "unmanaged";
+      if (!store.isWorthAsking(this.#loader.postgresMs)) return "redis_down";
+      return cached.row(source, lookup, parts, maxAgeMs);
+    };
+    const found = consistency.isStalled(demand, arrivedAt) ? "token" : await consistency.find(demand, arrivedAt, look);
+    counters.add(typeof found === "string" ? { reason: found } : undefined, name);
+    if (typeof found !== "string") return (this.#wants.hit(lookup, parts), found.value);
+    const load = (): Promise<RawResult> => this.#loader.row(source, lookup, parts, found === "cold");
+    // A query that began within the bound, after the same token and own write, is as good as a hit.
+    const boundMs = table?.options.max_staleness_ms ?? copy.manifest?.settings.max_staleness_ms ?? 0;
+    const mayShare = cached && !demand.isExact && !source.isHeld && demand.after?.position !== 0n;
+    const flight = JSON.stringify([lookup, parts, tokens.wroteAt, demand.after && formatToken(demand.after)]);
+    const result = await (mayShare ? this.#loads.share(flight, boundMs, load) : load());
+    return parseResult(result, copy.types).rows[0] ?? null;
   }
 
   #listedIn(copy: ManifestCopy): Listed {
     const { name } = this.#loader;
+    const { store, follower } = this.context;
     if (this.#listed?.copy === copy && this.#listed.name === name) return this.#listed;
-    const { store } = this.context;
-    const tableEntry = copy.manifest?.tables.get(name);
-    // The cache has every row, and this role may see only some.
-    const isRestricted = copy.underPolicy.includes(name);
-    const cached =
-      store && tableEntry?.understood && !isRestricted ? new CachedTable(store, tableEntry, copy) : undefined;
-    const reason = isRestricted ? "restricted" : "unmanaged";
-    return (this.#listed = {
-      copy,
-      name,
-      tableEntry,
-      cached,
-      reason,
-      maxStalenessMs: cached?.tableEntry.maxStalenessMs ?? 0,
-    });
+    const table = copy.manifest?.tables.get(name);
+    const cached = store.link.exists && table?.understood ? new CachedTable(store, follower, table, copy) : undefined;
+    return (this.#listed = { copy, name, table, cached });
   }
 }

@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { debug, inBackground } from "../stats.js";
 import type { RedisClient } from "./client.js";
-import { Watchdog } from "./watchdog.js";
 
 const ANSWER_TIMEOUT_MS = 500;
 const FIRST_CONNECT_WAIT_MS = 1000;
@@ -10,45 +9,58 @@ const RELOCATE_INTERVAL_MS = 3000;
 
 export type Connect = (signal: AbortSignal) => Promise<RedisClient>;
 
+function inTime<T>(work: Promise<T>, milliseconds: number): Promise<T> {
+  return new Promise((resolve, reject) => {
+    // After a stall of the event loop, an answer that has come in meanwhile goes first.
+    const timer = setTimeout(() => setImmediate(() => reject(new Error("no answer in time"))), milliseconds);
+    void work.then(resolve, reject).then(() => clearTimeout(timer));
+  });
+}
+
 /** The connection to Redis, behind a circuit breaker: after one failure it is down until a probe has been answered. */
 export class Breaker {
   /** Absent while Redis is down. */
   client?: RedisClient;
-  readonly #connect: Connect;
-  readonly #ownsClients: boolean;
   readonly #closing = new AbortController();
-  readonly #watchdog = new Watchdog();
   #started?: Promise<unknown>;
   #locatedAt = -Infinity;
   #isConnecting = false;
+  #probeKey = "";
 
-  constructor(redis: Connect | RedisClient) {
-    this.#ownsClients = typeof redis === "function";
-    this.#connect = typeof redis === "function" ? redis : () => Promise.resolve(redis);
+  constructor(
+    private readonly redis: Connect | RedisClient,
+    private readonly timeoutMs = ANSWER_TIMEOUT_MS,
+  ) {}
+
+  get #ownsClients(): boolean {
+    return typeof this.redis === "function";
   }
 
   /** Waits briefly for the first attempt to connect, which is repeated in the background if it fails. */
   start(probeKey: string): Promise<unknown> {
-    const attempt = (): Promise<void> =>
-      this.#attempt(probeKey).then((connected) => (connected ? undefined : this.#reconnect(probeKey)));
-    return (this.#started ??= this.#inTime(attempt(), FIRST_CONNECT_WAIT_MS).catch(() => undefined));
+    this.#probeKey ||= probeKey;
+    const attempt = (): Promise<void> => this.#attempt().then((isUp) => (isUp ? undefined : this.#reconnect()));
+    return (this.#started ??= inTime(attempt(), FIRST_CONNECT_WAIT_MS).catch(() => undefined));
   }
 
-  /** Hands on the answer to what `client` was asked, or nothing if it fails. `key` is on the node that was asked. */
-  receive<T>(client: RedisClient, key: string, answer: Promise<T>, onAnswer: (answer?: T) => void): void {
-    this.#wait(answer, ANSWER_TIMEOUT_MS, onAnswer, (error) => {
-      onAnswer();
-      if (client !== this.client) return;
+  /** Gives nothing if Redis fails. It then stays down until the node that has `key` answers again. */
+  send<T>(key: string, command: (client: RedisClient) => Promise<T>): Promise<T | undefined> {
+    const { client } = this;
+    if (!client) return Promise.resolve(undefined);
+    return inTime(command(client), this.timeoutMs).catch((error: Error) => {
+      if (client !== this.client) return undefined;
       debug("Redis is down: %s", error.message);
+      this.#probeKey = key;
       this.#replace(undefined);
-      this.#reconnect(key);
+      this.#reconnect();
+      return undefined;
     });
   }
 
   /** Looks for the primary again, now and then. One that was demoted or cut off fails no read, but nothing fills it. */
-  relocate(probeKey: string): void {
+  relocate(): void {
     const isDue = performance.now() - this.#locatedAt > RELOCATE_INTERVAL_MS;
-    if (isDue && this.#ownsClients && this.client && !this.#isConnecting) void this.#attempt(probeKey);
+    if (isDue && this.#ownsClients && this.client && !this.#isConnecting) void this.#attempt();
   }
 
   close(): void {
@@ -56,35 +68,22 @@ export class Breaker {
     this.#replace(undefined);
   }
 
-  #wait<T>(work: Promise<T>, milliseconds: number, resolve: (value: T) => void, reject: (error: Error) => void): void {
-    const giveUp = (): void => reject(new Error("no answer in time"));
-    this.#watchdog.watch(giveUp, milliseconds);
-    work.then(
-      (value) => this.#watchdog.cancel(giveUp) && resolve(value),
-      (error: Error) => this.#watchdog.cancel(giveUp) && reject(error),
-    );
-  }
-
-  #inTime<T>(work: Promise<T>, milliseconds: number): Promise<T> {
-    return new Promise((resolve, reject) => this.#wait(work, milliseconds, resolve, reject));
-  }
-
-  #reconnect(probeKey: string): void {
+  #reconnect(): void {
     const retry = async (): Promise<void> => {
       for (let pause = FIRST_RETRY_MS; !this.client; pause = Math.min(2 * pause, LAST_RETRY_MS)) {
         await sleep(pause, undefined, { signal: this.#closing.signal, ref: false });
-        if (!this.client && !this.#isConnecting) await this.#attempt(probeKey);
+        if (!this.client && !this.#isConnecting) await this.#attempt();
       }
     };
     inBackground("reconnecting", retry());
   }
 
-  async #attempt(probeKey: string): Promise<boolean> {
+  async #attempt(): Promise<boolean> {
     let client: RedisClient | undefined;
     this.#isConnecting = true;
     try {
-      client = await this.#connect(this.#closing.signal);
-      await this.#inTime(client.mget([probeKey]), ANSWER_TIMEOUT_MS);
+      client = typeof this.redis === "function" ? await this.redis(this.#closing.signal) : this.redis;
+      await inTime(client.mget([this.#probeKey]), ANSWER_TIMEOUT_MS);
       this.#closing.signal.throwIfAborted();
       this.#replace(client);
       return true;

@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { isIP } from "node:net";
 import type { ConnectionOptions } from "node:tls";
 import { Cluster, Redis, type RedisOptions } from "ioredis";
@@ -32,7 +33,10 @@ async function open<T>(client: Redis | Cluster, signal: AbortSignal, use: () => 
   client.on("error", (error: Error) => debug("Redis: %s", (cause = error).message));
   try {
     signal.throwIfAborted();
-    return await Promise.race([client.connect().then(use), failure]);
+    return await Promise.race([
+      (client.status === "wait" ? client.connect() : once(client, "ready")).then(use),
+      failure,
+    ]);
   } catch (error) {
     client.disconnect();
     throw cause ?? error;
@@ -108,5 +112,16 @@ export function connector(url: RedisUrl): (signal: AbortSignal) => Promise<Redis
       }
     }
     throw failure;
+  };
+}
+
+/** Makes connections like a client of the user's, which end when it does. */
+export function duplicator(original: RedisClient): (signal: AbortSignal) => Promise<RedisClient> {
+  let copy: RedisClient | undefined;
+  const client = (original as Redis).on("end", () => copy?.disconnect());
+  return async (signal) => {
+    if (client.status === "end") throw new Error("its client has been closed");
+    const duplicate = (copy = client.duplicate());
+    return open(duplicate, signal, () => Promise.resolve(duplicate));
   };
 }

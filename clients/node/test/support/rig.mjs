@@ -1,3 +1,5 @@
+import assert from "node:assert/strict";
+import { Redis } from "ioredis";
 import pg from "pg";
 import { Cache } from "walcache";
 import { until } from "./process.mjs";
@@ -33,7 +35,30 @@ export async function startRig(schema, settings) {
   await postgres.sql(schema);
   const daemon = await startDaemon({ postgres: postgres.url, redis: redis.url, ...settings });
   const cache = (t, options) => openCache(t, { postgres: postgres.url, redis: redis.url, ...options });
-  return { postgres, redis, daemon, sql: postgres.sql, cache };
+
+  /** Commits `change`, and gives a token of it once the daemon has applied it. */
+  async function applied(change) {
+    await postgres.sql(change);
+    const [{ position }] = await postgres.sql("select walcache.position()");
+    const [marker, flushed] = position.split(" ");
+    const published = async () => (await redis.command("get", "walcache:~position"))?.split(" ")[2] ?? "0";
+    await until(async () => BigInt(`0x${await published()}`) >= BigInt(`0x${flushed}`), "the daemon to catch up");
+    return `1-${marker}-${flushed}`;
+  }
+
+  function freeze(t) {
+    daemon.signal("SIGSTOP");
+    t.after(() => daemon.signal("SIGCONT"));
+  }
+
+  /** A list that grows by each want that is published. */
+  async function wants(t) {
+    const [listener, heard] = [new Redis(redis.url), []];
+    t.after(() => listener.disconnect());
+    await listener.on("message", (_, want) => heard.push(want)).subscribe("walcache:~want");
+    return heard;
+  }
+  return { postgres, redis, daemon, sql: postgres.sql, cache, applied, freeze, wants };
 }
 
 /** A cache that is closed when the test ends. */
@@ -43,18 +68,42 @@ export function openCache(t, options) {
   return cache;
 }
 
-/** A pool of the user's own, which records in `sent` each statement that it sends. */
+/**
+ * A pool of the user's own, which records in `sent` each statement that it sends.
+ * `onceAnswered` holds back the next answer to a statement that matches, until `action` is done.
+ */
 export function recordingPool(t, url, options) {
   const sent = [];
+  let held;
   class Client extends pg.Client {
-    query(config, ...rest) {
-      sent.push(config.text ?? config);
-      return super.query(config, ...rest);
+    query(config, values, callback) {
+      const text = config.text ?? config;
+      sent.push(text);
+      if (!held?.pattern.test(text)) return super.query(config, values, callback);
+      const result = super.query(config, values).finally(held.action);
+      held = undefined;
+      return callback ? void result.then((answer) => callback(null, answer), callback) : result;
     }
   }
-  const pool = Object.assign(new pg.Pool({ connectionString: url, Client, ...options }), { sent });
+  const pool = new pg.Pool({ connectionString: url, Client, ...options });
   t.after(() => pool.ending || pool.end());
-  return pool;
+  return Object.assign(pool, { sent, onceAnswered: (pattern, action) => (held = { pattern, action }) });
+}
+
+export async function withClient(pool, use) {
+  const client = await pool.connect();
+  return use(client).finally(() => client.release());
+}
+
+/** Fails unless some hit of `read` outlives `change`, which gives a token. Every answer must be `expected`. */
+export async function assertOutlives(cache, read, change, expected) {
+  await until(async () => {
+    await untilHit(cache, read);
+    const reader = cache.after(await change());
+    const { value, outcome } = await traced(cache, () => read(reader));
+    assert.deepEqual(value, expected);
+    return outcome === "hit";
+  }, `${read} to outlive a change to other rows`);
 }
 
 /** The answer of `read`, and how it was counted: `hit`, `miss` or a reason, or several with commas between. */
@@ -80,6 +129,16 @@ export async function untilCounted(cache, outcome, read) {
 }
 
 export const untilHit = (cache, read) => untilCounted(cache, "hit", read);
+
+/** A read through the pool hits, and yet has what another connection has just committed. None of `READS` changes. */
+export async function assertExact(cache, postgres) {
+  const read = async () => (await cache.pool.query("select rank from orders where id = $1", [2])).rows;
+  for (let round = 0; round < 3; round++) {
+    await untilHit(cache, read);
+    const rows = await postgres.sql("update orders set rank = rank - 1 where id = 2 returning rank");
+    assert.deepEqual(await read(), rows);
+  }
+}
 
 /** Gives `each(read)` for one read of each kind, in turn. */
 export async function forEachKind(each) {

@@ -2,6 +2,7 @@
 
 import { execFile } from "node:child_process";
 import { appendFileSync, chmodSync, existsSync, readdirSync, realpathSync, writeFileSync } from "node:fs";
+import { connect, createServer } from "node:net";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { promisify } from "node:util";
 import { Redis } from "ioredis";
@@ -71,6 +72,7 @@ export async function startPostgres({ standbyOf, hba, ...settings } = {}) {
     listen_addresses: "127.0.0.1",
     unix_socket_directories: "",
     wal_level: "logical",
+    max_slot_wal_keep_size: "20GB",
     fsync: "off",
     timezone: "UTC",
     port,
@@ -143,6 +145,23 @@ server_round_robin = 1`;
     isUp: () => queryOnce(url, "select"),
   });
   return url;
+}
+
+/** Forwards to a local port. `onReply` gets each chunk of the server's, and a function that sends a chunk on. */
+export async function startRelay(target, onReply) {
+  const relay = createServer({ noDelay: true }, (client) => {
+    const server = connect({ port: target, host: "127.0.0.1", noDelay: true });
+    server.on("data", (data) => onReply(data, (chunk) => client.write(chunk, "latin1")));
+    for (const socket of [client, server])
+      socket
+        .unref()
+        .on("error", () => {})
+        .on("close", () => [client, server].forEach((each) => each.destroy()));
+    client.pipe(server);
+  });
+  const port = await freePort();
+  relay.listen(port, "127.0.0.1").unref();
+  return port;
 }
 
 /** `settings` are those of walcache.toml. */

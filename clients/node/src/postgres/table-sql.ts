@@ -1,12 +1,19 @@
 import { escapeIdentifier, type FieldDef } from "pg";
-import { spellTable } from "../protocol/keys.js";
-import type { List } from "../protocol/list.js";
+import { encodeTableName } from "../protocol/keys.js";
 import { allowedColumns, cachesEveryColumn, type TableEntry } from "../protocol/manifest.js";
 import { type CatalogTable, quoteTable, type Term, type UniqueIndex } from "./catalog.js";
 import type { Query } from "./raw.js";
 
+export interface List {
+  where: [column: string, value: string | null][];
+  /** Columns, with `-` in front for descending. */
+  orderBy: readonly string[];
+  limit: number | null;
+  offset: number;
+}
+
 /** The table lacks what a read names. */
-export class PlanError extends Error {}
+export class NotInTable extends Error {}
 
 const FOLDS_CASE = /^(?:lower|upper)\(/;
 
@@ -17,7 +24,7 @@ function condition({ expression, type, collation, operatorSchema }: Term, given:
 }
 
 /** Writes the SQL that reads one table, as the catalog and the manifest had it at one moment. Values are only ever parameters. */
-export class Plan {
+export class TableSql {
   readonly #name: string;
   readonly #allowed: CatalogTable["columns"];
   readonly #selectsAll: boolean;
@@ -26,7 +33,7 @@ export class Plan {
     private readonly table: CatalogTable,
     tableEntry: TableEntry | undefined,
   ) {
-    this.#name = spellTable(table);
+    this.#name = encodeTableName(table);
     // A role that may read nothing should get Postgres's own error.
     const readable = table.columns.filter(({ isReadable }) => isReadable);
     const unlisted = readable.length > 0 ? readable : table.columns;
@@ -54,13 +61,13 @@ export class Plan {
     };
   }
 
-  list({ where, order_by, limit, offset }: List): Query {
+  list({ where, orderBy, limit, offset }: List): Query {
     const values: unknown[] = [];
     const parameter = (value: unknown): string => `$${values.push(value)}`;
-    const conditions = Object.entries(where).map(
+    const conditions = where.map(
       ([name, value]) => `${this.#column(name)} ${value === null ? "IS NULL" : `= ${parameter(value)}`}`,
     );
-    const order = order_by.map(([name, direction]) => `${this.#column(name)} ${direction}`);
+    const order = orderBy.map((key) => (key[0] === "-" ? `${this.#column(key.slice(1))} DESC` : this.#column(key)));
     order.push(...this.#index(undefined).terms.map(({ expression }) => `t.${expression}`));
     const text =
       `${this.#select()} WHERE ${conditions.join(" AND ") || "true"} ORDER BY ${order.join(", ")} ` +
@@ -68,7 +75,7 @@ export class Plan {
     return { text, values };
   }
 
-  /** False if a name has passed to another column since the plan was made, which may be an excluded one. */
+  /** False if a name has passed to another column since the catalog was read, which may be an excluded one. */
   describes(fields: readonly FieldDef[]): boolean {
     const isAllowed = ({ tableID, columnID }: FieldDef): boolean =>
       tableID === this.table.oid && this.#allowed.some(({ number }) => number === columnID);
@@ -85,7 +92,7 @@ export class Plan {
   #column(name: string): string {
     if (this.#allowed.some((column) => column.name === name)) return `t.${escapeIdentifier(name)}`;
     const allowed = this.#allowed.map((column) => column.name).join(", ");
-    throw new PlanError(
+    throw new NotInTable(
       `${this.#name} has no column ${JSON.stringify(name)} that a list may use: choose among ${allowed}`,
     );
   }
@@ -94,7 +101,7 @@ export class Plan {
     const { indexes, columns } = this.table;
     if (lookup === undefined) {
       const primary = indexes.find((index) => index.primary);
-      if (!primary) throw new PlanError(`${this.#name} has no primary key: add one, or read it with a query`);
+      if (!primary) throw new NotInTable(`${this.#name} has no primary key: add one, or read it with a query`);
       return primary;
     }
     const number = columns.find(({ name }) => name === lookup)?.number;
@@ -104,9 +111,9 @@ export class Plan {
     const index = indexes.find(({ name }) => name === lookup) ?? indexes.find(isOnColumn);
     const subject = `the lookup ${JSON.stringify(lookup)} of ${this.#name}`;
     if (!index)
-      throw new PlanError(`${subject} is no unique index, nor a column that has one to itself: name one that is`);
+      throw new NotInTable(`${subject} is no unique index, nor a column that has one to itself: name one that is`);
     if (!index.dependsOn.every((number) => this.#allowed.some((column) => column.number === number))) {
-      throw new PlanError(
+      throw new NotInTable(
         `${subject} depends on a column that is not cached: cache the column, or read it with a query`,
       );
     }
