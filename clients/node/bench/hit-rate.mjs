@@ -7,9 +7,9 @@ const WRITE_EVERY = 100;
 const TICK_MS = 5;
 
 /** Keys by Zipf's law, the same in every run. */
-function skewedKeys(count) {
+export function skewedKeys(count, keys = KEYS) {
   let total = 0;
-  const upTo = Array.from({ length: KEYS }, (_, rank) => (total += 1 / (rank + 1)));
+  const upTo = Array.from({ length: keys }, (_, rank) => (total += 1 / (rank + 1)));
   let seed = 1;
   return Array.from({ length: count }, () => {
     seed = (seed * 48271) % 2147483647;

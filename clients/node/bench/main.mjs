@@ -11,12 +11,13 @@ import { Cache } from "walcache";
 import { startRig, untilHit } from "../test/support/rig.mjs";
 import { ROOT } from "../test/support/servers.mjs";
 import { CALLS_A_SECOND, hitRateOfCacheAside, hitRateOfWalcache, KEYS, TTL_SECONDS } from "./hit-rate.mjs";
+import { statementMeasures } from "./statements.mjs";
 import { compare } from "./timing.mjs";
 
-const GROUPS = ["rows", "pool", "local", "hit-rate"];
+const GROUPS = ["rows", "pool", "local", "hit-rate", "misses", "marks", "writes", "exact", "stopped"];
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { seconds: { type: "string", default: "3" }, help: { type: "boolean" } },
+  options: { seconds: { type: "string", default: "2" }, help: { type: "boolean" } },
 });
 const seconds = Number(values.seconds);
 if (values.help || !(seconds > 0) || positionals.some((group) => !GROUPS.includes(group))) {
@@ -33,7 +34,14 @@ const rig = await startRig(
   { tables: { customers: {}, orders: { lists: ["customer_id"] }, order_lines: {}, products: { ttl: TTL_SECONDS } } },
 );
 const [redis, pool] = [new Redis(rig.redis.url), new pg.Pool({ connectionString: rig.postgres.url })];
-const open = (local) => new Cache({ postgres: pool, redis, local });
+const cleanups = [() => pool.end(), () => redis.disconnect()];
+const after = (cleanup) => cleanups.unshift(cleanup);
+
+function open(local = 0) {
+  const cache = new Cache({ postgres: rig.postgres.url, redis, local });
+  after(() => cache.close());
+  return cache;
+}
 
 /** Each measure reads these many different keys. */
 const HOT = 100;
@@ -57,6 +65,8 @@ async function report(title, target, [one, other], { hitsOf = [], inFlight } = {
 }
 
 const MEASURES = {
+  ...statementMeasures({ rig, pool, report, seconds, after }),
+
   async rows() {
     const cache = open();
     const customers = cache.table("customers");
@@ -70,7 +80,7 @@ const MEASURES = {
   },
 
   async pool() {
-    const cache = open();
+    const cache = open(32 << 20);
     const id = (name) => bigint(name, { mode: "number" });
     const customers = pgTable("customers", { id: id("id"), name: text(), email: text() });
     const orders = pgTable("orders", { id: id("id"), customerId: id("customer_id"), status: text() });
@@ -125,10 +135,6 @@ const MEASURES = {
     );
     console.log(`  hand-written cache-aside: ${percent(await hitRateOfCacheAside(redis, pool))}`);
     console.log(`  walcache: ${percent(await hitRateOfWalcache(open(), pool))}, target no lower`);
-    const writer = open();
-    console.log(
-      `  walcache, with every write through this cache's pool: ${percent(await hitRateOfWalcache(writer, writer.pool))}`,
-    );
   },
 };
 
@@ -136,5 +142,4 @@ console.log(
   `Node ${process.version} on ${cpus().length} × ${cpus()[0].model}. Times are medians for a call; ranges are quartiles.`,
 );
 for (const group of positionals.length > 0 ? positionals : GROUPS) await MEASURES[group]();
-redis.disconnect();
-await pool.end();
+for (const cleanup of cleanups) await cleanup();
