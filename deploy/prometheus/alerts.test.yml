@@ -144,7 +144,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="WalcacheDifferences",job="walcache",table="wrong"}', value: 1 }
           - { labels: '{alertname="WalcacheTableSuspended",job="walcache",table="broken"}', value: 1 }
-          - { labels: '{alertname="WalcacheUnwritableTable",job="walcache",fix="ALTER"}', value: 1 }
+          - { labels: '{alertname="WalcacheUnwritableTable",job="walcache"}', value: 1 }
           - { labels: '{alertname="WalcacheReloadsDropped",job="walcache",table="busy"}', value: 1 }
       - expr: *firing
         eval_time: 6h
