@@ -66,16 +66,16 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u8, &[u8])>)| {
         };
         sent[side].extend(&bytes);
         [&mut session.upstream, &mut session.downstream][side].room().extend_from_slice(&bytes);
-        while let Some(need) = session.advance() {
+        while let Some(need) = session.advance(&|_| choice > 127) {
             match (need, if passes_all { 0 } else { choice >> 3 & 7 }) {
                 (Need::Read(read), 1 | 2) => session.hit(read, build(b'C', &[b"SELECT 0\0"])),
                 (Need::Read(read), 3) => session.collect(read, 20),
                 (Need::Read(_), 4) => session.ask("select", &["a"]),
                 (Need::Read(read), decision) => session.pass(read, decision == 5),
                 (Need::Rest, 1) => break,
-                (Need::Rest | Need::Context, _) => session.release(),
+                (Need::Rest, _) => session.release(),
             }
-            session.set_context(Context { digest: "".into(), epoch: 0 });
+            session.set_context(Context { digest: "".into(), epoch: 0 }, true);
         }
         if let Some(Some(answer)) = session.take_answer() {
             let _ = (answer.row(), answer.agreed_types());

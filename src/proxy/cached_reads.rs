@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout};
 
 use super::connection::{Closed, Sockets};
 use super::parameters::Arguments;
-use super::session::{Answer, Collected, Context, Origin, Read, Session, Standing};
+use super::session::{Answer, Collected, Context, Need, Origin, Read, Session, Standing};
 use super::shared::Shared;
 use crate::reader::statements::{self, Epoch, Freshness, Lookup, Pass, Route, SessionQuestion, Ticket};
 
@@ -21,7 +21,8 @@ const AFTER_FAILURE: Duration = Duration::from_secs(10);
 const SILENCES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(5)];
 
 /// More columns for the session's question. They have no operator and no bare name, which a client could replace.
-const IDLE_TIMEOUTS: &str = ", pg_catalog.current_setting('idle_session_timeout'), \
+const SETTINGS: &str = ", pg_catalog.current_setting('default_transaction_isolation'), \
+    pg_catalog.current_setting('idle_session_timeout'), \
     pg_catalog.current_setting('idle_in_transaction_session_timeout')";
 /// A function can deallocate a statement and prepare another under its name, and no command tag shows it.
 const HAS_SQL_PREPARED: &str = ", EXISTS (SELECT FROM pg_catalog.pg_prepared_statements WHERE from_sql)";
@@ -59,8 +60,16 @@ impl<'a> CachedReads<'a> {
         }
     }
 
+    /// Lets the session go as far as it can.
+    pub fn advance(&mut self, session: &mut Session) -> Option<Need> {
+        let (cache, described) = (&self.shared.cache, self.described.as_ref());
+        let need = session.advance(&|statement| described.is_some_and(|it| cache.is_planned(statement, it)));
+        self.follow(session);
+        need
+    }
+
     /// Acts on what the session has seen. The client must not learn of a commit before this has run.
-    pub fn follow(&mut self, session: &mut Session) {
+    fn follow(&mut self, session: &mut Session) {
         let (events, Shared { cache, metrics, .. }) = (std::mem::take(&mut session.events), self.shared);
         if events.wrote {
             cache.note_write();
@@ -133,17 +142,6 @@ impl<'a> CachedReads<'a> {
         Ok(())
     }
 
-    /// For a statement that is being prepared.
-    pub async fn learn_context(&mut self, sockets: &mut Sockets<'_>) -> Result<(), Closed> {
-        if !self.has_just_failed(Instant::now())
-            && let Some(question) = Box::pin(self.shared.cache.session_question()).await
-        {
-            Box::pin(self.describe(sockets, &question)).await?;
-        }
-        sockets.session.release();
-        Ok(())
-    }
-
     async fn look_up(&self, sockets: &Sockets<'_>, read: &Read, arrived: Instant) -> Result<Lookup, Route> {
         let is_known = sockets.session.still_knows(read) && !self.has_just_failed(arrived);
         let statement = read.prepared.statement().filter(|_| is_known).ok_or(Route::Session)?;
@@ -164,7 +162,8 @@ impl<'a> CachedReads<'a> {
         tokio::select! {
             biased;
             found = lookup => Ok(found),
-            _ = timeout(LONGEST_LOOKUP, sockets.registration.hurried()) => Err(Route::Token),
+            // In a block, so that a hit makes no timer.
+            _ = async { timeout(LONGEST_LOOKUP, sockets.registration.hurried()).await } => Err(Route::Token),
         }
     }
 
@@ -178,14 +177,13 @@ impl<'a> CachedReads<'a> {
         question: &SessionQuestion,
     ) -> Result<(), Closed> {
         let has_named = sockets.session.has_named_statements();
-        sockets.session.ask(
-            &[question.sql(), IDLE_TIMEOUTS, if has_named { HAS_SQL_PREPARED } else { "" }].concat(),
-            &[],
-        );
+        sockets
+            .session
+            .ask(&[question.sql(), SETTINGS, if has_named { HAS_SQL_PREPARED } else { "" }].concat(), &[]);
         let answer = self.answer(sockets).await?;
         self.shared.metrics.session_questions.inc();
         let row = answer.as_ref().and_then(Answer::row).unwrap_or_default();
-        let [Some(json), idle, idle_in_transaction, ref has_sql_prepared @ ..] = row[..] else {
+        let [Some(json), level, idle, idle_in_transaction, ref has_sql_prepared @ ..] = row[..] else {
             (self.described, self.failed_at) = (None, Some(Instant::now()));
             return Ok(());
         };
@@ -197,7 +195,10 @@ impl<'a> CachedReads<'a> {
         if self.epoch.0.as_ref() != Some(described.epoch()) {
             self.epoch = (Some(described.epoch().clone()), self.epoch.1 + 1);
         }
-        sockets.session.set_context(Context { digest: described.digest().into(), epoch: self.epoch.1 });
+        sockets.session.set_context(
+            Context { digest: described.digest().into(), epoch: self.epoch.1 },
+            level == Some("read committed"),
+        );
         Ok(())
     }
 

@@ -76,15 +76,13 @@ impl<'a> Connection<'a> {
         let mut stopped = std::pin::pin!(shared.stopping.wait());
         let mut rest_deadline = None;
         loop {
-            let need = sockets.session.advance();
-            reads.follow(&mut sockets.session);
+            let need = reads.advance(&mut sockets.session);
             sockets.registration.follow(&mut sockets.session);
             rest_deadline = matches!(need, Some(Need::Rest))
                 .then(|| rest_deadline.unwrap_or_else(|| Instant::now() + REST_PATIENCE));
             let is_stopping = shared.stopping.initialized();
             match need {
                 Some(Need::Read(read)) => reads.serve(sockets, read).await?,
-                Some(Need::Context) => reads.learn_context(sockets).await?,
                 _ if is_stopping && sockets.session.is_idle() => {
                     let _ = timeout(
                         CLOSING_PATIENCE,

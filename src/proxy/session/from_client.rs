@@ -1,13 +1,12 @@
-//! The client's messages: which are held, and what the others mean for the session.
+//! The client's messages: which are held, and how the others are passed on.
 
 use std::rc::Rc;
 
-use super::command::Command;
 use super::own::Batch;
 use super::pending::{Owner, Request};
-use super::prepared::{self, Prepared};
+use super::prepared::Prepared;
 use super::read::{Found, LONGEST_READ, Read};
-use super::{Debt, IDLE, IN_TRANSACTION, Need, Session};
+use super::{IDLE, IN_TRANSACTION, IsPlanned, Need, Session};
 use crate::proxy::wire::message::{Fields, HEADER, Header};
 
 /// Enough of a message to hold its names.
@@ -19,11 +18,11 @@ pub(super) struct State {
     remaining: usize,
     /// Messages up to the next Sync are not to be held.
     pub released: Option<Released>,
-    unanswered: Unanswered,
+    pub unanswered: Unanswered,
     /// Nothing was unanswered when this batch began.
-    is_first_batch: bool,
-    /// The last Bind of this batch: its portal, and its statement if that is known.
-    bound: Option<(Vec<u8>, Option<Rc<Prepared>>)>,
+    pub is_first_batch: bool,
+    /// The last Bind of this batch, if its statement is known: the portal and the statement.
+    pub bound: Option<(Vec<u8>, Rc<Prepared>)>,
     /// A Sync of ours has split the client's batch, and has not been answered.
     pub is_split: bool,
     /// The first part failed, so Postgres would have ignored the rest.
@@ -42,7 +41,7 @@ pub(super) struct Released {
 
 /// What a read would have to wait for. Some drivers send `BEGIN` or `DISCARD ALL` together with it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Unanswered {
+pub(super) enum Unanswered {
     /// Quick commands, which Postgres will answer without more from the client.
     Quick,
     /// The first messages of what may be one.
@@ -54,38 +53,32 @@ enum Unanswered {
 }
 
 impl Session {
-    pub(super) fn take_requests(&mut self) -> Option<Need> {
+    pub(super) fn take_requests(&mut self, is_planned: IsPlanned) -> Option<Need> {
         loop {
             let count = self.client.remaining.min(self.upstream.unread().len());
             self.client.remaining -= count;
             if self.client.is_discarding {
-                self.upstream.discard(count)
+                self.upstream.discard(count);
             } else {
-                self.upstream.pass(count)
+                self.upstream.pass(count);
             }
-            if self.client.remaining > 0 || self.question.is_some() || self.pending.is_full() {
+            let is_waiting = self.question.is_some() || self.client.is_split || self.pending.is_full();
+            if self.client.remaining > 0 || is_waiting {
                 return None;
             }
             let header = Header::of(self.upstream.unread())?;
-            if self.client.is_split {
-                return None;
-            }
-            if self.client.released.is_none() && matches!(header.kind, b'Q' | b'P' | b'B') && self.may_hold()
-            {
+            if matches!(header.kind, b'Q' | b'P' | b'B') && self.may_hold() {
                 match Read::find(self.upstream.unread(), &self.statements, self.context.as_ref()) {
-                    Found::Read(read) if self.is_in_transaction() && read.has_row_limit => {
-                        // The client may go on to fetch the other rows, which must come from the same snapshot.
-                        self.release();
-                    }
+                    // The client may go on to fetch the other rows, which must come from the same snapshot.
+                    Found::Read(read) if self.is_in_transaction() && read.has_row_limit => self.release(),
                     Found::Read(read) => return self.hold(read),
                     Found::Incomplete => return Some(Need::Rest),
-                    Found::Other(_) if self.lacks_context(header) => return Some(Need::Context),
                     Found::Other(first) => {
                         self.client.released = Some(Released { first, ..Released::default() })
                     }
                 }
             }
-            self.forward(header)?;
+            self.forward(header, is_planned)?;
         }
     }
 
@@ -98,22 +91,17 @@ impl Session {
     pub fn is_delaying(&self) -> bool {
         self.question.is_some()
             || self.client.is_split
-            || (self.may_hold() && !self.upstream.unread().is_empty())
+            || (!self.upstream.unread().is_empty() && self.may_hold())
     }
 
     fn may_hold(&self) -> bool {
         let is_in_turn =
             !self.is_busy || matches!(self.client.unanswered, Unanswered::Quick | Unanswered::Begin);
         let is_ignored = self.client.is_discarding || self.pending.is_skipping();
-        is_in_turn && !is_ignored && self.may_ask() && !self.transaction.is_uncached
-    }
-
-    /// In another encoding, our own statements might mean something else.
-    fn may_ask(&self) -> bool {
-        self.is_cached
-            && self.is_utf8
-            && !self.pending.is_lost()
-            && matches!(self.status, IDLE | IN_TRANSACTION)
+        // In another encoding, our own statements might mean something else.
+        let may_ask = self.is_cached && self.is_utf8 && !self.pending.is_lost();
+        let may_hit = matches!(self.status, IDLE | IN_TRANSACTION) && !self.transaction.is_uncached;
+        self.client.released.is_none() && is_in_turn && !is_ignored && may_ask && may_hit
     }
 
     fn hold(&mut self, read: Read) -> Option<Need> {
@@ -126,16 +114,8 @@ impl Session {
         is_in_turn.then_some(Need::Read(read))
     }
 
-    fn lacks_context(&self, header: Header) -> bool {
-        if header.kind != b'P' || self.is_busy || self.context.is_some() {
-            return false;
-        }
-        let mut fields = Fields(self.upstream.unread().get(HEADER..header.size).unwrap_or_default());
-        fields.text().is_some() && Prepared::parse(fields.0, None).has_settled_constants()
-    }
-
     /// `None` if the message must wait.
-    fn forward(&mut self, Header { kind, size }: Header) -> Option<()> {
+    fn forward(&mut self, Header { kind, size }: Header, is_planned: IsPlanned) -> Option<()> {
         let wanted = match kind {
             _ if size < HEADER => {
                 // Postgres will end the connection, in its own words.
@@ -149,199 +129,30 @@ impl Session {
         };
         self.upstream.unread().get(..wanted)?;
         self.client.is_discarding &= kind != b'S';
-        self.client.remaining = size;
-        if self.client.is_discarding || matches!(kind, b'd' | b'X') {
+        if self.client.is_discarding || matches!(kind, b'd' | b'X') || (kind, size) == (b'H', HEADER) {
+            self.client.remaining = size;
             return Some(());
+        }
+        if !matches!(kind, b'c' | b'f') {
+            self.restore_statement(kind)?;
         }
         if !self.is_busy {
             (self.client.unanswered, self.client.is_first_batch) = (Unanswered::Quick, true);
         }
-        if !matches!(kind, b'H' | b'c' | b'f') && !self.restore_statement(kind) {
-            self.client.remaining = 0;
-            return None;
-        }
-        // The pipe is set aside so that the message can be borrowed from it. What is sent meanwhile goes first.
+        self.restore_portal(kind, wanted);
+        // The pipe is set aside, so that the message can be borrowed from it.
         let pipe = std::mem::take(&mut self.upstream);
-        let mut first = Batch::default();
-        let request = self.note(kind, Fields(&pipe.unread()[HEADER..wanted]), size, &mut first);
+        let request = self.note(kind, Fields(&pipe.unread()[HEADER..wanted]), size == wanted, is_planned);
         self.upstream = pipe;
-        self.send(Owner::Silent, first);
-        if let Some(request) = request {
-            self.is_busy |= request != Request::CopyEnd;
-            if request == Request::Bind && self.bind_stand_in(size) {
-                self.client.remaining = 0;
-            } else {
-                self.pending.push(Owner::Client, request);
-            }
-            self.forget_unparsed();
+        self.client.remaining = size;
+        self.is_busy |= request != Some(Request::CopyEnd);
+        match request {
+            Some(Request::Bind) if self.bind_stand_in(size) => self.client.remaining = 0,
+            Some(request) => self.pending.push(Owner::Client, request),
+            None => self.pending.lose(),
         }
+        self.forget_unparsed();
         Some(())
-    }
-
-    /// Gives the request that Postgres will answer. `first` takes what must be sent before it.
-    fn note(&mut self, kind: u8, mut body: Fields, size: usize, first: &mut Batch) -> Option<Request> {
-        let is_whole = size == HEADER + body.0.len();
-        let looked_at = self.client.released.as_mut().and_then(|released| released.first.take());
-        let request = match kind {
-            b'Q' => {
-                let query = looked_at.unwrap_or_else(|| Rc::new(Prepared::simple(body.0)));
-                self.statements.remove(b"");
-                if !matches!(query.command, Command::Empty) {
-                    self.owed.portal = None;
-                }
-                let is_harmless = self.note_run(&query.command);
-                let is_quick = query.command.is_quick() && self.client.unanswered == Unanswered::Quick;
-                self.end_batch(is_quick);
-                Some(Request::Query { is_harmless })
-            }
-            b'P' => body.text().map(prepared::name).map(|name| {
-                let parse = || {
-                    if is_whole {
-                        Prepared::parse(body.0, self.context.as_ref())
-                    } else {
-                        Prepared::unknown()
-                    }
-                };
-                let prepared = looked_at.unwrap_or_else(|| Rc::new(parse()));
-                self.note_use(&prepared.command, prepared.statement().is_some());
-                self.statements.insert(name, prepared);
-                Request::Parse(Some(name.to_vec()))
-            }),
-            b'B' => body.text().zip(body.text()).map(|(portal, name)| {
-                let prepared = self.statements.get(prepared::name(name)).cloned();
-                self.note_use(
-                    prepared.as_ref().map_or(&Command::Other, |known| &known.command),
-                    self.is_planned(),
-                );
-                if portal.is_empty() {
-                    self.owed.portal = None;
-                }
-                self.client.bound = Some((portal.to_vec(), prepared));
-                Request::Bind
-            }),
-            b'E' => body.text().map(|portal| {
-                self.restore_portal(portal, first);
-                let bound = self
-                    .client
-                    .bound
-                    .take()
-                    .filter(|(bound, _)| bound == portal)
-                    .and_then(|(_, known)| known);
-                let command = bound.as_ref().map_or(&Command::Other, |known| &known.command);
-                self.client.unanswered = match (self.client.unanswered, command) {
-                    (Unanswered::Opening, Command::Begin)
-                        if self.client.is_first_batch && self.status == IDLE =>
-                    {
-                        self.client.released = None;
-                        Unanswered::Begin
-                    }
-                    (Unanswered::Opening, command) if command.is_quick() => Unanswered::Opening,
-                    _ => Unanswered::Other,
-                };
-                Request::Execute { is_harmless: self.note_run(command) }
-            }),
-            b'D' | b'C' => body.byte().zip(body.text()).map(|(what, name)| {
-                self.note_use(&Command::Empty, false);
-                match (kind, what) {
-                    (b'D', b'P') => self.restore_portal(name, first),
-                    (b'C', b'P') if name.is_empty() => self.owed.portal = None,
-                    (b'C', b'S') => self.statements.remove(prepared::name(name)),
-                    _ => {}
-                }
-                if kind == b'D' { Request::Describe } else { Request::Close }
-            }),
-            b'S' if size == HEADER => {
-                self.end_batch(self.client.unanswered != Unanswered::Other);
-                Some(Request::Sync)
-            }
-            b'F' => {
-                self.doubt();
-                self.end_batch(false);
-                Some(Request::Query { is_harmless: false })
-            }
-            b'c' | b'f' => Some(Request::CopyEnd),
-            b'H' if size == HEADER => {
-                if !self.is_busy {
-                    self.client.released = None;
-                }
-                return None;
-            }
-            _ => None,
-        };
-        if request.is_none() {
-            self.pending.lose();
-        }
-        request
-    }
-
-    fn is_planned(&self) -> bool {
-        self.client.released.as_ref().is_some_and(|released| released.is_planned == Some(true))
-    }
-
-    /// For a message that comes before an Execute. Planning a statement can already call its functions.
-    fn note_use(&mut self, command: &Command, is_harmless_read: bool) {
-        if !command.is_quick() && !is_harmless_read {
-            self.doubt();
-        }
-        self.client.unanswered = match self.client.unanswered {
-            Unanswered::Quick | Unanswered::Opening if command.is_quick() => Unanswered::Opening,
-            _ => Unanswered::Other,
-        };
-    }
-
-    /// Whether the command is harmless.
-    fn note_run(&mut self, command: &Command) -> bool {
-        match command {
-            Command::Read(_) if self.is_planned() => return true,
-            Command::Read(_)
-                if self.client.released.as_ref().is_some_and(|held| held.is_planned.is_some()) => {}
-            Command::Read(_) if !self.is_cached => {}
-            Command::Read(_) if self.transaction.is_uncached => self.events.reads_in_transaction += 1,
-            Command::Read(_) => self.events.reads_in_pipeline += 1,
-            Command::Deallocate(name) => self.statements.remove(prepared::name(name)),
-            Command::End if self.transaction.may_have_set => self.context = None,
-            _ => {}
-        }
-        if !command.is_harmless() {
-            self.doubt();
-        }
-        command.is_harmless()
-    }
-
-    fn end_batch(&mut self, is_quick: bool) {
-        (self.client.released, self.client.bound, self.client.is_first_batch) = (None, None, false);
-        self.client.unanswered = if is_quick { Unanswered::Quick } else { Unanswered::Other };
-    }
-
-    /// Whether the next message may be sent now. A later one might be skipped after an error, so only this one can
-    /// cancel the debt.
-    fn restore_statement(&mut self, kind: u8) -> bool {
-        let replaces_it = kind == b'Q' || (kind == b'P' && self.upstream.unread().get(HEADER) == Some(&0));
-        match self.owed.statement.take().filter(|_| !replaces_it) {
-            Some(Debt::Dropped) => self.send(Owner::Silent, Batch::default().close_unnamed(b'S')),
-            Some(Debt::Replaced(prepared)) => {
-                self.begin_question(|batch| batch.parse_unnamed(&prepared.source));
-                return false;
-            }
-            None => {}
-        }
-        true
-    }
-
-    /// It had run to its end, so it gives no more rows, whatever the snapshot.
-    fn restore_portal(&mut self, name: &[u8], first: &mut Batch) {
-        match self.owed.portal.take_if(|_| name.is_empty()) {
-            Some(Debt::Dropped) => *first = Batch::default().close_unnamed(b'P'),
-            Some(Debt::Replaced((prepared, arguments))) => {
-                *first = Batch::default()
-                    .parse(&prepared.source)
-                    .bind_for_client(&arguments)
-                    .close()
-                    .execute_unnamed();
-                self.doubt();
-            }
-            None => {}
-        }
     }
 
     /// Sends the Bind that comes next with our statement's name in it, if the read is to have a stand-in.
@@ -361,10 +172,8 @@ impl Session {
     }
 
     pub(super) fn send(&mut self, owner: Owner, batch: Batch) {
-        if !batch.bytes.is_empty() {
-            self.upstream.insert(batch.bytes.into());
-            batch.requests.into_iter().for_each(|request| self.pending.push(owner, request));
-        }
+        self.upstream.insert(batch.bytes.into());
+        batch.requests.into_iter().for_each(|request| self.pending.push(owner, request));
     }
 
     pub(super) fn forget_unparsed(&mut self) {

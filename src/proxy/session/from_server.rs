@@ -88,8 +88,12 @@ impl Session {
             }
             b'S' => {
                 let mut fields = Fields(body);
-                if fields.text() == Some(b"client_encoding") {
+                let name = fields.text().unwrap_or_default();
+                if name == b"client_encoding" {
                     self.is_utf8 = fields.text() == Some(b"UTF8");
+                }
+                if name != b"application_name" {
+                    self.statements.forget_settled();
                 }
                 self.stop_collecting(Collected::Unfit);
                 self.doubt();

@@ -3,10 +3,11 @@
 use bytes::Bytes;
 
 use super::from_client::Released;
+use super::owed::Debt;
 use super::own::{Answer, Batch};
 use super::pending::Owner;
 use super::read::{Origin, Read};
-use super::{Collected, Debt, Question, Session};
+use super::{Collected, Question, Session};
 
 const PARSE_COMPLETE: &[u8] = b"1\0\0\0\x04";
 

@@ -8,24 +8,29 @@ mod command;
 mod from_client;
 mod from_server;
 mod held;
+mod owed;
 mod own;
+mod passed_on;
 mod pending;
 mod prepared;
 mod read;
 
-use std::rc::Rc;
-
+use self::owed::Owed;
 use self::pending::Pending;
 use self::prepared::PreparedStatements;
 pub(crate) use self::{
     own::Answer,
-    prepared::{Context, Prepared, Standing},
+    prepared::{Context, Standing},
     read::{LONGEST_READ, Origin, Read},
 };
 use super::wire::pipe::Pipe;
+use crate::reader::statements::Statement;
 
 const IDLE: u8 = b'I';
 const IN_TRANSACTION: u8 = b'T';
+
+/// Whether a read that is not held is known to have a plan that is no refusal.
+type IsPlanned<'a> = &'a dyn Fn(&Statement) -> bool;
 
 /// What the session needs, beyond more bytes.
 pub(crate) enum Need {
@@ -33,8 +38,6 @@ pub(crate) enum Need {
     Read(Read),
     /// The rest of what may be a read. If that is slow to come, call `release`.
     Rest,
-    /// The session's digest, for a statement that is being prepared. Then call `release`.
-    Context,
 }
 
 /// What has happened since the caller last took them. It must act on them before it writes to the client.
@@ -96,19 +99,6 @@ struct Transaction {
     is_uncached: bool,
 }
 
-/// What hits would have done to the unnamed statement and portal.
-#[derive(Default)]
-struct Owed {
-    statement: Option<Debt<Rc<Prepared>>>,
-    /// With its Bind's arguments. Only a transaction keeps a portal.
-    portal: Option<Debt<(Rc<Prepared>, Vec<u8>)>>,
-}
-
-enum Debt<T> {
-    Dropped,
-    Replaced(T),
-}
-
 /// A batch of our own that Postgres has not finished. The client's messages wait for it.
 #[derive(Default)]
 struct Question {
@@ -144,9 +134,9 @@ impl Session {
     }
 
     /// Goes as far as the bytes that have been read allow.
-    pub fn advance(&mut self) -> Option<Need> {
+    pub fn advance(&mut self, is_planned: IsPlanned) -> Option<Need> {
         self.take_replies();
-        self.take_requests()
+        self.take_requests(is_planned)
     }
 
     pub fn is_in_transaction(&self) -> bool {
@@ -170,7 +160,9 @@ impl Session {
         self.context.as_ref()
     }
 
-    pub fn set_context(&mut self, context: Context) {
+    /// `is_default_level` says that a plain `BEGIN` would be `READ COMMITTED`. This transaction may have named that level.
+    pub fn set_context(&mut self, context: Context, is_default_level: bool) {
+        self.transaction.may_have_set |= self.is_in_transaction() && !is_default_level;
         self.context = Some(context);
     }
 

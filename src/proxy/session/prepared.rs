@@ -44,7 +44,7 @@ pub(crate) enum Standing {
     Current,
     /// Its parameters or columns may no longer be those of a new Parse. Postgres can say.
     Unverified,
-    /// Its constants were read under other settings, or under unknown ones.
+    /// Its constants were read under other settings.
     Outdated,
 }
 
@@ -64,12 +64,8 @@ impl Prepared {
             (Some(command), Some(types)) if command.is_quick() && types.is_empty() => {
                 Self::new(command, &[], types, None)
             }
-            _ => Self::unknown(),
+            _ => Self::new(Command::Other, &[], Vec::new(), None),
         }
-    }
-
-    pub(super) fn unknown() -> Self {
-        Self::new(Command::Other, &[], Vec::new(), None)
     }
 
     fn new(command: Command, source: &[u8], declared: Vec<u32>, context: Option<&Context>) -> Self {
@@ -95,7 +91,7 @@ impl Prepared {
         if self.verified_in.borrow().as_ref() == Some(context) {
             Standing::Current
         } else if self.has_settled_constants()
-            && self.parsed_in.as_ref().is_none_or(|then| then.digest != context.digest)
+            && self.parsed_in.as_ref().is_some_and(|then| then.digest != context.digest)
         {
             Standing::Outdated
         } else {
@@ -149,6 +145,13 @@ impl PreparedStatements {
         } else if let Some(removed) = self.named.remove(name) {
             self.bytes -= removed.weight();
         }
+    }
+
+    /// For when the way that strings are read has changed.
+    pub fn forget_settled(&mut self) {
+        self.unnamed.take_if(|prepared| prepared.has_settled_constants());
+        self.named.retain(|_, prepared| !prepared.has_settled_constants());
+        self.bytes = self.named.values().map(|prepared| prepared.weight()).sum();
     }
 
     pub fn has_named(&self) -> bool {

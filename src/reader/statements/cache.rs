@@ -117,11 +117,6 @@ impl StatementCache {
         Option::clone(&self.0.fresh_keys.last_epoch())
     }
 
-    /// `None` while nothing could be cached.
-    pub async fn session_question(&self) -> Option<SessionQuestion> {
-        self.0.session_question(Instant::now()).await.ok()
-    }
-
     /// Call it once a write's commit has finished, and before its client can know.
     pub fn note_write(&self) {
         self.0.keyspace.servers.positions.iter().for_each(|positions| positions.note_write());

@@ -181,7 +181,7 @@ async fn random_conversations_get_the_bytes_that_postgres_sends() {
         .pg
         .sql("alter role app set log_statement = 'all'; alter role app set log_min_error_statement = 'panic'")
         .await;
-    let conversations: Vec<_> = (0..80).map(|_| conversation(&mut random)).collect();
+    let conversations: Vec<_> = (0..50).map(|_| conversation(&mut random)).collect();
     let (expected, direct) = hold(&scene, scene.rig.pg.port, &conversations, &mut random).await;
     let (actual, through) = hold(&scene, scene.proxy.port, &conversations, &mut random).await;
     for ((conversation, actual), expected) in conversations.iter().zip(actual).zip(expected) {

@@ -66,11 +66,11 @@ async fn a_parse_that_fails_or_is_skipped_names_nothing() {
 #[tokio::test]
 async fn constants_that_postgres_has_read_again_under_other_settings_are_not_stored() {
     let scene = Scene::new().await;
-    let sql = "select extract(month from '01/02/2026'::date) from items where id = $1";
+    let sql = "select '01/02/2026'::date from items where id = $1";
     let (mut victim, mut forger) = (victim(&scene, sql).await, victim(&scene, sql).await);
     forger.sql("set datestyle = 'ISO, DMY'; discard plans; execute s(1); reset datestyle").await;
     forger.ask(&call("s", &["2"])).await;
-    assert_eq!(victim.ask(&call("s", &["2"])).await.value(), "1");
+    assert_eq!(victim.ask(&call("s", &["2"])).await.value(), "2026-01-02");
 }
 
 #[tokio::test]

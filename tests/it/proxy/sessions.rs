@@ -49,6 +49,16 @@ async fn a_transaction_hits_until_it_writes_or_keeps_a_snapshot() {
     assert_eq!(scene.until_hit(&mut other, &query(NAME)).await.value(), "later");
     assert_eq!(wire.value(NAME).await, "n1");
 
+    // What was learned under a level that was named does not hold under the default one.
+    let mut strict = scene.wire().await;
+    strict.sql("set default_transaction_isolation = 'repeatable read'").await;
+    strict.sql("begin isolation level read committed").await;
+    scene.until_hit(&mut strict, &query(NAME)).await;
+    strict.sql("commit").await;
+    strict.sql("begin").await;
+    let before = scene.proxy.hits().await;
+    assert_eq!((strict.value(NAME).await, scene.proxy.hits().await), ("later".into(), before));
+
     // As JDBC does, with no Sync between the BEGIN and the read.
     let begin = all![parse("", "BEGIN", &[]), bind("", &[]), execute("", 0)];
     let (read, commit) = (all![begin, parse("", BY_ID, &[]), call("", &["1"])], query("commit"));
