@@ -4,7 +4,7 @@ SOAK ?= 30m
 FUZZ_SECONDS ?= 600
 
 # The readers' targets build the daemon, unless WALCACHE names one.
-build = $(if $(WALCACHE),,cargo build --locked $1)
+build = $(if $(WALCACHE),,scripts/install compiler && cargo build --locked $1)
 debug_daemon = WALCACHE=$(abspath $(or $(WALCACHE),target/debug/walcache))
 release_daemon = WALCACHE=$(abspath $(or $(WALCACHE),target/release/walcache))
 
@@ -15,7 +15,7 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Show walcache working, on throwaway servers; KEEP=1 leaves them up
-	@scripts/install postgres redis
+	@scripts/install compiler postgres redis
 	cargo run --release --locked -- demo $(if $(KEEP),--keep)
 
 demo-django: ## Run a small Django shop on throwaway servers
@@ -28,7 +28,7 @@ test: test-rust ## Test the daemon and every reader
 	@$(MAKE) --no-print-directory --jobs=2 WALCACHE=target/debug/walcache test-python test-node
 
 test-rust: ## Test the daemon and the Rust reader; TEST=name runs the tests that match
-	@scripts/install postgres redis pgbouncer python-redis
+	@scripts/install compiler postgres redis pgbouncer python-redis
 	cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS) $(TEST)
 
 test-python: ## Test the Python reader and Django; TEST as above
@@ -46,19 +46,19 @@ test-clients: ## Test the proxy with drivers for Java, Ruby, PHP and Go, from De
 	cargo test --locked --test it proxy::clients:: -- --ignored --nocapture
 
 test-features: ## Run an application outside the checkout with each set of the crate's features
-	@scripts/install postgres redis
+	@scripts/install compiler postgres redis
 	cargo test --locked --test it installed:: -- --ignored
 
 test-upgrade: ## Test an upgrade from the last release and a rollback, which it builds from git's history
-	@scripts/install postgres redis
+	@scripts/install compiler postgres redis
 	baseline=$$(scripts/build-baseline) && BASELINE=$$baseline cargo test --locked --test it beside_release:: -- --ignored
 
 test-matrix: ## Run the Rust tests on Postgres 14 to 18, Redis 7 and 8, and Valkey
-	@scripts/install pgbouncer python-redis
+	@scripts/install compiler pgbouncer python-redis
 	@scripts/test-matrix --test-threads=$(TEST_THREADS) $(TEST)
 
 soak: ## Run the fault test for SOAK (30m)
-	@scripts/install postgres redis
+	@scripts/install compiler postgres redis
 	WALCACHE_SOAK=$(SOAK) cargo test --release --test it chaos::soak -- --ignored --nocapture
 
 fuzz: ## Fuzz each parser for FUZZ_SECONDS (600); needs a nightly toolchain
@@ -68,7 +68,7 @@ lint: ## Check formatting, lints, types, documentation, scripts and deployment f
 	@scripts/lint
 
 bench: ## Measure the daemon and the Rust reader; BENCH=--help lists the options
-	@scripts/install postgres redis
+	@scripts/install compiler postgres redis
 	cargo bench --locked --bench compare -- $(BENCH)
 
 bench-proxy: ## Measure the proxy beside Postgres, PgBouncer and Pgpool; BENCH as above

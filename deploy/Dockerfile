@@ -1,6 +1,8 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag walcache .
 
 FROM rust:1.95-trixie AS build
+# pg_query is built with libclang.
+RUN apt-get update && apt-get install --yes --no-install-recommends libclang-dev
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked --bin walcache

@@ -27,6 +27,9 @@ jobs:
       - name: Use the container's Python
         if: matrix.container
         run: echo /opt/python/cp312-cp312/bin >>"$GITHUB_PATH"
+      - name: Install libclang, which pg_query is built with
+        if: matrix.container
+        run: dnf install --assumeyes clang-devel
       - uses: dtolnay/rust-toolchain@stable
       - run: scripts/dist daemon
       - uses: actions/upload-artifact@v4
