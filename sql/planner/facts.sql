@@ -35,7 +35,9 @@ WITH RECURSIVE schemas AS MATERIALIZED (
     UNION SELECT unnest(parameters || result) FROM routines
     UNION SELECT oid FROM pg_type
         WHERE typname = ANY ($3::name[]) AND typnamespace = ANY ((SELECT oids FROM schemas)::oid[])
-    UNION SELECT used FROM user_casts, unnest(ARRAY[castsource, casttarget]) used WHERE used < 16384
+    -- A statement can make a value of these with no mention of its type.
+    UNION SELECT used FROM user_casts, unnest(ARRAY[castsource, casttarget]) used
+        WHERE used < 16384 OR (SELECT typelem <> 0 OR typrelid <> 0 FROM pg_type WHERE oid = used)
     UNION SELECT unnest((
         SELECT array_remove(ARRAY[t.typbasetype, t.typelem], 0) || CASE
             WHEN t.typtype = 'c' THEN ARRAY(
