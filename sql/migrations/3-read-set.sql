@@ -25,8 +25,9 @@ END $$;
 
 -- The values that a limit gives a column of this type, read under the caller's settings and spelled as the stream
 -- does. Null if one is missing, or was declared as a type that may compare in another way.
+-- It runs under the search_path of read_set.
 CREATE OR REPLACE FUNCTION {schema}.read_values(condition jsonb, inputs jsonb, type_oid oid) RETURNS text[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, {schema}, pg_temp AS $$
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     is_array boolean := condition->'array';
     is_integer boolean := type_oid IN (20, 21, 23);
@@ -69,7 +70,8 @@ END $$;
 -- stands for an input), or "null", or the "slot" in which an earlier scan's "gives" left one column of its members.
 -- The first limit that has "marks" and can be followed gives the marks.
 CREATE OR REPLACE FUNCTION {schema}.read_set(scans text, inputs text) RETURNS text LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, {schema}, pg_temp SET lock_timeout = '20ms' SET row_security = off SET jit = off AS $$
+SET search_path = pg_catalog, {schema}, pg_temp SET lock_timeout = '20ms' SET row_security = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     most_members CONSTANT integer := 1000;
     -- Both are for all scans together. The budget is in the units of EXPLAIN.
@@ -79,7 +81,8 @@ DECLARE
 
     steps jsonb;
     given jsonb;
-    slots text[] := array_fill(NULL::text, ARRAY[256]);
+    -- A plan has at most 512. Their numbers are masked, so that no other can make this array huge.
+    slots text[] := '{}';
     whole text[] := '{}';
     -- Side by side: each mark's table, its column or else null for a word, and its value or word.
     mark_tables text[] := '{}';
@@ -90,9 +93,13 @@ DECLARE
     label text;
     shape jsonb;
     relation oid;
+    key jsonb;
+    gives jsonb;
+    gives_only_key boolean;
     part jsonb;
     column_name text;
     type_oid oid;
+    base_oid oid;
     texts text[];
     filters text[];
     filtered text[];
@@ -122,12 +129,16 @@ BEGIN
         BEGIN
             SELECT definition->'shape' INTO STRICT shape FROM tables WHERE name = label;
             relation := shape->>'oid';
+            key := shape->'primary_key';
+            gives := step->'gives';
             FOR i IN 0 .. least(jsonb_array_length(step->'limits'), 16) - 1 LOOP
                 part := step->'limits'->i;
                 column_name := part->>'column';
                 type_oid := jsonb_path_query_first(shape, find_column, part)::text;
-                WHILE type_oid >= 10000 AND EXISTS (SELECT FROM pg_type WHERE oid = type_oid AND typtype = 'd') LOOP
-                    SELECT typbasetype INTO type_oid FROM pg_type WHERE oid = type_oid;
+                WHILE type_oid >= 10000 LOOP
+                    SELECT typbasetype INTO base_oid FROM pg_type WHERE oid = type_oid AND typtype = 'd';
+                    EXIT WHEN NOT FOUND;
+                    type_oid := base_oid;
                 END LOOP;
                 texts := CASE
                     WHEN type_oid IS NULL THEN NULL
@@ -152,43 +163,48 @@ BEGIN
             END LOOP;
             room := least(most_members, most_marks - cardinality(mark_values));
 
-            IF step->'gives' = '[]' AND shape->'primary_key' = jsonb_build_array(marked_column) THEN
+            IF gives = '[]' AND key = jsonb_build_array(marked_column) THEN
                 -- Only these keys can be members, and no other scan needs to know which are.
                 members := CASE WHEN cardinality(marked_values) <= room THEN marked_values END;
-            ELSIF filters <> '{}' AND (marked_column IS NOT NULL OR step->'gives' <> '[]') THEN
+            ELSIF filters <> '{}' AND (marked_column IS NOT NULL OR gives <> '[]') THEN
+                gives_only_key := jsonb_array_length(gives) = 1 AND key = jsonb_build_array(gives->0->'column');
                 outputs := '{}';
-                FOR i IN 0 .. jsonb_array_length(shape->'primary_key') - 1 LOOP
-                    part := jsonb_build_object('column', shape->'primary_key'->i);
+                FOR i IN 0 .. jsonb_array_length(key) - 1 LOOP
+                    part := jsonb_build_object('column', key->i);
                     outputs := outputs || spelling_of(part->>'column', jsonb_path_query_first(shape, find_column, part)::text::oid);
                 END LOOP;
                 outputs := ARRAY[array_to_string(outputs, $join$ || ' ' || $join$)];
-                FOR i IN 0 .. least(jsonb_array_length(step->'gives'), 256) - 1 LOOP
-                    part := step->'gives'->i;
-                    type_oid := jsonb_path_query_first(shape, find_column, part)::text;
-                    outputs := outputs || spelling_of(CASE WHEN type_oid IS NOT NULL THEN part->>'column' END, type_oid);
+                FOR i IN 0 .. least(jsonb_array_length(gives), 256) - 1 LOOP
+                    EXIT WHEN gives_only_key;
+                    type_oid := jsonb_path_query_first(shape, find_column, gives->i)::text;
+                    outputs := outputs || spelling_of(CASE WHEN type_oid IS NOT NULL THEN gives->i->>'column' END, type_oid);
                 END LOOP;
-                query := format('SELECT ARRAY[%s] FROM %s WHERE %s LIMIT %s',
-                    array_to_string(outputs, ', '), relation::regclass, array_to_string(filters, ' AND '), room + 1);
+                query := format('SELECT %s FROM %s WHERE %s LIMIT %s',
+                    CASE WHEN cardinality(outputs) = 1 THEN outputs[1] ELSE 'ARRAY[' || array_to_string(outputs, ', ') || ']' END,
+                    relation::regclass, array_to_string(filters, ' AND '), room + 1);
                 -- An index ends the search at the limit, unless other conditions discard what it finds.
-                PERFORM FROM pg_index i JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
-                WHERE i.indrelid = relation AND a.attname = ANY (filtered) AND i.indisvalid AND i.indpred IS NULL
-                    AND i.indcollation[0] = a.attcollation
-                    AND (cardinality(filtered) = 1 OR i.indisunique AND i.indnkeyatts = 1)
-                    AND (SELECT relam FROM pg_class WHERE oid = i.indexrelid) = 403
-                LIMIT 1;
-                cost := CASE WHEN FOUND THEN 0 ELSE estimate(query) END;
+                IF cardinality(filtered) = 1 AND filtered[1] = key->>0 THEN
+                    cost := 0;
+                ELSE
+                    PERFORM FROM pg_index
+                    WHERE indrelid = relation AND indisvalid AND indpred IS NULL
+                        AND (cardinality(filtered) = 1 OR indisunique AND indnkeyatts = 1)
+                        AND (SELECT attname = ANY (filtered) AND attcollation = indcollation[0]
+                            FROM pg_attribute WHERE attrelid = indrelid AND attnum = indkey[0])
+                        AND pg_index_column_has_property(indexrelid, 1, 'orderable');
+                    cost := CASE WHEN FOUND THEN 0 ELSE estimate(query) END;
+                END IF;
                 IF cost <= budget THEN
                     budget := budget - cost;
                     EXECUTE 'SELECT ARRAY(' || query || ')' INTO members;
                     IF array_length(members, 1) > room THEN
                         members := NULL;
-                    ELSE
-                        FOR i IN 0 .. cardinality(outputs) - 2 LOOP
-                            CONTINUE WHEN (step->'gives'->i->'slot')::integer NOT BETWEEN 1 AND 256;
-                            slots[(step->'gives'->i->'slot')::integer] := CASE
-                                WHEN array_length(members, 1) = 1 THEN array_remove(ARRAY[members[1][i + 2]], NULL)
-                                ELSE ARRAY(SELECT DISTINCT v COLLATE "C" FROM unnest(members[:][i + 2:i + 2]) v WHERE v IS NOT NULL)
-                            END;
+                    ELSIF gives_only_key THEN
+                        slots[(gives->0->'slot')::integer & 1023] := members;
+                    ELSIF cardinality(outputs) > 1 THEN
+                        FOR i IN 2 .. cardinality(outputs) LOOP
+                            slots[(gives->(i - 2)->'slot')::integer & 1023] := ARRAY(
+                                SELECT DISTINCT v FROM unnest(members[:][i:i]) v WHERE v IS NOT NULL);
                         END LOOP;
                         members := ARRAY(SELECT unnest(members[:][1:1]));
                     END IF;
