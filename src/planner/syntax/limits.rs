@@ -3,7 +3,7 @@
 use pg_query::protobuf::{ScanToken, Token};
 
 use crate::planner::refusal::{Allowed, refuse};
-use crate::protocol::plan::Reason;
+use crate::protocol::plan::{Reason, Refusal};
 
 const LONGEST: usize = 64 << 10;
 const DEEPEST: usize = 1000;
@@ -57,11 +57,9 @@ pub(super) fn check_depth(tokens: &[ScanToken]) -> Allowed<()> {
             _ => group.operators += 1,
         }
     }
-    if enclosing.len() * BRACKET + group.depth() > DEEPEST {
-        let detail = format!(
-            "it may nest over {DEEPEST} levels deep: use fewer brackets, joins or operators in a row"
-        );
-        return Err(refuse(Reason::TooLarge, detail));
-    }
-    Ok(())
+    if enclosing.len() * BRACKET + group.depth() > DEEPEST { Err(too_deep()) } else { Ok(()) }
+}
+
+pub(super) fn too_deep() -> Refusal {
+    refuse(Reason::TooLarge, "it nests too deeply: use fewer brackets, joins or operators in a row")
 }

@@ -3,6 +3,8 @@
 mod expression;
 mod limits;
 mod select;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::collections::HashMap;
@@ -25,17 +27,16 @@ pub(super) fn parse_view(definition: &str) -> Allowed<Statement> {
 }
 
 fn parse(text: &str, is_view: bool) -> Allowed<Statement> {
-    // The parser's own message would quote the text.
-    let no_sql = |_| refuse(Reason::Unsupported, "it is not valid SQL: Postgres's error says why");
     limits::check_length(text)?;
-    let tokens = pg_query::scan_tokens(text).map_err(no_sql)?;
+    // Not `scan_tokens`, which makes a slice of a null pointer when there are none.
+    let tokens = pg_query::scan(text).map_err(unparsed)?.tokens;
     let first = tokens.iter().map(ScanToken::token).find(|token| *token != Token::Ascii40);
     let begins_as_read = matches!(first, Some(Token::Select | Token::With | Token::Table | Token::Values));
     if !begins_as_read || tokens.iter().any(|token| token.token() == Token::Ascii59) {
         return Err(not_one_read());
     }
     limits::check_depth(&tokens)?;
-    let parsed = pg_query::parse(text, ParserOptions::DEFAULT).map_err(no_sql)?.protobuf;
+    let parsed = pg_query::parse(text, ParserOptions::DEFAULT).map_err(unparsed)?.protobuf;
     let constants =
         tokens.iter().filter(|it| matches!(it.token(), Token::Sconst | Token::Iconst | Token::Fconst));
     let stand_ins =
@@ -43,6 +44,16 @@ fn parse(text: &str, is_view: bool) -> Allowed<Statement> {
     let mut builder = Builder { stand_ins, names: Names::default(), has_window: false };
     let select = builder.subquery(parsed.stmts.first().and_then(|raw| raw.stmt.as_deref()))?;
     Ok(Statement { select, names: builder.names })
+}
+
+/// The parser's own message is left out, because it quotes the text.
+fn unparsed(error: pg_query::Error) -> Refusal {
+    let is_about_depth =
+        |message: &str| message.starts_with("stack depth") || message.starts_with("parse tree is nested");
+    match error {
+        pg_query::Error::Parse(message) if is_about_depth(&message) => limits::too_deep(),
+        _ => refuse(Reason::Unsupported, "it is not valid SQL: Postgres's error says why"),
+    }
 }
 
 fn not_one_read() -> Refusal {
