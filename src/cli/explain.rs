@@ -1,12 +1,14 @@
 //! `walcache explain`
 
+use serde_json::json;
+
 use super::installation::Installation;
 use super::say;
 use crate::config::Config;
 use crate::error::Result;
 use crate::planner::{self, Access, Planned, ScanSummary};
 use crate::protocol::lexer::lex;
-use crate::protocol::plan::{Cacheable, Decision, ValueNumber};
+use crate::protocol::plan::{Cacheable, Decision, Reason, Refusal, ValueNumber};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -16,22 +18,27 @@ pub(super) struct Arguments {
     /// The schemas that the application searches, in order
     #[arg(long, value_name = "SCHEMA", value_delimiter = ',', default_value = "public")]
     search_path: Vec<String>,
+    /// Print the plan and the scans as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
-    let Arguments { sql, search_path: mut schemas } = arguments;
+    let Arguments { sql, search_path: mut schemas, json } = arguments;
     let Installation { session, manifest, .. } = Installation::open(config).await?;
-    let Some(lexed) = lex(&sql) else {
-        return say(
-            "Not cached (unsupported): it is not one SELECT, or it has a string in a rare form such as U&'…'",
-        );
-    };
     if !schemas.iter().any(|schema| schema == "pg_catalog") {
         schemas.insert(0, "pg_catalog".to_owned());
     }
-    let Planned { decision, scans, .. } =
-        planner::plan(&session, &manifest, &lexed.text, &schemas, &|_, _| true).await?;
+    let Planned { decision, scans, .. } = match lex(&sql) {
+        Some(lexed) => planner::plan(&session, &manifest, &lexed.text, &schemas, &|_, _| true).await?,
+        None => {
+            let detail =
+                "it is not a single SELECT, or has a string in a rare form: pass that as a parameter";
+            Refusal { reason: Reason::Unsupported, detail: detail.to_owned() }.into()
+        }
+    };
     match decision {
+        _ if json => say(json!({"plan": decision, "scans": scans})),
         Decision::Refused(refusal) => {
             say(format!("Not cached ({}): {}", refusal.reason.name(), refusal.detail))
         }

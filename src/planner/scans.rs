@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::facts::{Configured, Family};
@@ -50,11 +51,15 @@ pub(super) enum Equals {
     },
 }
 
+#[derive(Serialize)]
 pub(crate) struct ScanSummary {
     pub table: String,
+    #[serde(flatten)]
     pub access: Access,
 }
 
+#[derive(Serialize)]
+#[serde(tag = "access", rename_all = "snake_case")]
 pub(crate) enum Access {
     Pinned { column: String },
     Reached { column: String, from_table: String, from_column: String },

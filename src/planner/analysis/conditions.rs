@@ -144,13 +144,17 @@ impl Analysis<'_> {
 
     fn pin(&self, operand: &Operand, exprs: &[Expr], is_array: bool) -> Option<Equality> {
         let column = operand.origin.clone()?;
-        let values: Vec<_> = exprs.iter().map(|expr| self.constant(expr, column.family, is_array)).collect::<Option<_>>()?;
+        let values: Vec<_> =
+            exprs.iter().map(|expr| self.constant(expr, column.family, is_array)).collect::<Option<_>>()?;
         // A view's text is written under our settings, and its values would be read under the caller's.
         let is_portable = |value: &Content| match value {
             Content::Literal(text) => !operand.holds.any(Holds::TIMES) && !text.contains('\\'),
             Content::Input(_) => true,
         };
-        values.iter().all(is_portable).then_some(Equality { column, equals: Equals::Values { values, is_array } })
+        values
+            .iter()
+            .all(is_portable)
+            .then_some(Equality { column, equals: Equals::Values { values, is_array } })
     }
 
     /// The value, if it is one of the family as it is written.
