@@ -12,6 +12,7 @@ mod fills;
 mod hosting;
 mod installed;
 mod operations;
+mod planner;
 mod postgres_18;
 mod proxy;
 mod reader;
