@@ -1,20 +1,13 @@
 import { LRUCache } from "lru-cache";
-import { escapeIdentifier, Pool } from "pg";
+import { Pool } from "pg";
 import { openPool } from "./postgres/connect.js";
-import { Connections } from "./postgres/connections.js";
-import { Tokens } from "./postgres/tokens.js";
 import { formatToken, parseToken, UNCOVERED } from "./protocol/token.js";
-import { Consistency } from "./read/consistency.js";
-import { Entries } from "./read/entries.js";
-import { Follower } from "./read/follower.js";
-import { Plans } from "./read/plans.js";
-import { Statements } from "./read/statements.js";
-import { Store } from "./read/store.js";
+import { makeContext, type Pools } from "./read/context.js";
 import { Reader, type Shared } from "./reader.js";
 import type { RedisClient } from "./redis/client.js";
 import { connector, duplicator } from "./redis/connect.js";
 import { Link } from "./redis/link.js";
-import { Counters, debug, type Miss, type Stats } from "./stats.js";
+import { debug, type Miss, type Stats } from "./stats.js";
 import { parsePostgresUrl } from "./url/postgres.js";
 import { parseRedisUrl } from "./url/redis.js";
 
@@ -35,7 +28,7 @@ const MAX_TABLES = 4096;
 /** Its connection is renewed now and then, in case another server has taken over. */
 const TOKEN_POOL = { max: 1, min: 0, allowExitOnIdle: true, maxLifetimeSeconds: 60, connectionTimeoutMillis: 2000 };
 
-function poolsFor(postgres: CacheOptions["postgres"]): { pool: Pool; tokenPool: Pool; plainConnect: unknown } {
+function poolsFor(postgres: CacheOptions["postgres"]): Pools {
   if (typeof postgres === "string" && postgres) {
     const url = parsePostgresUrl(postgres, process.env);
     const pool = openPool(url);
@@ -67,31 +60,19 @@ function share(options: CacheOptions): Shared {
     throw new TypeError(`a cache has no option ${unknown}: use postgres, redis, name, local and allowStale`);
   if (!Number.isSafeInteger(local) || local < 0) throw new RangeError("`local` must be a whole number of bytes");
   if (!Number.isFinite(allowStale) || allowStale < 0) throw new RangeError("`allowStale` must be milliseconds");
-  const [{ pool, tokenPool, plainConnect }, schema] = [poolsFor(postgres), escapeIdentifier(name)];
-  const [store, tokens] = [new Store(linkFor(redis), local), new Tokens(tokenPool, schema)];
-  const connections = new Connections(pool, plainConnect, schema, (altered) => tokens.committed(altered));
+  const [pools, link] = [poolsFor(postgres), linkFor(redis)];
+  const { pool, tokenPool } = pools;
   // With no listener, the loss of an idle connection would end the process.
   const onError = (error: Error): void => debug("Postgres: %s", error.message);
   for (const each of [pool, tokenPool]) each.on("error", onError);
   const ending: { pool?: Promise<void>; tokenPool?: Promise<void> } = {};
-  return {
-    connections,
-    tokens,
-    store,
-    counters: new Counters(),
-    follower: new Follower(connections, tokens, store),
-    statements: new Statements(),
-    plans: new Plans(store),
-    entries: new Entries(store, schema),
-    consistency: new Consistency(store, tokens, allowStale),
-    tables: new LRUCache({ max: MAX_TABLES }),
-    async close(alsoUsersPool) {
-      store.link.close();
-      if (pool === postgres && !alsoUsersPool) pool.off("error", onError);
-      else ending.pool ??= pool.end();
-      await Promise.all([ending.pool, (ending.tokenPool ??= tokenPool.end())]);
-    },
+  const close = async (alsoUsersPool: boolean): Promise<void> => {
+    link.close();
+    if (pool === postgres && !alsoUsersPool) pool.off("error", onError);
+    else ending.pool ??= pool.end();
+    await Promise.all([ending.pool, (ending.tokenPool ??= tokenPool.end())]);
   };
+  return { ...makeContext(pools, link, name, local, allowStale), tables: new LRUCache({ max: MAX_TABLES }), close };
 }
 
 /** Reads Postgres through the cache that a walcache daemon keeps. Make one for the process. It connects at the first read. */

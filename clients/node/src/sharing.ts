@@ -7,19 +7,21 @@ export function endOfTick(): Promise<void> {
   return new Promise((resolve) => void Promise.resolve().then(() => process.nextTick(resolve)));
 }
 
-export class SingleFlight<T> {
-  readonly #flights = new Map<string, { began: number; result: Promise<T> }>();
+export type Flight<T> = { beganAt: number; result: Promise<T> };
 
+export class SingleFlight<T> extends Map<string, Flight<T>> {
   /** Joins the work under `key` if it began less than `maxAgeMs` ago, and otherwise starts it. */
   share(key: string, maxAgeMs: number, work: () => Promise<T>): Promise<T> {
-    const began = performance.now();
-    const running = this.#flights.get(key);
-    if (running && began - running.began < maxAgeMs) return running.result;
-    const flight = { began, result: work() };
-    this.#flights.set(key, flight);
-    const forget = (): unknown => this.#flights.get(key) === flight && this.#flights.delete(key);
+    const [running, beganAt] = [this.get(key), performance.now()];
+    if (running && beganAt - running.beganAt < maxAgeMs) return running.result;
+    return this.add(key, { beganAt, result: work() }).result;
+  }
+
+  /** Keeps it until it has ended. */
+  add(key: string, flight: Flight<T>): Flight<T> {
+    const forget = (): unknown => this.get(key) === flight && this.delete(key);
     flight.result.then(forget, forget);
-    return flight.result;
+    return (this.set(key, flight), flight);
   }
 }
 

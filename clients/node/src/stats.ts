@@ -30,9 +30,7 @@ export const debug = debuglog("walcache");
 
 /** For work that nobody awaits, whose failure only costs hits. */
 export function inBackground(what: string, work: Promise<unknown>): void {
-  work.catch((error: unknown) =>
-    debug("%s failed: %s", what, error instanceof Error ? error.message : "no reason given"),
-  );
+  work.catch((error: Error | undefined) => debug("%s failed: %s", what, error?.message));
 }
 
 export class Counters {

@@ -6,7 +6,7 @@ import { isUntouched, marksToCheck } from "../dist/protocol/entry.js";
 import { covers, isValidForRows, parseFresh, parsePosition } from "../dist/protocol/fresh.js";
 import { hintHolds, parseHint } from "../dist/protocol/hint.js";
 import { memberPrefixes, splitRow } from "../dist/protocol/json.js";
-import { bucketTag, hintKey, rowKey, encodeTableName } from "../dist/protocol/keys.js";
+import { bucketTag, hintId, rowKey, encodeTableName } from "../dist/protocol/keys.js";
 import { lex } from "../dist/protocol/lexer.js";
 import { combine, formatToken, parseToken, TokenSequence } from "../dist/protocol/token.js";
 import { splitWants } from "../dist/protocol/want.js";
@@ -92,7 +92,10 @@ test("tokens are read as the vectors say, and combine into one that asks for bot
 
 test("hints match the vectors, and fail for a row that has changed", () => {
   for (const { table, version, lookup, values, key, tag, row, hint } of vectors.hints) {
-    assert.deepEqual([hintKey("walcache", table, version, lookup, values), bucketTag(key)], [key, tag]);
+    assert.deepEqual(
+      [`walcache:~hint:${hintId({ name: table, version }, lookup, values)}`, bucketTag(key)],
+      [key, tag],
+    );
     const names = Object.keys(JSON.parse(row));
     const columns = splitRow(row, memberPrefixes(names));
     assert.ok(hintHolds(parseHint(JSON.stringify(hint)), names, columns));

@@ -1,24 +1,9 @@
 import type { QueryResult } from "pg";
+import type { Callback } from "../postgres/callbacks.js";
 import type { Source } from "../postgres/connection.js";
 import type { Query } from "../postgres/raw.js";
 
 export type Send = (source: Source, query: Query) => Promise<QueryResult>;
-export type Callback = (error: unknown, ...results: unknown[]) => void;
-
-/** Settles a call in whichever of the driver's two styles it was made. */
-export function answer<T>(
-  result: Promise<T>,
-  callback: Callback | undefined,
-  toArguments = (value: T): unknown[] => [value],
-): Promise<T> | undefined {
-  if (!callback) return result;
-  // Outside the promise, so that what the callback throws is an uncaught exception, as with the driver.
-  result.then(
-    (value) => process.nextTick(callback, undefined, ...toArguments(value)),
-    (error) => process.nextTick(callback, error),
-  );
-  return undefined;
-}
 
 /** A cursor, a stream or another object that speaks to the connection itself. */
 export function isSubmittable(config: unknown): boolean {

@@ -1,7 +1,8 @@
 import type { PoolClient } from "pg";
+import { answer } from "../postgres/callbacks.js";
 import type { Connection } from "../postgres/connection.js";
 import type { Connections } from "../postgres/connections.js";
-import { answer, isSubmittable, parseCall, type Send } from "./call.js";
+import { isSubmittable, parseCall, type Send } from "./call.js";
 import { standIn } from "./stand-in.js";
 
 /** What `connect()` gives for one connection. It runs statements in the order of the calls, as the driver does. */
@@ -38,10 +39,8 @@ export class CachedClient {
     if (!parsed) return this.#driver(call);
     const { query, callback } = parsed;
     if (query.name) this.#prepared.set(query.name, (query.text ??= this.#prepared.get(query.name) as string));
-    return answer(
-      this.#inTurn(() => this.send(this.connection, query)),
-      callback,
-    );
+    const result = this.#inTurn(() => this.send(this.connection, query));
+    return answer(result, callback);
   }
 
   #driver(call: unknown[]): unknown {

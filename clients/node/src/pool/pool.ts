@@ -1,7 +1,8 @@
 import type { Pool, PoolClient } from "pg";
+import { answer, answerConnect, type Callback } from "../postgres/callbacks.js";
 import type { Connection } from "../postgres/connection.js";
 import type { Connections } from "../postgres/connections.js";
-import { answer, type Callback, isSubmittable, parseCall, type Send } from "./call.js";
+import { isSubmittable, parseCall, type Send } from "./call.js";
 import { CachedClient } from "./client.js";
 import { standIn } from "./stand-in.js";
 
@@ -17,9 +18,7 @@ export function cachedPool(connections: Connections, send: Send, end: () => Prom
     return client.handOut();
   }
 
-  const ownConnect = (callback?: Callback): unknown =>
-    answer(connect(), callback, (client) => [client, (error?: Error) => client.release(error)]);
-
+  const ownConnect = (callback?: Callback): unknown => answerConnect(connect(), callback);
   const pool: Pool = standIn(connections.pool, {
     query(...call: unknown[]): unknown {
       const parsed = isSubmittable(call[0]) || pool.connect !== ownConnect ? undefined : parseCall(call);

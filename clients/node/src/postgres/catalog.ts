@@ -65,14 +65,9 @@ const TABLE = `
   ORDER BY rank LIMIT 1`;
 
 /** The first of `candidates` that exists. */
-export async function readTable(
-  connection: Connection,
-  candidates: readonly TableName[],
-): Promise<CatalogTable | undefined> {
-  const json = await connection.value(TABLE, [
-    candidates.map(({ schema }) => schema),
-    candidates.map(({ name }) => name),
-  ]);
+export async function readTable(connection: Connection, candidates: TableName[]): Promise<CatalogTable | undefined> {
+  const [schemas, names] = [candidates.map(({ schema }) => schema), candidates.map(({ name }) => name)];
+  const json = await connection.value(TABLE, [schemas, names]);
   return json === null ? undefined : (JSON.parse(json) as CatalogTable);
 }
 

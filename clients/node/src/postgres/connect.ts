@@ -1,16 +1,11 @@
 import { Client, type ClientConfig, Pool, type PoolClient, type PoolConfig } from "pg";
 import type { PostgresUrl } from "../url/postgres.js";
 import { tlsOptions } from "../url/tls.js";
+import { answerConnect, type Callback } from "./callbacks.js";
 import { sqlState } from "./raw.js";
 
 /** How long a caller may wait for its turn at the pool. */
 const QUEUE_TIMEOUT_MS = 30_000;
-
-type Callback = (
-  error: Error | undefined,
-  client: PoolClient | undefined,
-  release: (destroy?: Error | boolean) => void,
-) => void;
 
 /** Whether the same server may take a connection with TLS the other way. A failed handshake or password is no such case. */
 function refusesSecurity(error: unknown): boolean {
@@ -58,14 +53,8 @@ export function openPool(url: PostgresUrl, options?: PoolConfig): Pool {
   }
 
   class RoutedPool extends Pool {
-    override connect(): Promise<PoolClient>;
-    override connect(callback: Callback): void;
-    override connect(callback?: Callback): Promise<PoolClient> | void {
-      if (!callback) return this.tryRoutes();
-      this.tryRoutes().then(
-        (client) => process.nextTick(callback, undefined, client, (destroy?: Error) => client.release(destroy)),
-        (error) => process.nextTick(callback, error, undefined, () => undefined),
-      );
+    override connect(callback?: Callback): Promise<PoolClient> {
+      return answerConnect(this.tryRoutes(), callback) as Promise<PoolClient>;
     }
 
     async tryRoutes(): Promise<PoolClient> {

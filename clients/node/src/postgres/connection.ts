@@ -26,12 +26,8 @@ export interface Source {
   use<T>(work: (connection: Connection) => Promise<T>, isHarmless?: (error: unknown) => boolean): Promise<T>;
 }
 
-export interface Observer {
-  readonly schema: string;
-  /** A statement ran that may have changed the session. */
-  changed(connection: Connection): void;
-  committed(alteredCatalog: boolean): void;
-}
+/** `changed` hears of each statement that may have changed the session, and `committed` of each that may have written. */
+export type Observer = { schema: string; changed(connection: Connection): void; committed(isDdl: boolean): void };
 
 const LIKELY_FOR_MS = 1000;
 const PLAIN_BOUNDARY = /^\s*(?:begin|start|commit|end|rollback)(?: work| transaction)?(?: read only)?[\s;]*$/i;
@@ -62,7 +58,7 @@ export class Connection implements Source {
     for (const event of ["error", "end"] as const) client.on(event as "end", () => (this.isLost = true));
     // Ahead of the driver's listeners, which tell the caller.
     client.connection
-      .prependListener("rowDescription", () => (this.#hasColumns = true))
+      ?.prependListener("rowDescription", () => (this.#hasColumns = true))
       .prependListener("commandComplete", ({ text }: { text: string }) => this.#completed(text))
       .prependListener("errorMessage", () => this.#completed(undefined))
       .prependListener("readyForQuery", ({ status }: { status: string }) => this.#ready(status));
@@ -83,6 +79,8 @@ export class Connection implements Source {
   }
 
   session(scope: string): Session | Promise<Session> {
+    // pg-native shows no messages, so a change to its session would go unseen.
+    if (!this.client.connection) return { ...UNKNOWN, scope };
     if (this.known?.scope === scope && this.#isReady) return this.known;
     return (this.#asking ??= this.#ask(scope).finally(() => (this.#asking = undefined)));
   }

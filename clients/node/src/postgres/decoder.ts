@@ -24,11 +24,7 @@ const UNKNOWABLE =
   /^(?:record|int2vector|oidvector|reg(?:class|type|proc|procedure|oper|operator|collation|config|dictionary))$/;
 
 /** What a parser must ignore in values that are not null. `undefined` if no parser can give them exactly. */
-function ambiguities(
-  form: Form,
-  type: ColumnType | undefined,
-  differing: ReadonlySet<string>,
-): Ambiguity[] | undefined {
+function ambiguities(form: Form, type: ColumnType | undefined, differing: Set<string>): Ambiguity[] | undefined {
   if (!type || !hasText(form)) return undefined;
   if (type.parts.some((part) => differing.has(part) || UNKNOWABLE.test(part))) return undefined;
   const element = typeof form === "string" ? undefined : form.array.element;
@@ -54,7 +50,7 @@ class ColumnDecoder {
   readonly #ambiguities: Ambiguity[] | undefined;
   #checked?: { parser: Parser; forValues: boolean; forNull: boolean };
 
-  constructor({ name, form, type_oid }: Column, { columnTypes }: ManifestCopy, differing: ReadonlySet<string>) {
+  constructor({ name, form, type_oid }: Column, { columnTypes }: ManifestCopy, differing: Set<string>) {
     this.name = name;
     this.#form = form;
     this.#oid = columnTypes[type_oid]?.base ?? type_oid;
@@ -87,14 +83,13 @@ export class RowDecoder {
   readonly #emptyRow: Row;
 
   /** `differing` has the types whose text in the reader's session is not the text that cached rows are made from. */
-  constructor({ shape, requires }: TableEntry, copy: ManifestCopy, differing: ReadonlySet<string>) {
+  constructor({ shape, requires }: TableEntry, copy: ManifestCopy, differing: Set<string>) {
     const cached = shape.columns.filter((column) => column.cached);
     const key = requires?.includes(KEYLESS_ROWS) ? shape.primary_key : [];
     this.#columns = cached.map((column) => new ColumnDecoder(column, copy, differing));
     this.names = cached.map(({ name }) => name);
-    this.#absent = cached
-      .map(({ name, form }, at) => ({ at, form, part: key.indexOf(name) }))
-      .filter(({ part }) => part >= 0);
+    const places = cached.map(({ name, form }, at) => ({ at, form, part: key.indexOf(name) }));
+    this.#absent = places.filter(({ part }) => part >= 0);
     this.#prefixes = memberPrefixes(this.names.filter((name) => !key.includes(name)));
     this.#types = copy.types;
     this.#emptyRow = Object.fromEntries(this.names.map((name) => [name, null]));

@@ -22,6 +22,8 @@ export interface ManifestCopy {
   readonly types: Types;
 }
 
+const IS_STANDBY = "SELECT pg_is_in_recovery() WHERE to_regclass($1) IS NOT NULL";
+
 function stateSql(schema: string, marker: string): string {
   return `SELECT json_build_array(format, md5(concat_ws('/', xmin, ${marker},
     (SELECT string_agg(xmin::text, ' ' ORDER BY name) FROM ${schema}.tables)))) FROM ${schema}.manifest`;
@@ -48,14 +50,8 @@ function manifestSql(schema: string, marker: string): string {
 }
 
 /** Gives `known` itself if nothing has changed. */
-export async function readManifestCopy(
-  connection: Connection,
-  schema: string,
-  known?: ManifestCopy,
-): Promise<ManifestCopy> {
-  const isStandby = await connection.value("SELECT pg_is_in_recovery() WHERE to_regclass($1) IS NOT NULL", [
-    `${schema}.marker`,
-  ]);
+export async function readCopy(connection: Connection, schema: string, known?: ManifestCopy): Promise<ManifestCopy> {
+  const isStandby = await connection.value(IS_STANDBY, [`${schema}.marker`]);
   const marker = isStandby === "t" ? "NULL" : `(SELECT marker FROM ${schema}.marker)`;
   const state = isStandby && (await connection.value(stateSql(schema, marker)));
   if (known?.state === state) return known;

@@ -5,7 +5,7 @@ import { type CatalogTable, quoteTable, type Term, type UniqueIndex } from "./ca
 import type { Query } from "./raw.js";
 
 export interface List {
-  where: [column: string, value: string | null][];
+  where: (readonly [column: string, value: string | null])[];
   /** Columns, with `-` in front for descending. */
   orderBy: readonly string[];
   limit: number | null;
@@ -46,9 +46,7 @@ export class TableSql {
     const { terms, predicate } = this.#index(lookup);
     if (keys.some((key) => key.length !== terms.length)) {
       const expected = terms.map(({ expression }) => expression).join(", ");
-      throw new TypeError(
-        `this key of ${this.#name} is (${expected}): give one value for each, and several as an array`,
-      );
+      throw new TypeError(`this key of ${this.#name} is (${expected}): give a value for each, several as an array`);
     }
     const conditions = terms.map((term, at) => condition(term, `k.p${at}`)).concat(predicate ? `(${predicate})` : []);
     const arrays = terms.map((_, at) => `unnest($${at + 1}::text[])`).join(", ");
@@ -92,9 +90,7 @@ export class TableSql {
   #column(name: string): string {
     if (this.#allowed.some((column) => column.name === name)) return `t.${escapeIdentifier(name)}`;
     const allowed = this.#allowed.map((column) => column.name).join(", ");
-    throw new NotInTable(
-      `${this.#name} has no column ${JSON.stringify(name)} that a list may use: choose among ${allowed}`,
-    );
+    throw new NotInTable(`${this.#name} has no column ${JSON.stringify(name)} for a list: choose among ${allowed}`);
   }
 
   #index(lookup: string | undefined): UniqueIndex {
@@ -112,11 +108,8 @@ export class TableSql {
     const subject = `the lookup ${JSON.stringify(lookup)} of ${this.#name}`;
     if (!index)
       throw new NotInTable(`${subject} is no unique index, nor a column that has one to itself: name one that is`);
-    if (!index.dependsOn.every((number) => this.#allowed.some((column) => column.number === number))) {
-      throw new NotInTable(
-        `${subject} depends on a column that is not cached: cache the column, or read it with a query`,
-      );
-    }
+    if (!index.dependsOn.every((number) => this.#allowed.some((column) => column.number === number)))
+      throw new NotInTable(`${subject} reads a column that is not cached: cache the column, or use a query`);
     return index;
   }
 }

@@ -14,12 +14,7 @@ export interface RawResult {
 }
 
 /** A table as it was before the statement ran. With no `marks`, it was read whole. */
-export interface Dependency {
-  readonly table: string;
-  readonly identity: string;
-  stamp: string;
-  readonly marks?: string[];
-}
+export type Dependency = { table: string; identity: string; stamp: string; marks?: string[] };
 
 export interface Entry extends RawResult {
   readonly dependencies: Dependency[];

@@ -53,7 +53,6 @@ export function textOf(form: Form, json: string): string {
 
 /** The JSON of the value that stands in a key as `text`. */
 export function jsonOf(form: Form, text: string): string {
-  const isBare =
-    form === "number" ? NUMBER.test(text) : form !== "text" && form !== "timestamp" && form !== "timestamp_tz";
-  return isBare ? text : JSON.stringify(text);
+  if (form === "number") return NUMBER.test(text) ? text : JSON.stringify(text);
+  return form === "text" || form === "timestamp" || form === "timestamp_tz" ? JSON.stringify(text) : text;
 }

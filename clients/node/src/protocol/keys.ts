@@ -39,12 +39,7 @@ export function bucketTag(untaggedKey: string): string {
   return `{${(crc32(untaggedKey) % BUCKETS).toString(8).padStart(2, "0")}}`;
 }
 
-export function hintKey(
-  prefix: string,
-  table: string,
-  version: string,
-  lookup: string,
-  values: readonly string[],
-): string {
-  return `${prefix}:~hint:${table}:${version}:${digest([lookup, ...values])}`;
+/** What follows `PREFIX:~hint:`. */
+export function hintId(table: { name: string; version: string }, lookup: string, values: readonly string[]): string {
+  return `${table.name}:${table.version}:${digest([lookup, ...values])}`;
 }

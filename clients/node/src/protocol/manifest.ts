@@ -1,16 +1,9 @@
-import type { Pattern, TableName } from "./keys.js";
+import type { Pattern } from "./keys.js";
 
 export const FORMAT = 1;
 
-export type Form =
-  | "text"
-  | "number"
-  | "bool"
-  | "timestamp"
-  | "timestamp_tz"
-  | "json"
-  | "opaque"
-  | { array: { element: Form; delimiter: number } };
+type ScalarForm = "text" | "number" | "bool" | "timestamp" | "timestamp_tz" | "json" | "opaque";
+export type Form = ScalarForm | { array: { element: Form; delimiter: number } };
 
 export interface Column {
   name: string;
@@ -30,7 +23,6 @@ export interface Settings {
 
 export interface Definition {
   options: {
-    table: TableName;
     exclude: string[];
     columns: string[] | null;
     hash_key: boolean;

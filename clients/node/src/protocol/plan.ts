@@ -12,19 +12,12 @@ export interface Plan {
   readonly read_set: { inputs: number[]; eager: boolean; scans: unknown } | null;
 }
 
-export interface Refusal {
-  readonly catalog: string;
-  readonly refusal: string;
-  readonly detail: string;
-}
+export type Refusal = Readonly<{ catalog: string; refusal: string; detail: string }>;
 
 /** As the driver sends it. Postgres reads a buffer in its binary format. */
 export type Parameter = string | Buffer | null;
 
-export interface Values {
-  readonly parameters: readonly Parameter[];
-  readonly constants: readonly Constant[];
-}
+export type Values = Readonly<{ parameters: readonly Parameter[]; constants: readonly Constant[] }>;
 
 const CLOCK_WORD = /(?<![a-z])(?:now|today|tomorrow|yesterday)(?![a-z])/i;
 

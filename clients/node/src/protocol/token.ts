@@ -3,13 +3,13 @@ export interface Token {
   readonly position: bigint;
 }
 
-/** `1-0-0`, which no fresh key covers. Compare by identity. */
+/** `1-0-0`, which no fresh key covers. */
 export const UNCOVERED: Token = { marker: "0", position: 0n };
 
 export function parseToken(text: string): Token | undefined {
   const [, marker, position] = /^1-([0-9a-f.]{1,64})-([0-9a-f]{1,16})$/i.exec(text) ?? [];
   if (marker === undefined || position === undefined) return undefined;
-  return marker === UNCOVERED.marker ? UNCOVERED : { marker, position: BigInt(`0x${position}`) };
+  return { marker, position: BigInt(`0x${position}`) };
 }
 
 export function formatToken({ marker, position }: Token): string {

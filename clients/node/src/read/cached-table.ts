@@ -5,7 +5,7 @@ import { RowDecoder } from "../postgres/decoder.js";
 import type { ManifestCopy } from "../postgres/manifest-copy.js";
 import { type Fresh, isValidForRows } from "../protocol/fresh.js";
 import { hintHolds, parseHint } from "../protocol/hint.js";
-import { hintKey, rowKey } from "../protocol/keys.js";
+import { hintId, rowKey } from "../protocol/keys.js";
 import type { TableEntry } from "../protocol/manifest.js";
 import { SingleFlight } from "../sharing.js";
 import type { Follower } from "./follower.js";
@@ -15,7 +15,6 @@ const ABSENT = "-";
 
 /** Looks for one table's rows in the cache, for as long as the manifest stays as it is. */
 export class CachedTable {
-  readonly #tables: [string];
   /** By session and catalog epoch. A session that may not read all of the table has none. */
   readonly #decoders = new LRUCache<string, { decoder?: RowDecoder }>({ max: 256 });
   readonly #questions = new SingleFlight<{ decoder?: RowDecoder }>();
@@ -25,19 +24,15 @@ export class CachedTable {
     private readonly follower: Follower,
     readonly table: TableEntry,
     private readonly copy: ManifestCopy,
-  ) {
-    this.#tables = [table.name];
-  }
+  ) {}
 
   /** By the primary key, or by `lookup`. */
   async row(source: Source, lookup: string | undefined, parts: readonly string[], maxAgeMs: number) {
-    const { name, version, options, shape } = this.table;
-    const isCached =
-      lookup === undefined ? parts.length === shape.primary_key.length : options.lookups.includes(lookup);
-    if (!isCached) return "unmanaged";
+    const { options, shape } = this.table;
+    const isKey = lookup === undefined && parts.length === shape.primary_key.length;
+    if (!isKey && !(lookup && options.lookups.includes(lookup))) return "unmanaged";
     if (lookup && options.hash_key) return "restricted";
-    const hinted =
-      lookup && (await this.#read(hintKey(this.store.settings.prefix, name, version, lookup, parts), maxAgeMs));
+    const hinted = lookup && (await this.#read(this.store.key("hint:", hintId(this.table, lookup, parts)), maxAgeMs));
     if (hinted && typeof hinted === "string") return hinted;
     const hint = hinted ? parseHint(hinted.values[0]) : undefined;
     if (hinted && !hint) return "cold";
@@ -62,11 +57,11 @@ export class CachedTable {
     const tag = store.tagOf(untagged);
     const key = untagged + tag;
     const kept = store.local?.get(key) as { fresh: Fresh; values: Values } | undefined;
-    const young = kept && store.young(this.#tables, tag, maxAgeMs);
+    const young = kept && store.young([this.table.name], tag, maxAgeMs);
     const isCurrent = young && young[0]?.identity === kept.fresh.identity && young[0].stamp === kept.fresh.stamp;
     if (isCurrent && isValidForRows(kept.fresh, this.table)) return { freshes: young, values: kept.values };
 
-    const read = await store.read(this.#tables, tag, isRow ? [key, store.key("guard:", key)] : [key]);
+    const read = await store.read([this.table.name], tag, isRow ? [key, store.key("guard:", key)] : [key]);
     if (typeof read === "string") return read;
     const [{ freshes, values }, fresh] = [read, read.freshes[0] as Fresh];
     if (!this.follower.confirms(fresh, this.table) && !isValidForRows(fresh, this.table)) return "not_fresh";

@@ -12,17 +12,10 @@ const [SHORTEST_WAIT_MS, LONGEST_WAIT_MS] = [2, 100];
 const PROBE_EVERY_MS = 200;
 
 /** What a reader asks of its reads beyond the bound. */
-export interface Demand {
-  readonly after?: Token;
-  readonly isExact: boolean;
-}
+export type Demand = Readonly<{ after?: Token; isExact: boolean }>;
 
 /** Something cached, which is Postgres's answer as far as `freshes` reach. */
-export interface Found<T> {
-  readonly value: T;
-  readonly freshes: readonly Fresh[];
-  readonly postgresMs: number;
-}
+export type Found<T> = Readonly<{ value: T; freshes: readonly Fresh[]; postgresMs: number }>;
 
 function isFound(result: object | string): result is Found<unknown> {
   return typeof result === "object" && "value" in result;
@@ -55,8 +48,7 @@ export class Consistency {
     arrivedAt: number,
     look: (maxAgeMs: number) => Promise<Result>,
   ): Promise<Result | "token" | "no_token"> {
-    const isCovered = ({ freshes }: Found<unknown>, token?: Token): boolean =>
-      freshes.every((each) => covers(each, token));
+    const isCovered = (found: Found<unknown>, token?: Token) => found.freshes.every((fresh) => covers(fresh, token));
     let found: Result = await look(isExact ? YOUNG_IF_EXACT_MS : YOUNG_MS);
     if (after && isFound(found) && !isCovered(found, after)) found = await look(0);
     if (!isFound(found)) return found;

@@ -1,22 +1,26 @@
-import type { Connections } from "../postgres/connections.js";
-import type { Tokens } from "../postgres/tokens.js";
-import type { Counters } from "../stats.js";
-import type { Consistency } from "./consistency.js";
-import type { Entries } from "./entries.js";
-import type { Follower } from "./follower.js";
-import type { Plans } from "./plans.js";
-import type { Statements } from "./statements.js";
-import type { Store } from "./store.js";
+import { escapeIdentifier, type Pool } from "pg";
+import { Connections } from "../postgres/connections.js";
+import { Tokens } from "../postgres/tokens.js";
+import type { Link } from "../redis/link.js";
+import { Counters } from "../stats.js";
+import { Consistency } from "./consistency.js";
+import { Entries } from "./entries.js";
+import { Follower } from "./follower.js";
+import { Plans } from "./plans.js";
+import { Statements } from "./statements.js";
+import { Store } from "./store.js";
+
+export type Pools = { pool: Pool; tokenPool: Pool; plainConnect: unknown };
 
 /** What all the reads of one cache share. */
-export interface Context {
-  readonly counters: Counters;
-  readonly connections: Connections;
-  readonly tokens: Tokens;
-  readonly follower: Follower;
-  readonly store: Store;
-  readonly statements: Statements;
-  readonly plans: Plans;
-  readonly entries: Entries;
-  readonly consistency: Consistency;
+export type Context = Readonly<ReturnType<typeof makeContext>>;
+
+export function makeContext(pools: Pools, link: Link, name: string, localBytes: number, allowStaleMs: number) {
+  const schema = escapeIdentifier(name);
+  const [store, tokens] = [new Store(link, localBytes), new Tokens(pools.tokenPool, schema)];
+  const connections = new Connections(pools.pool, pools.plainConnect, schema, (altered) => tokens.committed(altered));
+  const follower = new Follower(connections, tokens, store);
+  const [statements, plans, entries] = [new Statements(), new Plans(store), new Entries(store, schema)];
+  const [consistency, counters] = [new Consistency(store, tokens, allowStaleMs), new Counters()];
+  return { connections, tokens, store, follower, statements, plans, entries, consistency, counters };
 }

@@ -4,6 +4,7 @@ import { type Entry, isUntouched, marksToCheck, parseEntry, type RawResult } fro
 import type { Fresh } from "../protocol/fresh.js";
 import { isArrayOf, isString, membersOf } from "../protocol/json.js";
 import { type Plan, readSetArguments, type Values } from "../protocol/plan.js";
+import { type Flight, SingleFlight } from "../sharing.js";
 import type { Found } from "./consistency.js";
 import type { Shape } from "./plans.js";
 import type { Store, Unusable } from "./store.js";
@@ -12,16 +13,13 @@ import type { Store, Unusable } from "./store.js";
 export type Lookup = Values & Readonly<{ key: string; shape: Shape; plan: Plan; session: Session }>;
 
 /** No entry counts. `freshes` were read before the statement that will make one. */
-type Missing = Readonly<{ freshes: readonly Fresh[]; outdatedBy?: readonly string[] }>;
+export type Missing = Readonly<{ freshes: readonly Fresh[]; outdatedBy?: readonly string[] }>;
 
 type Loaded = { result: RawResult; isTooLarge?: boolean; isOfOtherSession?: boolean };
 
-/** A statement on its way to Postgres. `beganAt` is later than any time while it waits for a connection. */
-type Flight = { beganAt: number; loaded: Promise<Loaded> };
-
 /** Finds and stores the results of planned statements, in the process and in Redis. */
 export class Entries {
-  readonly #flights = new Map<string, Flight>();
+  readonly #flights = new SingleFlight<Loaded>();
 
   constructor(
     private readonly store: Store,
@@ -36,10 +34,8 @@ export class Entries {
     if (typeof own === "string" || (own && "value" in own)) return own;
 
     const tag = store.tagOf(key);
-    const [freshes, read] = await Promise.all([
-      store.freshes(plan.tables, 0),
-      plan.shared && store.read([], tag, [key + tag]),
-    ]);
+    const stored = plan.shared && store.read([], tag, [key + tag]);
+    const [freshes, read] = await Promise.all([store.freshes(plan.tables, 0), stored]);
     const text = (typeof read === "object" && read.values[0]) || "";
     const entry = text ? parseEntry(text) : undefined;
     const other = await this.#check(lookup, entry?.expiresAt === kept?.expiresAt ? undefined : entry, freshes);
@@ -50,40 +46,23 @@ export class Entries {
   }
 
   /** The statement under way for that entry, if a read on `source` may wait for it. */
-  flightFor({ key }: Lookup, source: Source): Flight | undefined {
+  flightFor(key: string, source: Source): Flight<Loaded> | undefined {
     const flight = this.#flights.get(key);
     if (!flight || (source.isHeld && flight.beganAt === Infinity)) return undefined;
     return performance.now() - flight.beganAt < this.store.settings.max_staleness_ms ? flight : undefined;
   }
 
-  /** The pool may hand out a connection in another session than the key's. `runUncached` then reads on that. */
-  load(
-    source: Source,
-    query: Query,
-    lookup: Lookup,
-    missing: Missing,
-    runUncached: (on: Connection) => Promise<RawResult>,
-  ): Flight {
-    const { key, session, shape } = lookup;
-    if (missing.outdatedBy) shape.backoff.outdated(missing.freshes.map(({ stamp }) => stamp).join(), performance.now());
-    const flight = { beganAt: Infinity } as Flight;
-    flight.loaded = source.use(async (connection) => {
-      flight.beganAt = performance.now();
-      const own = await connection.session(session.scope);
-      const isSame = own.digest === session.digest && own.marker === session.marker && !own.refusal;
-      return isSame
-        ? this.#fill(connection, query, lookup, missing)
-        : { result: await runUncached(connection), isOfOtherSession: true };
-    });
-    this.#flights.set(key, flight);
-    const forget = (): unknown => this.#flights.get(key) === flight && this.#flights.delete(key);
-    flight.loaded.then(forget, forget);
-    return flight;
+  /** Lets other reads of the entry wait for `work`. It has not begun while it waits for a connection. */
+  start(key: string, source: Source, work: (connection: Connection) => Promise<Loaded>): Flight<Loaded> {
+    const flight = { beganAt: Infinity } as Flight<Loaded>;
+    flight.result = source.use((connection) => ((flight.beganAt = performance.now()), work(connection)));
+    return this.#flights.add(key, flight);
   }
 
   /** The order is stamps, read set, statement: a change that either of the last two missed is then past the stamps. */
-  async #fill(connection: Connection, query: Query, lookup: Lookup, { freshes }: Missing): Promise<Loaded> {
+  async fill(connection: Connection, query: Query, lookup: Lookup, { freshes, outdatedBy }: Missing): Promise<Loaded> {
     const { key, plan, shape } = lookup;
+    if (outdatedBy) shape.backoff.outdated(freshes.map(({ stamp }) => stamp).join(), performance.now());
     const marks = await this.#readSet(connection, lookup);
     const began = performance.now();
     const { fields, rows } = await connection.raw(query);
@@ -118,16 +97,16 @@ export class Entries {
     this.store.keep(key, entry, 2 * text.length + 24 * values);
   }
 
-  async #check(lookup: Lookup, entry: Entry | undefined, freshes: Missing["freshes"] | Unusable) {
+  async #check({ plan, session, shape }: Lookup, entry: Entry | undefined, freshes: Missing["freshes"] | Unusable) {
     if (typeof freshes === "string") return freshes;
-    if (freshes.some(({ scope }) => scope !== lookup.session.scope)) return "not_fresh";
+    if (freshes.some(({ scope, catalog }) => scope !== session.scope || catalog !== plan.catalog)) return "not_fresh";
     if (!entry || entry.expiresAt < Date.now()) return { freshes };
-    const checks = lookup.plan.tables.map(async (table, at) => {
+    const checks = plan.tables.map(async (table, at) => {
       const [dependency, fresh] = [entry.dependencies[at], freshes[at] as Fresh];
       if (dependency?.table !== table || dependency.identity !== fresh.identity) return table;
       const before = dependency.stamp;
       if (before === fresh.stamp) return undefined;
-      lookup.shape.takesReadSets = true;
+      shape.takesReadSets = true;
       const members = marksToCheck(dependency, fresh);
       if (!members || !isUntouched(members, await this.store.scores(table, members), before, fresh.stamp)) return table;
       // This spares the next hit the question, and keeps the entry inside the change set's span.

@@ -1,6 +1,6 @@
 import type { Source } from "../postgres/connection.js";
 import type { Connections } from "../postgres/connections.js";
-import { type ManifestCopy, readManifestCopy } from "../postgres/manifest-copy.js";
+import { type ManifestCopy, readCopy } from "../postgres/manifest-copy.js";
 import type { Tokens } from "../postgres/tokens.js";
 import { type Fresh, isValidForRows } from "../protocol/fresh.js";
 import type { TableEntry } from "../protocol/manifest.js";
@@ -52,7 +52,7 @@ export class Follower {
   #read(source: Source): Promise<ManifestCopy> {
     return this.#reads.share(String(source.isHeld), Infinity, async () => {
       const began = (this.#triedAt = performance.now());
-      const copy = await source.use((connection) => readManifestCopy(connection, this.connections.schema, this.copy));
+      const copy = await source.use((connection) => readCopy(connection, this.connections.schema, this.copy));
       const settings = copy.manifest?.settings;
       if (settings) await this.store.link.start(`${settings.prefix}:~position`);
       if (this.copy && began < this.#readAt) return this.copy;

@@ -8,6 +8,7 @@ import type { RawResult } from "../protocol/entry.js";
 import { encodeTableName, type TableName } from "../protocol/keys.js";
 import { Batcher, SingleFlight } from "../sharing.js";
 import type { Context } from "./context.js";
+import { RowWants } from "./row-wants.js";
 
 /** An undefined column, table or type, and a wrong operator: the table may have changed since it was read. */
 const MIGRATED = /^42(?:703|P01|704|883)$/;
@@ -18,8 +19,8 @@ function blamesKey(error: unknown): boolean {
 
 type Parts = readonly string[];
 
-/** A lookup, or null for the primary key, and whether the table's fresh key was valid, so that the daemon takes a want. */
-type Group = [lookup: string | null, isWanted: boolean];
+/** A lookup, or null for the primary key, and whether the table's fresh key was valid. */
+type Group = [lookup: string | null, isFresh: boolean];
 
 /** Reads one table from Postgres, with only the columns that the manifest allows. */
 export class Loader {
@@ -27,26 +28,25 @@ export class Loader {
   name: string;
   /** How long the last rows took. */
   postgresMs = 0;
+  readonly wants = new RowWants();
   readonly #candidates: TableName[];
   readonly #catalogReads = new SingleFlight<CatalogTable | undefined>();
   #known?: { sql: TableSql; copy: ManifestCopy; readAt: number };
   readonly #batchers = new WeakMap<Source, Batcher<Map<string, RawResult | Error>>>();
 
-  /** `want` is told the keys of each query that the cache should have. */
   constructor(
     private readonly context: Context,
     private readonly typed: string,
-    private readonly want: (lookup: string | undefined, keys: Parts[]) => void,
   ) {
     this.name = encodeTableName((this.#candidates = candidatesFor(typed))[0]);
   }
 
   /** A result with one row or none. The keys asked for in one tick share a query. */
-  async row(source: Source, lookup: string | undefined, parts: Parts, isWanted: boolean): Promise<RawResult> {
+  async row(source: Source, lookup: string | undefined, parts: Parts, isFresh: boolean): Promise<RawResult> {
     const batcher = this.#batchers.get(source) ?? new Batcher((group, keys) => this.#answer(source, group, keys));
     this.#batchers.set(source, batcher);
     const key = JSON.stringify(parts);
-    const answer = (await batcher.add(JSON.stringify([lookup, isWanted]), [key])).get(key);
+    const answer = (await batcher.add(JSON.stringify([lookup, isFresh]), [key])).get(key);
     if (answer && "rows" in answer) return answer;
     throw answer as Error;
   }
@@ -71,17 +71,22 @@ export class Loader {
   }
 
   async #answer(source: Source, group: string, texts: string[]): Promise<Map<string, RawResult | Error>> {
-    const [by, isWanted] = JSON.parse(group) as Group;
+    const [by, isFresh] = JSON.parse(group) as Group;
     const [lookup, keys] = [by ?? undefined, texts.map((text) => JSON.parse(text) as Parts)];
     try {
-      const { fields, rows } = await this.run(source, isWanted, 1, async (sql) => {
+      const { fields, rows } = await this.run(source, isFresh, 1, async (sql) => {
         const [query, began] = [sql.byKeys(lookup, keys), performance.now()];
         const result = await source.use((connection) => connection.raw(query), blamesKey);
         this.postgresMs = performance.now() - began;
         return result;
       });
       const [found, columns] = [new Map(rows.map((row) => [Number(row[0]) - 1, [row.slice(1)]])), fields.slice(1)];
-      if (isWanted) this.want(lookup, by === null ? keys : keys.filter((_, at) => found.has(at)));
+      // A want would carry the key, which for a hashed one is a secret.
+      const { manifest } = this.context.store;
+      const isSecret = manifest?.tables.get(this.name)?.options.hash_key ?? true;
+      const isWanted = isFresh && !isSecret && manifest?.settings.wants !== false;
+      const wanted = keys.filter((_, at) => isWanted && (by === null || found.has(at)));
+      for (const want of this.wants.missed(this.name, lookup, wanted)) this.context.store.publish(want);
       return new Map(texts.map((text, at) => [text, { fields: columns, rows: found.get(at) ?? [] }]));
     } catch (error) {
       // A key that does not fit its column must not fail the callers that merely share its query.
@@ -101,9 +106,8 @@ export class Loader {
     if (!anew && this.#known?.copy === copy && follower.isRecent(this.#known.readAt, isConfirmed))
       return this.#known.sql;
     const readAt = performance.now();
-    const table = await this.#catalogReads.share(String(source.isHeld), anew ? 0 : Infinity, () =>
-      source.use((connection) => readTable(connection, this.#candidates)),
-    );
+    const read = () => source.use((connection) => readTable(connection, this.#candidates));
+    const table = await this.#catalogReads.share(String(source.isHeld), anew ? 0 : Infinity, read);
     if (!table) throw new Error(`table ${this.typed} does not exist in this database: correct the name, or create it`);
     this.name = encodeTableName(table);
     return (this.#known = { sql: new TableSql(table, copy.lastKnown?.tables.get(this.name)), copy, readAt }).sql;

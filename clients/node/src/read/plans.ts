@@ -28,6 +28,7 @@ export class Shape {
 }
 
 type Tally = Record<string, number>;
+const tally = () => Object.create(null) as Tally;
 
 /** Gets plans from the daemon, and tells it how their statements fare. */
 export class Plans {
@@ -60,12 +61,7 @@ export class Plans {
   /** With no `reason`, it counts a hit. */
   count(shape: Shape, reason: string | undefined, outdatedBy: readonly string[], postgresMs: number): void {
     if (this.#counts.size === 0) setTimeout(() => this.#sendCounts(), COUNTS_EVERY_MS).unref();
-    const count = this.#counts.get(shape) ?? {
-      hits: 0,
-      misses: {},
-      outdated_by: Object.create(null) as Tally,
-      postgres_ms: 0,
-    };
+    const count = this.#counts.get(shape) ?? { hits: 0, misses: tally(), outdated_by: tally(), postgres_ms: 0 };
     if (this.#counts.size < MAX_COUNTED) this.#counts.set(shape, count);
     if (reason) count.misses[reason] = (count.misses[reason] ?? 0) + 1;
     else count.hits++;

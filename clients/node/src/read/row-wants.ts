@@ -20,7 +20,8 @@ export class RowWants {
   }
 
   /** The wants for keys that one query has just read. */
-  missed(table: string, by: string | undefined, keys: readonly Parts[], now: number): string[] {
+  missed(table: string, by: string | undefined, keys: readonly Parts[]): string[] {
+    const now = performance.now();
     if (keys.length === 0 || !this.#backoff.admits(JSON.stringify([by, keys]), now)) return [];
     this.#backoff.stored();
     const due = keys.filter((parts) => {

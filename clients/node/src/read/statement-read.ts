@@ -2,14 +2,14 @@ import type { QueryResult } from "pg";
 import type { Connection, Session, Source } from "../postgres/connection.js";
 import type { ManifestCopy } from "../postgres/manifest-copy.js";
 import { parseResult, prepareParameters, type Query, raw, wantsPlainResult } from "../postgres/raw.js";
-import { digest, short } from "../protocol/digest.js";
+import { sha256, short } from "../protocol/digest.js";
 import { ENTRY_KIND } from "../protocol/entry.js";
 import type { Position } from "../protocol/fresh.js";
 import { type Plan, readsClock } from "../protocol/plan.js";
 import { type Miss, reasonOf } from "../stats.js";
 import type { Demand } from "./consistency.js";
 import type { Context } from "./context.js";
-import type { Lookup } from "./entries.js";
+import type { Lookup, Missing } from "./entries.js";
 import type { Shape } from "./plans.js";
 import type { Statement } from "./statements.js";
 
@@ -77,10 +77,9 @@ class StatementRead {
     if (actual !== session) plan = await this.#planIn((session = actual), position);
     if ("reason" in plan) return plan;
     if (readsClock(plan, { parameters, constants })) return { reason: "volatile", detail: "a value names the clock" };
-    const key = store.key(
-      "query:",
-      short(digest([store.manifest.salt, ENTRY_KIND, session.digest, textDigest, values])),
-    );
+    // Only the last part has no fixed form, so no two lists join into one text.
+    const id = sha256([store.manifest.salt, ENTRY_KIND, session.digest, textDigest, values].join());
+    const key = store.key("query:", short(id));
     return { key, shape: this.#shape as Shape, plan, session, parameters, constants };
   }
 
@@ -115,10 +114,10 @@ class StatementRead {
         this.#count(undefined);
         return parseResult(found.value, types, query.rowMode);
       }
-      const other = mayJoin ? entries.flightFor(lookup, source) : undefined;
-      const flight = other ?? entries.load(source, query, lookup, found, (on) => this.#runOn(on, raw(query)));
+      const other = mayJoin ? entries.flightFor(lookup.key, source) : undefined;
+      const flight = other ?? entries.start(lookup.key, source, (connection) => this.#load(connection, lookup, found));
       // Another caller's failure may be that of its own connection.
-      const loaded = await (other ? other.loaded.catch(() => undefined) : flight.loaded);
+      const loaded = await (other ? other.result.catch(() => undefined) : flight.result);
       if (!loaded || (other && loaded.isOfOtherSession)) mayJoin = false;
       // One that began earlier may lack a commit that this read must have. Its entry is then checked as any other.
       else if (!other || other.beganAt > this.#arrivedAt) {
@@ -129,6 +128,14 @@ class StatementRead {
         return parseResult(loaded.result, types, query.rowMode);
       }
     }
+  }
+
+  /** The pool may have handed out a connection in another session than the key's. */
+  async #load(connection: Connection, lookup: Lookup, missing: Missing) {
+    const { digest, marker, refusal } = await connection.session(lookup.session.scope);
+    const isSame = digest === lookup.session.digest && marker === lookup.session.marker && !refusal;
+    if (isSame) return this.context.entries.fill(connection, this.query, lookup, missing);
+    return { result: await this.#runOn(connection, raw(this.query)), isOfOtherSession: true };
   }
 
   #runOn(connection: Connection, query: Query): Promise<QueryResult> {

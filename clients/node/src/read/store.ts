@@ -15,10 +15,7 @@ export type Unusable = "redis_down" | "not_fresh";
 export type Values = (string | null)[];
 
 /** What one `MGET` gave: the fresh key of each table that was asked for, and the value of each other key. */
-export interface Read {
-  readonly freshes: readonly Fresh[];
-  readonly values: Values;
-}
+export type Read = Readonly<{ freshes: readonly Fresh[]; values: Values }>;
 
 /** Redis, with the newest of the daemon's keys that it has shown, and what the process keeps of rows and entries. */
 export class Store {
@@ -31,7 +28,7 @@ export class Store {
   #home?: Position;
   #homeReadAt = -Infinity;
   #noMarksUntil = 0;
-  readonly #freshes = new Map<string, { fresh: Fresh | undefined; sentAt: number; expiresAt: number }>();
+  readonly #freshes = new Map<string, { fresh?: Fresh; sentAt: number; expiresAt: number }>();
   readonly #mgets = new Batcher((tag, keys) => this.#mget(tag, keys));
   readonly #zmscores = new Batcher((key, members) => this.#zmscore(key, members));
 
@@ -139,10 +136,8 @@ export class Store {
     if (!applied) this.link.relocate();
     if (tag === this.homeTag) [this.#home, this.#homeReadAt] = [applied, sentAt];
     // Redis counts in whole milliseconds. A value that is read with no PTTL is newer than the one that was timed.
-    timed.forEach((key, at) =>
-      this.#freshes.set(key, { fresh: undefined, sentAt, expiresAt: sentAt + (timesToLive[at] ?? 0) - 1 }),
-    );
     const freshes = new Map(freshKeys.map((key) => [key, parseFresh(values.get(key), applied)]));
+    timed.forEach((key, at) => this.#freshes.set(key, { sentAt, expiresAt: sentAt + (timesToLive[at] ?? 0) - 1 }));
     for (const [key, fresh] of freshes) Object.assign(this.#freshes.get(key) ?? {}, { fresh });
     return { values, freshes };
   }

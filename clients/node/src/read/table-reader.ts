@@ -6,25 +6,19 @@ import type { RawResult } from "../protocol/entry.js";
 import type { Fresh } from "../protocol/fresh.js";
 import { checkKeySize, keyText } from "../protocol/key-part.js";
 import type { TableEntry } from "../protocol/manifest.js";
-import { formatToken } from "../protocol/token.js";
+import { formatToken, UNCOVERED } from "../protocol/token.js";
 import { SingleFlight } from "../sharing.js";
 import { CachedTable } from "./cached-table.js";
 import type { Demand } from "./consistency.js";
 import type { Context } from "./context.js";
 import { Loader } from "./loader.js";
-import { RowWants } from "./row-wants.js";
 import { send } from "./statement-read.js";
 
 /** A list whose values are still as the caller gave them. */
 export type ListRequest = Omit<List, "where"> & { where: Record<string, unknown> };
 
 /** The table as one copy of the manifest has it. */
-interface Listed {
-  copy: ManifestCopy;
-  name: string;
-  table?: TableEntry;
-  cached?: CachedTable;
-}
+type Listed = { copy: ManifestCopy; name: string; table?: TableEntry; cached?: CachedTable };
 
 function textFor({ copy, table }: Listed, column: string | undefined, value: unknown): string {
   if (typeof value !== "object") return keyText(value);
@@ -36,19 +30,13 @@ function textFor({ copy, table }: Listed, column: string | undefined, value: unk
 export class TableReader {
   readonly #loader: Loader;
   readonly #loads = new SingleFlight<RawResult>();
-  readonly #wants = new RowWants();
   #listed?: Listed;
 
   constructor(
     private readonly context: Context,
     typed: string,
   ) {
-    this.#loader = new Loader(context, typed, (lookup, keys) => {
-      const table = this.#listed?.table;
-      // A want would carry the key, which for a hashed one is a secret.
-      if (!table || table.options.hash_key || context.store.settings.wants === false) return;
-      for (const want of this.#wants.missed(table.name, lookup, keys, performance.now())) context.store.publish(want);
-    });
+    this.#loader = new Loader(context, typed);
   }
 
   /** By the primary key, or by `lookup`. */
@@ -66,10 +54,8 @@ export class TableReader {
   async list(request: ListRequest, demand: Demand): Promise<Row[]> {
     const { follower, connections, store } = this.context;
     const listed = this.#listedIn(follower.copy ?? (await follower.recent(connections)));
-    const where = Object.entries(request.where).map(([column, value]): List["where"][number] => [
-      column,
-      value === null ? null : textFor(listed, column, value),
-    ]);
+    const textOf = (column: string, value: unknown) => (value === null ? null : textFor(listed, column, value));
+    const where = Object.entries(request.where).map(([column, value]) => [column, textOf(column, value)] as const);
     checkKeySize(where.map(([, value]) => value ?? ""));
     // A fresh key shows that the table still has the columns that are known, so a hit needs no look at the catalog.
     const { table } = listed;
@@ -96,11 +82,11 @@ export class TableReader {
     };
     const found = consistency.isStalled(demand, arrivedAt) ? "token" : await consistency.find(demand, arrivedAt, look);
     counters.add(typeof found === "string" ? { reason: found } : undefined, name);
-    if (typeof found !== "string") return (this.#wants.hit(lookup, parts), found.value);
+    if (typeof found !== "string") return (this.#loader.wants.hit(lookup, parts), found.value);
     const load = (): Promise<RawResult> => this.#loader.row(source, lookup, parts, found === "cold");
     // A query that began within the bound, after the same token and own write, is as good as a hit.
     const boundMs = table?.options.max_staleness_ms ?? copy.manifest?.settings.max_staleness_ms ?? 0;
-    const mayShare = cached && !demand.isExact && !source.isHeld && demand.after?.position !== 0n;
+    const mayShare = cached && !demand.isExact && !source.isHeld && demand.after?.marker !== UNCOVERED.marker;
     const flight = JSON.stringify([lookup, parts, tokens.wroteAt, demand.after && formatToken(demand.after)]);
     const result = await (mayShare ? this.#loads.share(flight, boundMs, load) : load());
     return parseResult(result, copy.types).rows[0] ?? null;

@@ -9,10 +9,10 @@ const RELOCATE_INTERVAL_MS = 3000;
 
 export type Connect = (signal: AbortSignal) => Promise<RedisClient>;
 
-function inTime<T>(work: Promise<T>, milliseconds: number): Promise<T> {
+export function inTime<T>(work: Promise<T>, milliseconds: number): Promise<T> {
   return new Promise((resolve, reject) => {
     // After a stall of the event loop, an answer that has come in meanwhile goes first.
-    const timer = setTimeout(() => setImmediate(() => reject(new Error("no answer in time"))), milliseconds);
+    const timer = setTimeout(() => setImmediate(() => reject(new Error("no answer in time"))), milliseconds).unref();
     void work.then(resolve, reject).then(() => clearTimeout(timer));
   });
 }

@@ -6,6 +6,7 @@ import { debug } from "../stats.js";
 import type { RedisUrl } from "../url/redis.js";
 import { tlsOptions } from "../url/tls.js";
 import type { Address } from "../url/split.js";
+import { type Connect, inTime } from "./breaker.js";
 import type { RedisClient } from "./client.js";
 
 const CONNECT_TIMEOUT_MS = 2000;
@@ -23,25 +24,19 @@ const ONE_ATTEMPT = {
 } as const;
 
 /** Runs `use` on the connected client, and closes the client if either fails, takes too long or is aborted. */
-async function open<T>(client: Redis | Cluster, signal: AbortSignal, use: () => Promise<T>): Promise<T> {
-  let fail: (error: unknown) => void;
-  const failure = new Promise<never>((_, reject) => (fail = reject));
-  const giveUp = (): void => fail(new Error("no answer in time"));
-  const timer = setTimeout(giveUp, 3 * CONNECT_TIMEOUT_MS);
+async function open<T>(client: Redis | Cluster, signal: AbortSignal, use: () => T | Promise<T>): Promise<T> {
+  const giveUp = (): void => client.disconnect();
   signal.addEventListener("abort", giveUp);
   let cause: Error | undefined;
   client.on("error", (error: Error) => debug("Redis: %s", (cause = error).message));
   try {
     signal.throwIfAborted();
-    return await Promise.race([
-      (client.status === "wait" ? client.connect() : once(client, "ready")).then(use),
-      failure,
-    ]);
+    const connected = client.status === "wait" ? client.connect() : once(client, "ready", { signal });
+    return await inTime(connected.then(use), 3 * CONNECT_TIMEOUT_MS);
   } catch (error) {
     client.disconnect();
     throw cause ?? error;
   } finally {
-    clearTimeout(timer);
     signal.removeEventListener("abort", giveUp);
   }
 }
@@ -92,11 +87,11 @@ async function connectToSeed(url: RedisUrl, seed: Address, signal: AbortSignal):
       replyMapping: "legacy",
     } as Cluster["options"]["redisOptions"],
   });
-  return open(cluster, signal, () => Promise.resolve(cluster));
+  return open(cluster, signal, () => cluster);
 }
 
 /** Makes connections to the primary or the Cluster that `url` leads to at the time. */
-export function connector(url: RedisUrl): (signal: AbortSignal) => Promise<RedisClient> {
+export function connector(url: RedisUrl): Connect {
   // The only seed of a Cluster may be the node that dies.
   let members: Address[] = [];
   return async (signal) => {
@@ -116,12 +111,12 @@ export function connector(url: RedisUrl): (signal: AbortSignal) => Promise<Redis
 }
 
 /** Makes connections like a client of the user's, which end when it does. */
-export function duplicator(original: RedisClient): (signal: AbortSignal) => Promise<RedisClient> {
+export function duplicator(original: RedisClient): Connect {
   let copy: RedisClient | undefined;
   const client = (original as Redis).on("end", () => copy?.disconnect());
   return async (signal) => {
     if (client.status === "end") throw new Error("its client has been closed");
     const duplicate = (copy = client.duplicate());
-    return open(duplicate, signal, () => Promise.resolve(duplicate));
+    return open(duplicate, signal, () => duplicate);
   };
 }
