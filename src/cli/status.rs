@@ -253,8 +253,8 @@ impl TableStatus {
         let have_stamps = freshness.is_some_and(|freshness| freshness.have_stamps);
         let kinds = [
             ("rows", freshness.is_some()),
-            ("lists", have_stamps),
-            ("queries", have_stamps && !cached_table.is_restricted()),
+            ("lists", have_stamps && !entry.definition.row_security),
+            ("queries", have_stamps && !entry.definition.row_security),
         ];
         let reason = match condition {
             Condition::Serving => {

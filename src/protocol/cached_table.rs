@@ -40,16 +40,6 @@ impl CachedTable {
         self.settings.later.required().is_none() && self.entry.definition.unknown_requirements().is_none()
     }
 
-    /// A query's result could carry into Redis what the configuration keeps out of it, or depend on who asks.
-    pub fn is_restricted(&self) -> bool {
-        let definition = &self.entry.definition;
-        let options = &definition.options;
-        definition.row_security
-            || options.hash_key
-            || options.columns.is_some()
-            || !options.exclude.is_empty()
-    }
-
     pub fn row_key(&self, parts: &[String], has_tags: bool) -> TaggedKey {
         let mut key = Vec::with_capacity(64);
         self.entry.definition.shape.pattern.write(parts, &mut key);
