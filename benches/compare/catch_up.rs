@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::Result;
 use crate::plan::Plan;
 use crate::report::{Bound, Report, Series};
 use crate::rig::Rig;
 use crate::tables::{self, COLUMNS, NARROW, ROW};
 use crate::tools::{Setup, Sink, Walcache};
+use crate::{Result, library};
 
-const TOKENS_PER_RUN: u32 = 40;
+const TOKENS_PER_RUN: u32 = 25;
 const TOKEN_PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn bulk(plan: &Plan, report: &mut Report) -> Result {
@@ -34,9 +34,8 @@ pub async fn bulk(plan: &Plan, report: &mut Report) -> Result {
 
 pub async fn tokens(plan: &Plan, report: &mut Report) -> Result {
     for count in [50, 500] {
-        let waits = beside_baseline(plan, async |setup| {
-            mean_token_wait(&tables::five_hundred()[..count], setup).await
-        });
+        let waits =
+            beside_baseline(plan, async |setup| mean_token_wait(&tables::numbered(count), setup).await);
         show(&format!("From a commit until its token hits, {count} tables"), waits.await?, 0.1, report);
     }
     Ok(())
@@ -47,7 +46,7 @@ async fn mean_token_wait(names: &[String], setup: Setup) -> Result<Duration> {
     tables::create(&rig, names, COLUMNS).await?;
     rig.sql(&format!("{}; ANALYZE", tables::insert(&names[0], ROW, 1))).await?;
     let _daemon = Walcache::serving_with(&rig, names, setup).await?;
-    let cache = walcache::Cache::connect(rig.postgres_server.url(), rig.redis_server.url()).await?;
+    let cache = library::connect(&rig).await?;
     let table = cache.table::<Value>(&names[0])?;
     let hits = || cache.stats().tables.get(&names[0]).map_or(0, |table| table.hits);
     table.get(1).await?;

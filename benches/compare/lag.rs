@@ -44,8 +44,14 @@ pub async fn measure(plan: &Plan, report: &mut Report) -> Result {
     Ok(())
 }
 
-/// The same lag, and the daemon's memory, before and while wants for rows that do not exist keep coming.
-pub async fn under_flood(plan: &Plan, report: &mut Report) -> Result {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flood {
+    MissingRows,
+    NewStatements,
+}
+
+/// The same lag, and the daemon's memory, before and while wants keep coming.
+pub async fn under_flood(kind: Flood, plan: &Plan, report: &mut Report) -> Result {
     let rig = announcing_rig().await?;
     let mut daemon = Walcache::serving(&rig, &tables::only_narrow()).await?;
     let mut next_id = 1;
@@ -53,28 +59,47 @@ pub async fn under_flood(plan: &Plan, report: &mut Report) -> Result {
         let (began, mut published) = (Instant::now(), 0);
         let runs = tokio::select! {
             runs = runs(&rig, &mut daemon, &mut next_id, plan) => runs?,
-            Err(error) = flood(&rig, &mut published), if floods => return Err(error),
+            Err(error) = flood(kind, &rig, &mut published), if floods => return Err(error),
         };
         let lag = |share| runs.iter().filter_map(|run| run.quantile(share)).collect::<Series>();
         report.row(
             "A flood of wants",
             &[
-                ("Keys wanted a second", &figure(published as f64 / began.elapsed().as_secs_f64())),
+                (
+                    "For",
+                    &if kind == Flood::MissingRows {
+                        "Rows that do not exist"
+                    } else {
+                        "Plans of new statements"
+                    },
+                ),
+                ("Wanted a second", &figure(published as f64 / began.elapsed().as_secs_f64())),
                 ("Lag, p50, ms", &lag(0.5)),
                 ("Lag, p99, ms", &lag(0.99)),
                 ("Peak MiB", &figure(usage::peak_mib(daemon.process_id()?)?)),
             ],
         );
     }
+    if kind == Flood::NewStatements && rig.keys("walcache:~plan:*").await?.is_empty() {
+        return Err("the daemon planned none of the statements".into());
+    }
     Ok(())
 }
 
-async fn flood(rig: &Rig, published: &mut i64) -> Result {
+async fn flood(kind: Flood, rig: &Rig, published: &mut i64) -> Result {
     loop {
-        let keys: Vec<_> = (*published..*published + 1000).map(|id| [(-1 - id).to_string()]).collect();
-        let want = serde_json::json!({"table": NARROW, "keys": keys}).to_string();
-        redis::cmd("PUBLISH").arg("walcache:~want").arg(want).exec_async(&mut rig.redis.clone()).await?;
-        *published += 1000;
+        let numbers = *published..*published + if kind == Flood::MissingRows { 1000 } else { 20 };
+        *published = numbers.end;
+        if kind == Flood::NewStatements {
+            rig.want_plans(
+                numbers.map(|n| format!("SELECT email AS e{n} FROM {NARROW} WHERE revision = $1")),
+            )
+            .await?;
+        } else {
+            let keys: Vec<_> = numbers.map(|id| [(-1 - id).to_string()]).collect();
+            let want = serde_json::json!({"table": NARROW, "keys": keys}).to_string();
+            redis::cmd("PUBLISH").arg("walcache:~want").arg(want).exec_async(&mut rig.redis.clone()).await?;
+        }
         sleep(Duration::from_millis(1)).await;
     }
 }
@@ -96,7 +121,7 @@ async fn runs<S: Sink>(rig: &Rig, sink: &mut S, next_id: &mut i64, plan: &Plan) 
         first..*next_id
     };
     // Enough commits for a JVM to compile their path.
-    let warm_up = take(30_000);
+    let warm_up = take(if S::TOOL == Tool::Debezium { 30_000 } else { 1000 });
     commit(rig, warm_up.clone(), false).await?;
     sink.until_written(rig, NARROW, warm_up.end - 1).await?;
 

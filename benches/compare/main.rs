@@ -14,6 +14,7 @@ mod rig;
 #[path = "../../src/sandbox/mod.rs"]
 mod sandbox;
 mod slowdown;
+mod statements;
 mod tables;
 mod tools;
 mod usage;
@@ -27,6 +28,7 @@ use std::time::Instant;
 use clap::Parser;
 
 use crate::drain::Workload;
+use crate::lag::Flood;
 use crate::plan::{Measure, Plan};
 use crate::report::Report;
 
@@ -82,16 +84,22 @@ async fn take(measure: Measure, plan: &Plan, report: &mut Report) -> Result {
         Measure::Tables => drain::compare(Workload::tables(plan.count(100_000)), plan, report).await,
         Measure::Memory => drain::memory(plan, report).await,
         Measure::Setups => drain::setups(plan, report).await,
+        Measure::Tracked => drain::tracked_columns(plan, report).await,
         Measure::Bulk => catch_up::bulk(plan, report).await,
         Measure::Tokens => catch_up::tokens(plan, report).await,
         Measure::Lag => lag::measure(plan, report).await,
-        Measure::Flood => lag::under_flood(plan, report).await,
+        Measure::Flood => lag::under_flood(Flood::MissingRows, plan, report).await,
+        Measure::Texts => lag::under_flood(Flood::NewStatements, plan, report).await,
         Measure::Idle => idle::measure(plan, report).await,
+        Measure::Probe => idle::with_plans(plan, report).await,
         Measure::Hits => library::hits(plan, report).await,
         Measure::Misses => library::misses(plan, report).await,
         Measure::Entries => library::entries(plan, report).await,
         Measure::Local => library::local_hits(plan, report).await,
-        Measure::HitRate => library::hit_rate(plan, report).await,
+        Measure::StatementMisses => statements::misses(plan, report).await,
+        Measure::Marks => statements::marks(plan, report).await,
+        Measure::ReadSet => statements::read_set(plan, report).await,
+        Measure::HitRate => statements::hit_rate(plan, report).await,
         Measure::Warm => warm::measure(plan, report).await,
         Measure::Slowdown => slowdown::measure(plan, report).await,
         Measure::Stale => library::stale(plan, report).await,

@@ -12,6 +12,9 @@ use clap::{Parser, ValueEnum};
 pub struct Plan {
     /// What to measure [default: everything]
     measures: Vec<Measure>,
+    /// Measure only what plans, read sets and tokens cost and gain
+    #[arg(long, conflicts_with = "measures")]
+    statements: bool,
     /// How often to repeat each measure
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     pub runs: u32,
@@ -45,27 +48,39 @@ pub enum Measure {
     Tables,
     /// Peak memory for a backlog, and for ten times as much
     Memory,
-    /// Drain with a grouping, over a Unix socket, and with the baseline
+    /// Drain over a Unix socket, and with the baseline
     Setups,
+    /// Drain with two tracked columns, and with none
+    Tracked,
     /// The next commit's wait after a large transaction on a table that is not cached
     Bulk,
     /// Time from a commit until a read with its token hits
     Tokens,
     /// Time from a commit to Redis
     Lag,
-    /// Lag and memory under a flood of wants
+    /// Lag and memory under a flood of wants for rows
     Flood,
+    /// Lag and memory under a flood of new statements
+    Texts,
     /// CPU with 500 tables and no writes
     Idle,
+    /// CPU with 2,000 tables and 2,000 plans
+    Probe,
     /// Library hits against a plain GET
     Hits,
     /// Library misses against cache-aside
     Misses,
-    /// Hits of queries and lists against a hand-written GET and MGET
+    /// Hits of queries and lists against a hand-written GET
     Entries,
     /// Hits in the process against hits in Redis
     Local,
-    /// The hit rate of lists, with a grouping and without, as writes rise
+    /// What a statement's miss sends, and one that has backed off against the driver
+    StatementMisses,
+    /// Hits that check their marks against those that need not
+    Marks,
+    /// Postgres's CPU for a miss with a read set against the statement alone
+    ReadSet,
+    /// A statement's hit rate as writes rise: with a read set, without, and at best
     HitRate,
     /// `walcache warm` against COPY
     Warm,
@@ -77,7 +92,14 @@ pub enum Measure {
 
 impl Plan {
     pub fn measures(&self) -> impl Iterator<Item = Measure> {
-        let chosen = if self.measures.is_empty() { Measure::value_variants() } else { &self.measures };
+        use Measure::*;
+        let chosen: &[Measure] = match &self.measures[..] {
+            [] if self.statements => {
+                &[Tracked, Tokens, Texts, Probe, StatementMisses, Marks, ReadSet, HitRate]
+            }
+            [] => Measure::value_variants(),
+            named => named,
+        };
         chosen.iter().copied()
     }
 

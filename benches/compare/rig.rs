@@ -54,6 +54,20 @@ impl Rig {
         Ok(self.redis.clone().exists(key).await?)
     }
 
+    pub async fn keys(&self, pattern: &str) -> Result<Vec<String>> {
+        Ok(self.redis.clone().keys(pattern).await?)
+    }
+
+    /// Asks the daemon for a plan of each statement, as a reader would.
+    pub async fn want_plans(&self, statements: impl Iterator<Item = String>) -> Result {
+        let mut wants = redis::pipe();
+        for statement in statements {
+            let want = serde_json::json!({"statement": statement, "schemas": ["pg_catalog", "public"]});
+            wants.publish("walcache:~want", want.to_string());
+        }
+        Ok(wants.exec_async(&mut self.redis.clone()).await?)
+    }
+
     /// One field of Redis's `INFO`.
     pub async fn redis_info(&self, field: &str) -> Result<Option<String>> {
         let info: redis::InfoDict = redis::cmd("INFO").query_async(&mut self.redis.clone()).await?;

@@ -12,12 +12,17 @@ pub fn only_narrow() -> Vec<String> {
     vec![NARROW.to_owned()]
 }
 
-pub fn five_hundred() -> Vec<String> {
-    (0..500).map(|number| format!("{NARROW}{number}")).collect()
+pub fn numbered(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("{NARROW}{number}")).collect()
 }
 
 pub async fn create(rig: &Rig, names: &[String], columns: &str) -> Result {
-    rig.sql(&names.iter().map(|name| format!("CREATE TABLE {name} ({columns});")).collect::<String>()).await
+    // One transaction has too few locks for them all.
+    for names in names.chunks(500) {
+        rig.sql(&names.iter().map(|name| format!("CREATE TABLE {name} ({columns});")).collect::<String>())
+            .await?;
+    }
+    Ok(())
 }
 
 /// Rows 1 to `rows`, in one statement.

@@ -46,20 +46,11 @@ pub async fn setups(plan: &Plan, report: &mut Report) -> Result {
         let (backlog, mut daemon) = Backlog::write(workload).await?;
         let server = &backlog.rig.postgres_server;
         let socket = format!("host={} port={} user=postgres", server.data().display(), server.port.number);
-        let by = |column| Setup {
-            settings: format!("[tables.{NARROW}]\nlists = ['{column}']"),
-            ..Setup::default()
-        };
-        let mut others = vec![
-            // A batch deletes each group's stamp once, so these are the least and the most that a grouping can cost.
-            ("with two groups ÷ with no grouping", by("active"), Bound::AtLeast(0.85)),
-            ("with a group for each row ÷ with no grouping", by("email"), Bound::AtLeast(0.85)),
-            (
-                "over a Unix socket ÷ over TCP",
-                Setup { postgres_url: Some(socket), ..Setup::default() },
-                Bound::AtLeast(0.9),
-            ),
-        ];
+        let mut others = vec![(
+            "over a Unix socket ÷ over TCP",
+            Setup { postgres_url: Some(socket), ..Setup::default() },
+            Bound::AtLeast(0.9),
+        )];
         others.extend(
             Setup::baseline(plan).map(|setup| ("of the baseline ÷ of this build", setup, Bound::AtMost(1.0))),
         );
@@ -81,6 +72,34 @@ pub async fn setups(plan: &Plan, report: &mut Report) -> Result {
         }
         let redis_cpu = cost(&usual, |cost| cost.redis_cpu).over(&plain_sets);
         report.target(format!("{title}: Redis's CPU ÷ a pipelined `SET`'s"), &redis_cpu, Bound::AtMost(1.5));
+    }
+    Ok(())
+}
+
+/// Each insert has an `email` of its own, and each update leaves its old key as well, so few marks repeat.
+pub async fn tracked_columns(plan: &Plan, report: &mut Report) -> Result {
+    for workload in [Workload::narrow(plan.count(200_000)), Workload::updates(plan.count(40_000))] {
+        let (backlog, mut daemon) = Backlog::write(workload).await?;
+        let mut turns = [Vec::new(), Vec::new()];
+        for _ in 0..plan.runs {
+            for (turns, columns) in turns.iter_mut().zip(["'revision', 'email'", ""]) {
+                daemon.setup.settings = format!("[tables.{NARROW}]\nlists = [{columns}]");
+                turns.push(turn::walcache(&backlog, &mut daemon).await?);
+                if backlog.rig.has_key(&format!("walcache:~changes:{NARROW}")).await? == columns.is_empty() {
+                    return Err("there must be a change set with tracked columns, and none without".into());
+                }
+            }
+        }
+        let (title, [two, none]) = (backlog.workload.title, turns.map(|turns| speed(&turns)));
+        report.row(
+            "Draining with tracked columns, rows/s",
+            &[("Workload", &title), ("Two", &two), ("None", &none)],
+        );
+        report.target(
+            format!("{title}: speed with two tracked columns ÷ with none"),
+            &two.over(&none),
+            Bound::AtLeast(0.75),
+        );
     }
     Ok(())
 }

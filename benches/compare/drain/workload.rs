@@ -66,7 +66,7 @@ impl Workload {
     }
 
     pub fn tables(changes: u32) -> Self {
-        Self { tables: tables::five_hundred(), ..Self::plain("500 tables", changes) }
+        Self { tables: tables::numbered(500), ..Self::plain("500 tables", changes) }
     }
 
     fn plain(title: &'static str, changes: u32) -> Self {

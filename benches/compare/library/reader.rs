@@ -25,6 +25,12 @@ pub struct Row {
     note: String,
 }
 
+impl From<&tokio_postgres::Row> for Row {
+    fn from(row: &tokio_postgres::Row) -> Self {
+        Self { id: row.get(0), revision: row.get(1), email: row.get(2), active: row.get(3), note: row.get(4) }
+    }
+}
+
 #[derive(Clone)]
 pub enum Reader {
     Library(Table<Row>),
@@ -47,8 +53,9 @@ impl Read for Reader {
     }
 }
 
+/// It keeps nothing in the process, so that each hit is one in Redis.
 pub async fn connect(rig: &Rig) -> Result<Cache> {
-    Ok(Cache::connect(rig.postgres_server.url(), rig.redis_server.url()).await?)
+    Ok(Cache::builder().local(0).connect(rig.postgres_server.url(), rig.redis_server.url()).await?)
 }
 
 /// A hit is a plain `GET`. A miss adds a prepared `SELECT` and a `SET`.

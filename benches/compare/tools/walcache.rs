@@ -86,8 +86,10 @@ impl Walcache {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command =
-            Command::new(self.setup.binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_walcache").as_ref()));
+        let built = std::env::var_os("WALCACHE").unwrap_or(env!("CARGO_BIN_EXE_walcache").into());
+        let mut command = Command::new(
+            std::path::absolute(self.setup.binary.clone().unwrap_or(built.into())).unwrap_or_default(),
+        );
         command.env_clear().current_dir(&self.folder).args(arguments);
         let postgres_url = self.setup.postgres_url.as_ref().unwrap_or(&self.postgres_url);
         command.args(["--postgres", postgres_url, "--redis", &self.redis_url]);
