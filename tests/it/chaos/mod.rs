@@ -3,6 +3,8 @@
 //! `WALCACHE_SEED` replays a run's faults and each writer's and reader's choices. How they interleave
 //! is up to the machine.
 
+mod applications;
+mod clients;
 mod daemon_faults;
 mod fault;
 mod history;
@@ -13,6 +15,8 @@ mod redis_faults;
 mod run;
 mod schema_faults;
 mod shop;
+mod subject;
+mod transactions;
 mod writers;
 
 use std::mem::discriminant;
@@ -20,12 +24,12 @@ use std::time::Instant;
 
 use self::daemon_faults::DaemonFault::BothPaused;
 use self::fault::Fault;
-use self::fault::Transaction::StreamedBeforeVisible;
 use self::postgres_faults::PostgresFault::LaggingStandbyPromoted;
-use self::redis_faults::RedisFault::{PrimaryKilled, Resharded, RestartedFromADump};
+use self::redis_faults::RedisFault::{ChangeSetsEvicted, PrimaryKilled, Resharded, RestartedFromADump};
 use self::redis_faults::Topology;
 use self::run::Run;
 use self::schema_faults::SchemaChange::KeyRenamedAndBack;
+use self::transactions::Transaction::{AsynchronousRole, StreamedBeforeVisible, SynchronousStandby};
 use crate::support::{Cluster, Redis, Sentinel};
 
 fn seed_or(default: u64) -> u64 {
@@ -53,6 +57,7 @@ async fn on_one_redis() {
     let hardest = [
         Fault::Daemon(BothPaused),
         Fault::Redis(RestartedFromADump),
+        Fault::Redis(ChangeSetsEvicted),
         Fault::Postgres(LaggingStandbyPromoted),
         Fault::Schema(KeyRenamedAndBack),
         Fault::Transaction(StreamedBeforeVisible),
@@ -62,12 +67,18 @@ async fn on_one_redis() {
 
 #[tokio::test]
 async fn on_sentinel() {
-    short_run(Sentinel::new().await, 2, &[Fault::Redis(PrimaryKilled)]).await;
+    short_run(Sentinel::new().await, 2, &[Fault::Redis(PrimaryKilled), Fault::Transaction(AsynchronousRole)])
+        .await;
 }
 
 #[tokio::test]
 async fn on_a_cluster() {
-    short_run(Cluster::new().await, 3, &[Fault::Redis(PrimaryKilled), Fault::Redis(Resharded)]).await;
+    short_run(
+        Cluster::new().await,
+        3,
+        &[Fault::Redis(PrimaryKilled), Fault::Redis(Resharded), Fault::Transaction(SynchronousStandby)],
+    )
+    .await;
 }
 
 /// Deals every fault in a new order, again and again, for `WALCACHE_SOAK`.

@@ -1,13 +1,16 @@
 //! What writers and readers report to, on one clock.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use tokio::sync::watch;
 
-use super::history::{Commit, History, Moment, Read, Subject, Violation};
-use super::shop::{self, Group};
+use super::history::{Commit, History, Kind, Moment, Read, Violation};
+use super::shop::Group;
+use super::subject::Subject;
 use crate::support::PATIENCE;
 
 /// The daemon's `max_staleness`: the least it allows, so that faults outlast it quickly.
@@ -17,13 +20,24 @@ pub struct Recorder {
     began: Instant,
     stamps: AtomicU64,
     records: Mutex<Records>,
+    coming: watch::Sender<Option<ComingCommit>>,
+}
+
+#[derive(Clone)]
+pub struct ComingCommit {
+    /// It is likely to change this.
+    pub subject: Subject,
+    /// Closed once it has finished.
+    pub under_way: watch::Receiver<()>,
 }
 
 pub struct Records {
     history: History,
     unjudged: Vec<Read>,
-    pub rows_read: u64,
-    pub lists_and_queries_read: u64,
+    /// What each group holds now.
+    rows: HashMap<Group, Vec<Value>>,
+    /// For a table that has left the publication, the moment by which the daemon must have noticed.
+    silent_until: HashMap<&'static str, Moment>,
     pub commits: u64,
     pub failed_reads: u64,
     /// Reads may fail only if they began before this.
@@ -35,13 +49,18 @@ impl Recorder {
         let records = Records {
             history: History::new(BOUND),
             unjudged: Vec::new(),
-            rows_read: 0,
-            lists_and_queries_read: 0,
+            rows: HashMap::new(),
+            silent_until: HashMap::new(),
             commits: 0,
             failed_reads: 0,
             postgres_back_at: Moment::ZERO,
         };
-        Self { began: Instant::now(), stamps: AtomicU64::new(1), records: Mutex::new(records) }
+        Self {
+            began: Instant::now(),
+            stamps: AtomicU64::new(1),
+            records: Mutex::new(records),
+            coming: watch::Sender::default(),
+        }
     }
 
     pub fn now(&self) -> Moment {
@@ -61,22 +80,44 @@ impl Recorder {
         self.records().commits += 1;
     }
 
-    /// `rows` are all that the groups hold after the commit.
-    pub fn committed(&self, commit: Commit, groups: impl IntoIterator<Item = Group>, rows: &[Value]) {
-        let mut records = self.records();
-        for subject in groups.into_iter().flat_map(Group::subjects) {
-            let answer = shop::answer(&subject, rows);
-            records.history.record(subject, commit, answer);
+    /// Tells the exact readers of a commit, which they take for finished once the result is dropped.
+    pub fn announce(&self, subject: Subject) -> watch::Sender<()> {
+        let (finished, under_way) = watch::channel(());
+        self.coming.send_replace(Some(ComingCommit { subject, under_way }));
+        finished
+    }
+
+    pub fn coming_commits(&self) -> watch::Receiver<Option<ComingCommit>> {
+        self.coming.subscribe()
+    }
+
+    /// Each group comes with all that it holds after the commit.
+    pub fn committed(&self, commit: Commit, groups: Vec<(Group, Vec<Value>)>) {
+        let Records { history, rows, silent_until, .. } = &mut *self.records();
+        let changed = Vec::from_iter(groups.iter().map(|&(group, _)| group));
+        rows.extend(groups);
+        for group in changed {
+            let is_silent = silent_until.get(group.table).is_some_and(|&until| commit.sent < until);
+            let commit = if is_silent { Commit { kind: Kind::Silent, ..commit } } else { commit };
+            for subject in group.subjects() {
+                let answer = subject.answer(|table| &rows[&Group { table, ..group }]);
+                history.record(subject, commit, answer);
+            }
         }
     }
 
+    /// Its next commits send no row events, like the migration itself.
+    pub fn has_left_the_publication(&self, table: &'static str) {
+        self.records().silent_until.insert(table, self.now() + BOUND);
+    }
+
+    /// For a subject whose rows are too many to keep.
+    pub fn answered(&self, commit: Commit, subject: Subject, answer: Value) {
+        self.records().history.record(subject, commit, Some(answer));
+    }
+
     pub fn read(&self, read: Read) {
-        let mut records = self.records();
-        match read.subject {
-            Subject::Id(..) | Subject::Email(..) => records.rows_read += 1,
-            _ => records.lists_and_queries_read += 1,
-        }
-        records.unjudged.push(read);
+        self.records().unjudged.push(read);
     }
 
     pub fn postgres_goes_away(&self) {

@@ -1,14 +1,19 @@
 //! Faults of Redis, in each of its shapes.
 
 use self::RedisFault::*;
+use super::recorder::BOUND;
 use super::run::Run;
 use crate::support::{Cluster, EVICTION_POLICIES, Redis, Sentinel, Store};
+
+const EVICTIONS: u32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RedisFault {
     Flushed,
     ScriptsFlushed,
     InternalKeysEvicted,
+    /// The entries stay, and no longer have the marks of the changes that outdated them.
+    ChangeSetsEvicted,
     Full,
     ClientsKilled,
     Hung,
@@ -23,7 +28,8 @@ pub enum RedisFault {
 
 pub trait Topology: Store + Sized {
     /// The faults to draw from.
-    const FAULTS: &[RedisFault] = &[Flushed, ScriptsFlushed, InternalKeysEvicted, Full, ClientsKilled];
+    const FAULTS: &[RedisFault] =
+        &[Flushed, ScriptsFlushed, InternalKeysEvicted, ChangeSetsEvicted, Full, ClientsKilled];
 
     fn primaries(&self) -> Vec<&Redis>;
 
@@ -45,6 +51,16 @@ pub async fn strike<T: Topology>(run: &mut Run<T>, fault: RedisFault) {
                 node.run(&["DEL", key]).await;
             }
         }
+        ChangeSetsEvicted => {
+            for _ in 0..EVICTIONS {
+                for node in run.rig.redis.primaries() {
+                    for key in node.keys("walcache:~changes:*").await {
+                        node.run(&["DEL", &key]).await;
+                    }
+                }
+                tokio::time::sleep(BOUND / EVICTIONS).await;
+            }
+        }
         Full => {
             node.limit_memory(run.rng.choice(EVICTION_POLICIES).unwrap(), -100_000).await;
             outlast.await;
@@ -59,6 +75,7 @@ impl Topology for Redis {
         Flushed,
         ScriptsFlushed,
         InternalKeysEvicted,
+        ChangeSetsEvicted,
         Full,
         ClientsKilled,
         Hung,

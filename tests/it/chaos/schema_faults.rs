@@ -78,7 +78,14 @@ pub async fn strike<T: Topology>(run: &mut Run<T>, change: SchemaChange) {
         UnpublishedAndBack => format!("{unpublish}; alter publication walcache add table only {table}"),
     };
     let halted = run.writers.halt().await;
-    let Some([before, until_swept, after]) = pauses else { return halted.migrate(&sql).await };
+    let Some([before, until_swept, after]) = pauses else {
+        halted.migrate(&sql).await;
+        return match change {
+            Unpublished => run.recorder.has_left_the_publication(table),
+            TableSwapped => run.recorder.has_left_the_publication("carts"),
+            _ => {}
+        };
+    };
     // Any other write to the table would outdate its entries too.
     before.await;
     halted.migrate(&sql).await;

@@ -3,17 +3,18 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use serde_json::{Value, json};
 
-use super::history::Subject;
+use super::subject::Subject;
 use crate::support::Config;
 
 pub const TABLES: [&str; 4] = ["accounts", "orders", "carts", CALM];
-/// Only here does what depends on the table stamp last long enough to be read: queries, lists without a
-/// grouping, and all that is kept in the process.
+/// Only here does what depends on the table stamp last long enough to be read, as a row in the process does.
 pub const CALM: &str = "prices";
 const CALM_SHARE: f64 = 0.04;
-pub const SHELF_LIMIT: usize = 2;
+/// Each of its teams has more rows than a read set has room for the keys of.
+pub const CROWDED: &str = "events";
+pub const CROWDED_TEAMS: i32 = 3;
+pub const CROWDED_ROWS: i32 = 1200 * CROWDED_TEAMS;
 pub const IDS: Range<i32> = 0..GROUPS * GROUP_SIZE;
 const GROUPS: i32 = 48;
 const GROUP_SIZE: i32 = 4;
@@ -36,6 +37,10 @@ pub fn schema() -> String {
         create table orders_low partition of orders for values from (0) to (100);
         create table orders_high partition of orders default;
         create table ballast (id int primary key, filler text);
+        create table {CROWDED} (id int primary key, stamp bigint, team int, shelf int);
+        insert into {CROWDED} select id, 0, id % {CROWDED_TEAMS} from generate_series(1, {CROWDED_ROWS}) id;
+        create index on {CROWDED} (team);
+        create role writer login superuser;
         {filled};
         update accounts set email = 'customer-' || id / {GROUP_SIZE} || '@example.com'
             where id % {GROUP_SIZE} = 0"
@@ -50,6 +55,7 @@ pub fn config() -> Config {
         .table("orders", "lists = ['shelf']\nmode = 'update-if-cached'")
         .table("carts", "lists = ['shelf']\nmode = 'invalidate'")
         .table(CALM, "")
+        .table(CROWDED, "")
         .table("ballast", "ttl = '10s'")
 }
 
@@ -61,34 +67,6 @@ fn insert(table: &str, stamp: u64) -> String {
     )
 }
 
-/// What a read of `subject` must give, when `rows` include all of its group's.
-pub fn answer(subject: &Subject, rows: &[Value]) -> Option<Value> {
-    let sorted = |column: &str, value: Value| {
-        let mut found = Vec::from_iter(rows.iter().filter(|row| row[column] == value).cloned());
-        found.sort_by_key(|row| row["id"].as_i64());
-        found
-    };
-    let stamp = |row: &Value| row["stamp"].as_i64();
-    match subject {
-        Subject::Id(_, id) => sorted("id", json!(id)).pop(),
-        Subject::Email(_, email) => sorted("email", json!(email)).pop(),
-        Subject::Team(_, team) => Some(sorted("team", json!(team)).into()),
-        Subject::Shelf(_, shelf) => {
-            let mut found = sorted("shelf", json!(shelf));
-            found.sort_by_key(|row| std::cmp::Reverse(stamp(row)));
-            Some(found.into_iter().skip(shelf_offset(*shelf)).take(SHELF_LIMIT).collect())
-        }
-        Subject::Summary(_, team) => {
-            let found = sorted("team", json!(team));
-            Some(json!([{ "count": found.len(), "max": found.iter().filter_map(stamp).max() }]))
-        }
-    }
-}
-
-pub fn shelf_offset(shelf: i32) -> usize {
-    usize::from(shelf % 4 == 0)
-}
-
 /// Inserts the missing rows, all but a tenth that `stamp` picks.
 pub fn fill(table: &str, stamp: u64) -> String {
     format!(
@@ -98,8 +76,18 @@ pub fn fill(table: &str, stamp: u64) -> String {
     )
 }
 
-/// Neighbouring rows and one email address that moves among them. Only one writer changes a group.
-#[derive(Clone, Copy)]
+pub fn pick_statement(rng: &mut Rng) -> Subject {
+    let group = Group::pick(rng, 0.5);
+    let id = rng.i32(group.ids());
+    match rng.u8(..10) {
+        0 => Subject::Summary(CROWDED, rng.i32(0..CROWDED_TEAMS)),
+        _ => rng.choice(group.statements(id..id + 1)).unwrap(),
+    }
+}
+
+/// Neighbouring rows and one email address that moves among them. One writer changes the groups that have a number,
+/// in every table, so it knows what a join of them gives.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Group {
     pub table: &'static str,
     pub number: i32,
@@ -124,16 +112,25 @@ impl Group {
         format!("customer-{}@example.com", self.number)
     }
 
+    /// All that a change to the group can alter.
     pub fn subjects(self) -> impl Iterator<Item = Subject> {
-        let by_id = self.ids().map(move |id| Subject::Id(self.table, id));
         let Self { table, number } = self;
+        let by_id = self.ids().map(move |id| Subject::Id(table, id));
         let shelves = [0, 1].map(|side| Subject::Shelf(table, 2 * number + side));
-        let whole = [
-            Subject::Email(table, self.email()),
-            Subject::Team(table, number),
-            Subject::Summary(table, number),
-        ];
-        by_id.chain(shelves).chain(whole)
+        let whole = [Subject::Email(table, self.email()), Subject::Team(table, number)];
+        by_id.chain(shelves).chain(whole).chain(self.statements(self.ids()))
+    }
+
+    /// Those that a change to one of these rows is likely to alter.
+    pub fn statements(self, ids: Range<i32>) -> Vec<Subject> {
+        let Self { table, number } = self;
+        let mut statements = vec![Subject::Summary(table, number)];
+        statements.extend([0, 1].map(|side| Subject::Members(table, 2 * number + side)));
+        statements.extend(ids.clone().map(|id| Subject::Stamp(table, id)));
+        if matches!(table, "accounts" | "orders") {
+            statements.extend(ids.map(Subject::Neighbours));
+        }
+        statements
     }
 
     pub fn upsert(self, id: i32, stamp: u64) -> String {

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::Value;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
-use super::history::{Commit, Moment};
+use super::history::{Commit, Kind, Moment};
 use super::recorder::Recorder;
-use super::shop::{Group, IDS, TABLES};
+use super::shop::{CROWDED, CROWDED_ROWS, CROWDED_TEAMS, Group, IDS, TABLES};
+use super::subject::Subject;
 use crate::support::{Postgres, Session, in_time};
 
-const WRITERS: i32 = 3;
+/// One for each crowded team.
+const WRITERS: i32 = CROWDED_TEAMS;
 const PAUSE_MILLIS: Range<u64> = 10..70;
 
 /// Whoever holds a writer's lock may write its groups, and knows that it has no commit under way.
@@ -48,7 +51,7 @@ impl Writers {
             tasks.spawn(async move {
                 loop {
                     writer.lock().await.ordinary_transaction().await;
-                    tokio::time::sleep(Duration::from_millis(rng.u64(PAUSE_MILLIS))).await;
+                    sleep(Duration::from_millis(rng.u64(PAUSE_MILLIS))).await;
                 }
             });
         }
@@ -75,30 +78,51 @@ impl Halted<'_> {
 
     /// Carries on with what Postgres holds now. Commits that it lost were undone at some time after `since`.
     pub async fn start_over(&mut self, pg: &Postgres, since: Moment) {
-        for writer in &mut self.0 {
-            writer.session = pg.connect().await;
-        }
+        self.reconnect(pg).await;
         self.0[0].session.sql("begin").await;
         self.commit_everything(Some(since)).await;
     }
 
+    pub async fn reconnect(&mut self, pg: &Postgres) {
+        for writer in &mut self.0 {
+            writer.session = Session::connect(&pg.url_as("writer")).await.unwrap();
+        }
+    }
+
+    pub async fn on_each_session(&self, sql: &str) {
+        for writer in &self.0 {
+            writer.session.sql(sql).await;
+        }
+    }
+
     async fn commit_everything(&self, since: Option<Moment>) {
         let writer = &self.0[0];
-        let mut tables = Vec::new();
+        let (mut groups, mut crowds) = (Vec::new(), Vec::new());
         for table in TABLES {
-            tables.push((table, writer.rows_after("", table, IDS).await));
+            let rows = writer.rows_after("", table, IDS).await;
+            let rows_of =
+                |group: Group| rows.iter().filter(|row| row["team"] == group.number).cloned().collect();
+            groups.extend(Group::all(table).map(|group| (group, rows_of(group))));
+        }
+        for team in 0..CROWDED_TEAMS {
+            crowds.push(writer.crowd_after("", team).await);
         }
         let commit = writer.commit().await;
-        let commit = Commit { sent: since.unwrap_or(commit.sent), silent: true, ..commit };
-        for (table, rows) in tables {
-            writer.recorder.committed(commit, Group::all(table), &rows);
+        // A Postgres that has lost commits has another boot marker, so no token or exact read may miss the loss.
+        let commit = since.map_or(Commit { kind: Kind::Silent, ..commit }, |sent| Commit { sent, ..commit });
+        writer.recorder.committed(commit, groups);
+        for (subject, answer) in crowds {
+            writer.recorder.answered(commit, subject, answer);
         }
     }
 }
 
 impl Writer {
     async fn ordinary_transaction(&mut self) {
-        let group = self.pick(0.85);
+        if self.rng.u8(..30) == 0 {
+            return self.change_the_crowd().await;
+        }
+        let (group, mut kind) = (self.pick(0.85), Kind::Ordinary);
         let (table, email) = (group.table, group.email());
         let (id, other) = (self.rng.i32(group.ids()), self.rng.i32(group.ids()));
         let (first, second) = (self.recorder.stamp(), self.recorder.stamp());
@@ -117,12 +141,43 @@ impl Writer {
                 update {table} set email = '{email}', stamp = {second} where id = {id}"
             ),
             // Visible before it is flushed, and so before it is streamed.
-            9 | 10 => format!("set local synchronous_commit = off; {upsert}"),
+            9 | 10 => {
+                kind = Kind::Unflushed;
+                format!("set local synchronous_commit = off; {upsert}")
+            }
             11..=15 => format!("update {table} set shelf = shelf # 1, stamp = {first} where id = {id}"),
             _ => upsert,
         };
         let rows = self.begin(&change, group).await;
-        self.recorder.committed(self.commit().await, [group], &rows);
+        let raced = self.rng.choice(group.statements(id..id + 1)).filter(|_| self.rng.u8(..10) == 0);
+        let _finished = self.let_readers_race(raced).await;
+        self.recorder.committed(Commit { kind, ..self.commit().await }, vec![(group, rows)]);
+    }
+
+    /// A row that leaves marks nothing that the team's read set has, but for `rewritten`.
+    async fn change_the_crowd(&mut self) {
+        let (team, stamp) = (self.number, self.recorder.stamp());
+        let id = self.rng.i32(1..CROWDED_ROWS / WRITERS) * WRITERS + team;
+        let gone = format!(
+            "select id from generate_series({WRITERS} + {team}, {CROWDED_ROWS}, {WRITERS}) id except select id from {CROWDED} where team = {team}"
+        );
+        let change = match self.rng.u8(..5) {
+            0 | 1 => format!("delete from {CROWDED} where id = {id}"),
+            2 | 3 => format!("update {CROWDED} set team = null where id = {id}"),
+            _ => format!(
+                "insert into {CROWDED} select id, {stamp}, {team} from ({gone}) gone on conflict (id) do update set team = {team}, stamp = {stamp}"
+            ),
+        };
+        let (subject, answer) = self.crowd_after(&format!("begin; {change}"), team).await;
+        let _finished = self.let_readers_race(Some(subject.clone())).await;
+        self.recorder.answered(self.commit().await, subject, answer);
+    }
+
+    /// The commit may find their first read under way, or a later one that hits.
+    async fn let_readers_race(&mut self, subject: Option<Subject>) -> Option<watch::Sender<()>> {
+        let finished = self.recorder.announce(subject?);
+        sleep(Duration::from_millis(self.rng.u64(..50))).await;
+        Some(finished)
     }
 
     /// Changes a row before and after more data than the daemon buffers.
@@ -132,7 +187,7 @@ impl Writer {
         let ballast = "insert into ballast select id, repeat('x', 1500) from generate_series(1, 12000) id";
         let rows = self.begin(&format!("{before}; {ballast}; {after}"), group).await;
         if commit {
-            self.recorder.committed(self.commit().await, [group], &rows);
+            self.recorder.committed(self.commit().await, vec![(group, rows)]);
         } else {
             self.session.sql("rollback").await;
         }
@@ -149,9 +204,8 @@ impl Writer {
         };
         let sent = pg.hold_commit(&self.session, "", meanwhile).await;
         self.recorder.committed(
-            Commit { sent, finished: self.recorder.now(), silent: false },
-            [group],
-            &rows,
+            Commit { sent, finished: self.recorder.now(), kind: Kind::Ordinary },
+            vec![(group, rows)],
         );
     }
 
@@ -174,10 +228,17 @@ impl Writer {
         serde_json::from_str(&self.session.one(&format!("{sql}; {select}")).await).unwrap()
     }
 
+    async fn crowd_after(&self, sql: &str, team: i32) -> (Subject, Value) {
+        let subject = Subject::Summary(CROWDED, team);
+        let summary = subject.statement().unwrap().0.replace("$1", &team.to_string());
+        let answer = self.session.one(&format!("{sql}; select json_agg(r) from ({summary}) r")).await;
+        (subject, serde_json::from_str(&answer).unwrap())
+    }
+
     async fn commit(&self) -> Commit {
         let sent = self.recorder.now();
         self.session.sql("commit").await;
         self.recorder.count_commit();
-        Commit { sent, finished: self.recorder.now(), silent: false }
+        Commit { sent, finished: self.recorder.now(), kind: Kind::Ordinary }
     }
 }

@@ -35,6 +35,7 @@ struct State {
     accepted: usize,
     connections: JoinSet<io::Result<()>>,
     traps: Vec<Trap>,
+    longest_delay: Duration,
     counters: Vec<(Vec<u8>, Counter)>,
     reply_delay: Duration,
 }
@@ -104,8 +105,9 @@ impl Proxy {
         self.shared.silent_below.send_replace(0);
     }
 
-    pub fn delay_replies(&self, delay: Duration) {
-        self.shared.state.lock().unwrap().reply_delay = delay;
+    /// Holds each chunk that the server sends for a random time, up to `longest`.
+    pub fn delay_replies(&self, longest: Duration) {
+        self.shared.state.lock().unwrap().longest_delay = longest;
     }
 
     /// Holds the next chunk from a client that contains `needle`, and with it the rest of that connection's requests.
@@ -204,9 +206,9 @@ impl Shared {
                 trap.reached.send(()).ok();
                 trap.released.await.ok();
             }
-            let delay = self.state.lock().unwrap().reply_delay;
-            if direction == Direction::Reply && !delay.is_zero() {
-                tokio::time::sleep(delay).await;
+            let longest_delay = self.state.lock().unwrap().longest_delay;
+            if direction == Direction::Reply && !longest_delay.is_zero() {
+                tokio::time::sleep(longest_delay.mul_f64(fastrand::f64())).await;
             }
             sink.write_all(&buffer[..length]).await?;
         }
