@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import django
 from django.core.management import call_command
-from sandbox import Daemon, Postgres, Redis
+from sandbox import WALCACHE, Daemon, Postgres, Redis
 
 
 def main(port: str = "8000") -> None:
@@ -17,7 +17,7 @@ def main(port: str = "8000") -> None:
         django.setup()
         from shop.stock import set_up
 
-        with Daemon(postgres.url(), redis.url, set_up()):
+        with Daemon(postgres.url(), redis.url, set_up(str(WALCACHE))):
             print(f"Open http://127.0.0.1:{port} and log in as demo, with the password demo. Then try:\n")
             print(f'    psql {postgres.url()} -c "update shop_product set price = price * 2"\n', flush=True)
             call_command("runserver", f"127.0.0.1:{port}", use_reloader=False)

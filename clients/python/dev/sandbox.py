@@ -119,7 +119,7 @@ class Postgres(Process):
         subprocess.run(initdb, cwd=self.folder, user=self.user, check=True, stdout=subprocess.DEVNULL)
         settings = "listen_addresses=127.0.0.1 unix_socket_directories= wal_level=logical fsync=off timezone=UTC"
         self.command = [postgres_program("postgres"), "-D", data, f"--port={self.port}", "--max_replication_slots=100"]
-        self.command += [f"--{setting}" for setting in settings.split()]
+        self.command += [f"--{setting}" for setting in [*settings.split(), "max_slot_wal_keep_size=20GB"]]
 
     def url(self, database: str = "postgres") -> str:
         return f"postgres://postgres@127.0.0.1:{self.port}/{database}"

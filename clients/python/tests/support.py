@@ -1,10 +1,14 @@
 import itertools
+import json
+import time
+from contextlib import contextmanager
 
 import psycopg
 from psycopg.rows import dict_row
 from sandbox import Daemon, until
 
 import walcache
+from walcache._fresh_keys import YOUNG_SECONDS
 
 ORDERS = """
     create table orders (id int primary key, number text unique, customer int, rank int, closed date);
@@ -38,6 +42,7 @@ class Site:
             with psycopg.connect(postgres.url(), autocommit=True) as admin:
                 admin.execute(f"create database {database}")
         self.url = postgres.url(database)
+        self.logged_url = f"{self.url}?options=-clog_statement%3Dall"
         self.connection = stack.enter_context(
             psycopg.connect(self.url, autocommit=True, row_factory=dict_row, prepare_threshold=None)
         )
@@ -63,11 +68,32 @@ class Site:
     def token(self):
         return self.sql(f"select {self.name}.token()")[0]["token"]
 
-    def catch_up(self, table):
-        """Waits until the daemon has applied every commit so far."""
-        position = int(self.token().split("-")[2], 16)
-        key = f"{self.name}:~fresh:{table}"
-        until(lambda: (fresh := self.redis.client.get(key)) and int(fresh.split()[3], 16) >= position)
+    def catch_up(self):
+        """Waits until the daemon has applied every commit so far, and no process holds an older key for young."""
+        position, key = int(self.token().split("-")[2], 16), f"{self.name}:~position"
+        until(lambda: (found := self.redis.client.get(key)) and int(found.split()[2], 16) >= position)
+        time.sleep(YOUNG_SECONDS)
+
+    @contextmanager
+    def statements(self):
+        """Gives a function that counts a text in what `logged_url`'s connections have sent since its last call."""
+        with (self.postgres.folder / "log").open() as log:
+            log.seek(0, 2)
+            yield lambda text="LOG:": log.read().count(text)
+
+    @contextmanager
+    def wants(self):
+        """Gives a function that lists the wants since its last call. Redis passes them on in order."""
+
+        def heard():
+            self.redis.client.publish(f"{self.name}:~want", "{}")
+            messages = iter(lambda: until(channel.get_message)["data"], b"{}")
+            return [json.loads(message) for message in messages]
+
+        with self.redis.client.pubsub() as channel:
+            channel.subscribe(f"{self.name}:~want")
+            until(channel.get_message)
+            yield heard
 
     def check_every_read_hits(self, cache):
         for read, sql in READS:
@@ -81,6 +107,11 @@ def routes(cache, read):
     after = cache.stats()
     counted = {name for name, count in after["fallbacks"].items() if count > before["fallbacks"][name]}
     return result, counted | {name for name in ("hits", "misses") if after[name] > before[name]}
+
+
+def until_sent(cache):
+    """Waits until the cache has sent its wants and entries, which it does in the background."""
+    until(lambda: not cache._engine.database.redis._is_writing)
 
 
 def until_hit(cache, read):

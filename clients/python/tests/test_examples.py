@@ -29,7 +29,7 @@ def test_the_python_page(site, stack):
     stack.enter_context(Daemon(site.url, site.redis.url, "[tables.customers]\n[tables.orders]"))
     names = {"postgres_url": site.url, "redis_url": site.redis.url, "psycopg": psycopg}
     exec("\n".join(examples("python.md")), names)
-    with names["cache"] as cache, names["quick"]:
+    with names["cache"] as cache, names["exact"]:
         assert names["several"] == [names["customer"], None] == [names["same"], None]
         assert ([order["id"] for order in names["recent"]], names["totals"]) == ([1], [{"n": 1}])
         assert names["mine"]["email"] == "new@example.com"
@@ -38,7 +38,7 @@ def test_the_python_page(site, stack):
 
 
 def test_the_django_page_and_a_projects_own_tests(postgres, redis_server, stack, tmp_path):
-    settings, usage = examples("django.md")
+    settings, usage, _ = examples("django.md")
     project = shutil.copytree(SHOP, tmp_path / "project")
     own = (project / "shop/settings.py").read_text().partition("# All that the shop knows")[0]
     (project / "shop/settings.py").write_text(own + settings.replace("redis://cache", redis_server.url + "/3"))
@@ -51,8 +51,8 @@ def test_the_django_page_and_a_projects_own_tests(postgres, redis_server, stack,
         command = [sys.executable, "manage.py", *arguments]
         return subprocess.check_output(command, cwd=project, env=environment, text=True, timeout=120)
 
-    manage("shell", "-c", "from shop.stock import set_up; set_up()")
-    config = 'slot = "shop"\n' + manage("walcache_config", "shop", "auth.User", "sessions")
+    manage("shell", "-c", f"from shop.stock import set_up; set_up({str(WALCACHE)!r})")
+    config = 'slot = "shop"\n' + manage("walcache_config", f"--walcache={WALCACHE}", "shop", "auth.User", "sessions")
     stack.enter_context(Daemon(postgres.url("shop"), redis_server.url + "/3", config))
     (project / "usage.py").write_text(f"from shop.models import Product\n{usage}\n{AFTER_USAGE}")
     assert manage("shell", "-c", "import usage").endswith("5.50 ['Tea no. 1', 'Tea no. 2', 'Tea no. 3']\n")

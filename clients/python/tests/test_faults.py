@@ -4,14 +4,16 @@ import logging
 import os
 import pickle
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 from sandbox import Postgres, Redis, free_port, until
-from support import READS, Site, routes
+from support import READS, Site, routes, until_sent
 
 import walcache
+from walcache._plans import Plans
 
 
 def answers(cache):
@@ -39,28 +41,23 @@ def test_damaged_or_foreign_bytes_are_a_miss(site):
         def __reduce__(self):
             return pytest.fail, ("it was unpickled",)
 
-    cache, client, rng = site.with_orders().cache(), site.redis.client, random.Random(5)
+    cache, client, rng = site.with_orders().cache(local=0), site.redis.client, random.Random(5)
     site.check_every_read_hits(cache)
     expected = truth(site)
     with site.daemon.frozen():
         stored = {key: client.get(key) for key in client.scan_iter(f"{site.name}:*", _type="string")}
-        assert {key.split(b":")[1] for key in stored} >= {
-            b"orders",
-            b"~fresh",
-            b"~hint",
-            b"~list",
-            b"~group",
-            b"~query",
-        }
+        kinds = {key.split(b":")[1].decode() for key in stored}
+        assert kinds >= {"orders", "~fresh", "~position", "~hint", "~plan", "~query"}
         for key, value in stored.items():
             junk = [b"", b"null", b"{}", b"[" * 100_000, b"\xff", pickle.dumps(Explosive()), rng.randbytes(40)]
             junk += [value[: len(value) // 2], value.replace(b":", b':"x","y":'), value.replace(b":", b':[1],"y":')]
             junk += [value[:-1] + bytes([value[-1] ^ 1])]
             for bad in junk:
+                until_sent(cache)
                 client.set(key, bad)
+                cache._engine.database.plans = Plans()
                 assert answers(cache) == expected, (key, bad)
-            client.delete(key)
-            client.rpush(key, value)
+            client.pipeline().delete(key).rpush(key, value).execute()
             assert answers(cache) == expected, key
             client.set(key, value)
 
@@ -75,13 +72,12 @@ def test_a_copy_of_the_database_gets_its_own_rows(postgres, redis_server, stack)
     with psycopg.connect(postgres.url(), autocommit=True) as admin:
         admin.execute("create database copy template original")
     copy = site.cache(postgres.url("copy"))
-    assert routes(copy, lambda: answers(copy))[1] <= {"not_fresh", "misses"}
     assert routes(copy, lambda: answers(copy))[1] == {"not_fresh"}
 
 
 def test_reads_go_on_without_redis_and_hit_when_it_is_back(postgres, stack):
     site = Site(postgres, stack.enter_context(Redis()), stack).with_orders()
-    cache = site.cache(redis_timeout=0.5)
+    cache = site.cache(redis_timeout=0.5, local=0)
     site.check_every_read_hits(cache)
     with site.redis.frozen():
         assert routes(cache, lambda: answers(cache)) == (truth(site), {"redis_down"})
@@ -149,7 +145,7 @@ def test_the_log_says_why_and_shows_no_value(site, caplog):
     cache = site.with_orders().cache()
     with caplog.at_level(logging.DEBUG, "walcache"):
         cache.table("orders").get_by("number", "private")
-        cache.query("select now(), 'private' from orders")
-    assert "orders is read from Postgres: miss" in caplog.text
-    assert "volatile" in caplog.text
+        until(lambda: cache.query("select now(), 'private' from orders") and "volatile" in caplog.text)
+    assert "read from Postgres as cold: orders" in caplog.text
+    assert re.search(r"as volatile \(.*now.*\): select now\(\), '' from orders", caplog.text)
     assert "private" not in caplog.text

@@ -1,82 +1,196 @@
 import asyncio
+import random
+from contextlib import ExitStack
 from datetime import date
 from decimal import Decimal
 
 import psycopg
 import pytest
 from psycopg_pool import ConnectionPool
-from support import ORDERS, routes, until_hit
+from sandbox import until
+from support import ORDERS, Site, routes, until_hit, until_sent
 
 from walcache import AsyncCache
-from walcache._backoff import LIMIT, PAUSE_SECONDS, Backoff
+
+LINES = """select o.id, p.name from orders o join lines l on l.order_id = o.id join products p on p.id = l.product
+    where o.customer = %s order by 1, 2"""
 
 
-def test_a_query_follows_tables_that_it_does_not_name(site):
-    site.sql(f"""{ORDERS};
-        create table rates (id int primary key, rate int); insert into rates values (1, 2);
-        create function rate() returns int language plpgsql stable as 'begin return (select rate from rates); end'""")
-    site.start("[tables.orders]\n[tables.rates]")
-    cache, sql = site.cache(), "select sum(rank) * rate() as total from orders"
-    for change, table in ("select", "rates"), ("update rates set rate = 3", "rates"), ("truncate orders", "orders"):
+@pytest.fixture(scope="module")
+def shop(postgres, redis_server):
+    with ExitStack() as stack:
+        site = Site(postgres, redis_server, stack, "queries")
+        site.sql(f"""{ORDERS};
+            create table lines (id int primary key, order_id int, product int);
+            create table products (id int primary key, name text);
+            create table hiding (id int primary key, secret text); insert into hiding values (1, 'hunter2');
+            create view shown as select * from orders; create table other (id int primary key); create sequence runs;
+            create function stamp() returns text language sql as 'select clock_timestamp()::text'""")
+        tables = "".join(f"[tables.{name}]\n" for name in ("orders", "lines", "products", "hiding"))
+        site.start(f'max_row_size = "4KB"\n{tables}exclude = ["secret"]')
+        yield site
+
+
+@pytest.fixture
+def site(shop, stack):
+    shop.stack = stack
+    shop.sql("""
+        delete from orders; insert into orders select i, 'n' || i, i % 2, -i from generate_series(1, 6) i;
+        delete from lines; insert into lines select i, i, i from generate_series(1, 6) i;
+        delete from products; insert into products select i, 'p' || i from generate_series(1, 6) i""")
+    shop.catch_up()
+    return shop
+
+
+def learn_read_set(site, cache):
+    """Waits until a join outlives changes to other rows of all its tables."""
+
+    def survives():
+        rows = until_hit(cache, lambda: cache.query(LINES, [1]))
+        site.sql("""update orders set rank = rank + 1 where id = 2; update lines set product = 2 where id = 2;
+            update products set name = name || '!' where id = 2""")
+        site.catch_up()
+        return routes(cache, lambda: cache.query(LINES, [1])) == (rows, {"hits"})
+
+    assert any(survives() for _ in range(10))
+
+
+@pytest.mark.parametrize("local", [0, 1 << 20])
+def test_a_join_outlives_other_rows_and_follows_its_own(site, local):
+    cache = site.cache(local=local)
+    for change in [
+        "update products set name = 'renamed' where id = 1",
+        "insert into lines values (9, 1, 3)",
+        "update orders set customer = 0 where id = 3",
+        "update orders set customer = 1 where id = 4",
+        "delete from lines where id = 5",
+    ]:
+        learn_read_set(site, cache)
         site.sql(change)
-        site.catch_up(table)
-        assert cache.query(sql) == until_hit(cache, lambda: cache.query(sql)) == site.sql(sql)
+        site.catch_up()
+        assert routes(cache, lambda: cache.query(LINES, [1])) == (site.sql(LINES, [1]), {"misses"}), change
 
 
-def test_partitions_count_as_their_root(site):
-    site.sql("""
-        create table p (id int primary key) partition by range (id); create table p1 partition of p default;
-        insert into p values (1)""")
-    site.start("[tables.p]")
-    cache = site.cache()
-    assert until_hit(cache, lambda: cache.query("select * from p")) == [{"id": 1}]
-    assert routes(cache, lambda: cache.query("select * from p1"))[1] == {"unmanaged"}
+def test_random_writes_never_leave_a_stale_result(site):
+    cache, rng = site.cache(), random.Random(22)
+    learn_read_set(site, cache)
+    hits = cache.stats()["hits"]
+    for _ in range(40):
+        table, column = rng.choice([("orders", "customer"), ("lines", "order_id"), ("lines", "product")])
+        site.sql(f"update {table} set {column} = {rng.randrange(7)} where id = {rng.randrange(7)}")
+        site.catch_up()
+        for customer in range(7):
+            assert cache.query(LINES, [customer]) == site.sql(LINES, [customer])
+    assert cache.stats()["hits"] - hits > 100
 
 
-def test_what_cannot_be_vouched_for_is_counted_and_not_cached(site):
-    site.sql(f"""{ORDERS};
-        create view shown as select * from orders; create table other (id int primary key); create sequence s;
-        create table hiding (id int primary key, secret text);
-        create table listed (id int primary key);
-        create table big (id int primary key, v text);
-        insert into big select i, repeat('x', 900) from generate_series(1, 9) i""")
-    hiding = '[tables.hiding]\nexclude = ["secret"]\n[tables.listed]\ncolumns = ["id"]'
-    site.start(f'max_row_size = "4KB"\n[tables.orders]\n[tables.big]\n{hiding}')
+def test_without_zmscore_a_result_lasts_until_its_tables_change(site):
+    rights = ["on", ">pw", "~*", "&*", "+@all", "-zmscore"]
+    site.redis.client.execute_command("ACL SETUSER", site.name, *rights)
+    learn_read_set(site, site.cache())
+    cache = site.cache(redis=site.redis.url.replace("//", f"//{site.name}:pw@"))
+    for _ in range(3):
+        until_hit(cache, lambda: cache.query(LINES, [1]))
+        site.sql("update products set name = name || '!' where id = 1")
+        site.catch_up()
+        assert routes(cache, lambda: cache.query(LINES, [1])) == (site.sql(LINES, [1]), {"misses"})
+
+
+def test_what_the_daemon_refuses_is_counted_and_not_wanted_again(site):
     cache = site.cache()
     for reason, sql, params in [
         ("no_table", "select 1", None),
-        ("unmanaged", "select * from shown", None),
         ("unmanaged", "select * from orders where false and exists (select from other)", None),
-        ("unmanaged", "select count(*) from orders, pg_class", None),
-        ("unmanaged", "select count(*) from orders, s", None),
-        ("restricted", "select id from hiding", None),
-        ("restricted", "select * from listed", None),
         ("locking", "select * from orders for no key update", None),
-        ("volatile", "select NOW () from orders", None),
-        ("volatile", "select * from orders order by pg_catalog.random()", None),
-        ("volatile", "select * from orders where closed < current_date", None),
+        ("volatile", "select stamp() from orders", None),
         ("volatile", "select * from orders where closed < 'today'", None),
         ("volatile", "select * from orders where closed < %s", ["today"]),
-        ("too_large", "select * from big", None),
+        ("too_large", "select repeat('x', 900) from orders", None),
+        ("unsupported", "show timezone", None),
     ]:
-        counted = [routes(cache, lambda sql=sql, params=params: cache.query(sql, params))[1] for _ in range(4)]
-        assert counted[1:] == [{reason}] * 3, sql
-    assert until_hit(cache, lambda: cache.query("""select 'random() for update' as "now()" from orders -- now()"""))
+
+        def count(sql=sql, params=params):
+            return routes(cache, lambda: cache.query(sql, params))[1]
+
+        assert until(lambda: count() - {"no_plan"}) == {reason}, sql
+        until_sent(cache)
+        with site.wants() as heard:
+            assert [count() for _ in range(3)] == [{reason}] * 3, sql
+            until_sent(cache)
+            assert not [want for want in heard() if "statement" in want]
+    assert until_hit(cache, lambda: cache.query("select id from shown where number <> %s -- now()", ["for today"]))
+
+
+def test_no_value_is_wanted_and_a_secret_stays_in_the_process(site):
+    cache = site.cache()
+    with site.wants() as heard:
+        sql = "select secret from hiding where secret in ('hunter2', %s) /* hunter3 */"
+        assert until_hit(cache, lambda: cache.query(sql, ["hunter4"])) == [{"secret": "hunter2"}]
+        until_sent(cache)
+        text = "select secret from hiding where secret in ('', $1)"
+        assert {"statement": text, "schemas": ["pg_catalog", "public"]} in heard()
+    client = site.redis.client
+    assert not [
+        key for key in client.scan_iter(f"{site.name}:*", _type="string") if b"hunter" in (client.get(key) or b"")
+    ]
+
+
+def test_counts_go_to_the_daemon(site, monkeypatch):
+    monkeypatch.setattr("walcache._wants.COUNTS_SECONDS", 0.2)
+    cache, sql, counts = site.cache(), "select max(name) from products where id > 0", []
+    with site.wants() as heard:
+        for change in "select", "update products set name = 'z'":
+            site.sql(change)
+            site.catch_up()
+            until_hit(cache, lambda: cache.query(sql))
+
+        def has_both_hits():
+            counts.extend(each for want in heard() for each in want.get("counts", ()) if "max" in each["statement"])
+            return sum(each["hits"] for each in counts) == 2
+
+        until(has_both_hits)
+    assert {each["statement"] for each in counts} == {"select max(name) from products where id > 1"}
+    assert [each["outdated_by"] for each in counts if each["misses"].get("outdated")] == [{"products": 1}]
+    assert sum(each["postgres_ms"] for each in counts) > 0
 
 
 @pytest.mark.parametrize(
-    "sql", ["delete from orders returning id", "with d as (delete from orders) select * from orders for update"]
+    ("sql", "params", "sqlstate"),
+    [
+        ("delete from orders returning id", None, "25006"),
+        ("with d as (delete from orders) select * from orders for update", None, "25006"),
+        ("select 1; commit; delete from orders", None, "42601"),
+        ("select E'\\n'; commit; delete from orders", [], "42601"),
+        ("select %s; commit; delete from orders", [1], "42601"),
+    ],
 )
-def test_a_statement_that_writes_is_an_error(site, sql):
-    site.sql(ORDERS)
+def test_a_statement_that_writes_is_an_error(site, sql, params, sqlstate):
     cache = site.cache(pool_size=1)
-    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
-        cache.query(sql)
-    assert cache.query("select count(*) from orders") == [{"count": 6}]
+    with pytest.raises(psycopg.Error) as raised:
+        cache.query(sql, params)
+    assert raised.value.sqlstate == sqlstate
+    assert cache.query("select count(*), ';%%' as text from orders;", []) == [{"count": 6, "text": ";%"}]
+
+
+def test_a_statement_cannot_alter_the_pools_session(site):
+    cache = site.cache(pool_size=1)
+    cache.query("select set_config('search_path', 'nowhere', false)")
+    assert until_hit(cache, lambda: cache.query("select count(*) from orders")) == [{"count": 6}]
+
+
+def test_a_pool_that_sets_up_each_checkout_keeps_its_sessions_apart(site, stack):
+    zones, sql = ["UTC"], "select timestamptz '2026-01-01 00:00Z'::text as at from orders where id = 1"
+    pool = ConnectionPool(
+        site.url, min_size=1, kwargs={"autocommit": True}, check=lambda c: c.execute(f"set timezone = '{zones[-1]}'")
+    )
+    cache = site.cache(stack.enter_context(pool))
+    for zone, hour in [("UTC", "00"), ("Asia/Tokyo", "09")] * 2:
+        zones.append(zone)
+        assert cache.query(sql)[0]["at"][11:13] == until_hit(cache, lambda: cache.query(sql))[0]["at"][11:13] == hour
 
 
 def test_the_key_tells_parameters_and_settings_apart(site):
-    cache = site.with_orders().cache()
+    cache = site.cache()
     for value in [1, "1", 1.0, Decimal(1), True, "t", None, [1], "{1}", date(2026, 1, 1), "2026-01-01"]:
         sql, params = "select %(v)s as v from orders where id = 1", {"v": value}
         assert repr(until_hit(cache, lambda sql=sql, params=params: cache.query(sql, params))) == repr(
@@ -89,14 +203,14 @@ def test_the_key_tells_parameters_and_settings_apart(site):
 
 
 def test_nothing_is_stored_from_a_connection_whose_settings_have_changed(site, stack):
-    pool = stack.enter_context(ConnectionPool(site.with_orders().url, min_size=1))
+    pool = stack.enter_context(ConnectionPool(site.url, min_size=1))
     cache, other = site.cache(pool), site.cache()
     sql = "select to_char(timestamptz '2026-01-01 00:00Z', 'HH24') as hour from orders where id = %s"
     until_hit(cache, lambda: cache.query(sql, [1]))
     with pool.connection() as connection:
         assert not connection.autocommit
         connection.execute("set timezone = 'Asia/Tokyo'")
-    assert cache.query(sql, [2]) == [{"hour": "09"}]
+    assert cache.query(sql, [1]) == cache.query(sql, [2]) == [{"hour": "09"}]
     assert [other.query(sql, [2]) for _ in range(3)] == [[{"hour": "00"}]] * 3
 
 
@@ -105,13 +219,11 @@ def test_a_slow_answer_cannot_hide_a_change(site, stack):
         def load(self, data):
             if changes:
                 site.sql(changes.pop())
-                site.catch_up("orders")
+                site.catch_up()
             return int(bytes(data))
 
-    changes, sql = [], "select count(*) from orders where id > %s"
-    pool = ConnectionPool(
-        site.with_orders().url, min_size=1, configure=lambda c: c.adapters.register_loader("int8", Overtaken)
-    )
+    changes, sql = [], "select count(*) from orders where id > %s and true"
+    pool = ConnectionPool(site.url, min_size=1, configure=lambda c: c.adapters.register_loader("int8", Overtaken))
     cache = site.cache(stack.enter_context(pool))
     until_hit(cache, lambda: cache.query(sql, [9]))
     changes.append("delete from orders")
@@ -119,18 +231,7 @@ def test_a_slow_answer_cannot_hide_a_change(site, stack):
     assert cache.query(sql, [0]) == [{"count": 0}]
 
 
-def test_entries_that_keep_dying_unread_are_not_stored_for_a_while():
-    backoff = Backoff()
-    assert all(backoff.miss("shape", b"stamps of one change", 0) for _ in range(2 * LIMIT))
-    backoff.hit("shape")
-    assert [backoff.miss("shape", bytes([n]), 0) for n in range(LIMIT)] == [True] * (LIMIT - 1) + [False]
-    assert not backoff.miss("shape", None, PAUSE_SECONDS - 0.1)
-    assert backoff.miss("another", None, 0)
-    assert backoff.miss("shape", None, PAUSE_SECONDS)
-
-
 def test_a_statement_that_locks_is_not_run_again_when_its_connection_breaks(site):
-    site.sql(f"{ORDERS}; create sequence runs")
     sql = "select nextval('runs'), pg_terminate_backend(pg_backend_pid()) from orders where id = 1 for update"
 
     async def query_async():
@@ -144,10 +245,10 @@ def test_a_statement_that_locks_is_not_run_again_when_its_connection_breaks(site
 
 
 def test_nothing_is_stored_from_a_connection_with_a_temporary_table(site, stack):
-    pool = stack.enter_context(ConnectionPool(site.with_orders().url, min_size=1))
+    pool = stack.enter_context(ConnectionPool(site.url, min_size=1))
     cache, other, sql = site.cache(pool), site.cache(), "select count(*) from orders where id > %s"
     until_hit(cache, lambda: cache.query(sql, [1]))
     with pool.connection() as connection:
         connection.execute("create temp table orders (id int)")
-    assert cache.query(sql, [0]) == [{"count": 0}]
+    assert cache.query(sql, [1]) == cache.query(sql, [0]) == [{"count": 0}]
     assert until_hit(other, lambda: other.query(sql, [0])) == [{"count": 6}]

@@ -60,30 +60,29 @@ def check(site, caches):
         site.check_every_read_hits(cache.after(cache.token()))
 
 
-def test_tls_with_a_login_and_a_socket(site, stack, both, tmp_path):
+def test_tls_with_a_login_and_a_socket(site, stack, both, tmp_path, monkeypatch):
     key, certificate, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
-    request = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=cache",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-    ]
-    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -addext subjectAltName=IP:127.0.0.1"
+    for name, files in ("cache", [key, certificate]), ("other", [tmp_path / "other.key", tmp_path / "other.pem"]):
+        names = ["-subj", f"/CN={name}", "-keyout", files[0], "-out", files[1]]
+        subprocess.run([*request.split(), *names], check=True, capture_output=True)
     tls = [f"tls-port {port}", f"tls-cert-file {certificate}", f"tls-key-file {key}", f"tls-ca-cert-file {certificate}"]
     server = stack.enter_context(Redis(*tls, "unixsocket redis.sock", "user app on >p@ss ~* &* +@all"))
     site.with_orders(redis_url=server.url + "/2")
     url = f"rediss://app:p%40ss@127.0.0.1:{port}/2?cert={certificate}&key={key}"
     check(site, both(redis=f"{url}&cacert={certificate}") + both(redis=f"{url}&ssl_cert_reqs=CERT_NONE"))
     check(site, both(redis=f"unix://{server.folder}/redis.sock?db=2"))
-    for refused in url, f"{url}&cacert={certificate}".replace("127.0.0.1", "localhost"):
-        for cache in both(redis=refused):
-            assert routes(cache, lambda cache=cache: cache.table("orders").get(1))[1] == {"redis_down"}
+
+    def is_refused(url):
+        return all(routes(c, lambda c=c: c.table("orders").get(1))[1] == {"redis_down"} for c in both(redis=url))
+
+    assert is_refused(url)
+    assert is_refused(f"{url}&cacert={certificate}".replace("127.0.0.1", "localhost"))
+    assert is_refused(f"{url}&cacert={certificate}".replace("p%40ss", "wrong"))
+    # The server's certificate is now among the system's roots, which `cacert` must replace.
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert not is_refused(url)
+    assert is_refused(f"{url}&verify=ca&cacert={tmp_path}/other.pem")
 
 
 def test_sentinel_and_a_list_of_hosts_follow_a_failover(site, stack, both):
@@ -103,7 +102,7 @@ def test_sentinel_and_a_list_of_hosts_follow_a_failover(site, stack, both):
 
 
 def test_a_reader_leaves_a_primary_that_was_demoted(site, stack, both, monkeypatch):
-    monkeypatch.setattr("walcache._breaker.ROLE_SECONDS", 0)
+    monkeypatch.setattr("walcache._redis.RELOCATE_SECONDS", 0)
     old = stack.enter_context(Redis("repl-diskless-sync-delay 0"))
     new = stack.enter_context(Redis(f"replicaof 127.0.0.1 {old.port}", "repl-diskless-sync-delay 0"))
     url = f"{old.url},127.0.0.1:{new.port}"
@@ -118,7 +117,7 @@ def test_a_reader_leaves_a_primary_that_was_demoted(site, stack, both, monkeypat
 
 
 def test_an_idle_connection_that_redis_closed_costs_no_hit(site):
-    cache = site.with_orders().cache()
+    cache = site.with_orders().cache(local=0)
     until_hit(cache, lambda: cache.table("orders").get(1))
     for client in site.redis.client.client_list():
         if client["cmd"] == "mget":
@@ -136,8 +135,26 @@ def test_cluster(site, stack, both):
     url = f"redis://127.0.0.1:{free_port()},127.0.0.1:{nodes[0].port}"
     site.with_orders(redis_url=url)
     own = stack.enter_context(redis.RedisCluster("127.0.0.1", nodes[1].port, decode_responses=True))
-    check(site, [*both(redis=url), *both(redis=url, local=1 << 20), site.cache(redis=own)])
+    check(site, [*both(redis=url), *both(redis=url, local=0, exact=True), site.cache(redis=own, local=0)])
     assert all(node.client.keys(f"{site.name}:orders:*") for node in nodes)
+
+
+def test_a_reader_outlives_the_one_cluster_node_in_its_url(site, stack, both):
+    buses = [free_port(), free_port()]
+    config = ["cluster-enabled yes", "cluster-node-timeout 1000", "repl-diskless-sync-delay 0"]
+    first, second = nodes = [stack.enter_context(Redis(*config, f"cluster-port {bus}")) for bus in buses]
+    first.client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+    first.client.execute_command("CLUSTER MEET", "127.0.0.1", second.port, buses[1])
+    until(lambda: all(node.client.cluster("info")["cluster_state"] == "ok" for node in nodes))
+    second.client.execute_command("CLUSTER REPLICATE", first.client.execute_command("CLUSTER MYID"))
+    until(lambda: second.client.info("replication").get("master_link_status") == "up")
+    until(lambda: len(first.client.execute_command("CLUSTER SLOTS")[0]) == 4)
+    site.with_orders(redis_url=f"{first.url},127.0.0.1:{second.port}")
+    caches = both(redis=first.url, local=0)
+    check(site, caches)
+    first.stop()
+    second.client.execute_command("CLUSTER FAILOVER", "TAKEOVER")
+    check(site, caches)
 
 
 class HidesCluster(socketserver.BaseRequestHandler):
@@ -183,7 +200,7 @@ class PgBouncer(Process):
 def test_pgbouncer_in_transaction_mode(site, stack, both):
     pooler = stack.enter_context(PgBouncer(site.with_orders().postgres))
     caches = both(f"postgresql+psycopg://postgres@127.0.0.1:{pooler.port}/postgres?pgbouncer=true")
-    check(site, caches)
+    check(site, caches + both(f"postgres://postgres@127.0.0.1:{pooler.port}/postgres", exact=True))
     for cache in caches * 10:
         assert cache.table("orders").get_by("number", "none") is None
         assert cache.query("select %s::int as n", [1]) == [{"n": 1}]
@@ -195,6 +212,7 @@ def test_a_reader_that_may_neither_write_nor_publish(site, both):
     for cache in both(redis=site.redis.url.replace("//", f"//{site.name}:pw@")):
         assert routes(cache, lambda cache=cache: cache.table("orders").get(9))[1] == {"misses"}
         assert routes(cache, lambda cache=cache: cache.table("orders").get(1))[1] == {"hits"}
+        site.check_every_read_hits(cache)
 
 
 def test_the_applications_own_async_pool_and_client(site, loop):
@@ -216,14 +234,15 @@ def test_the_applications_own_async_pool_and_client(site, loop):
         assert await client.ping()
         await client.aclose()
 
-    site.with_orders().check_every_read_hits(site.cache())
+    warmer = site.with_orders().cache()
+    until_hit(warmer, lambda: warmer.table("orders").get_many(range(1, 7)))
     loop.run_until_complete(asyncio.wait_for(main(), 50))
 
 
 def test_an_async_cache_goes_on_without_redis_and_hits_when_it_is_back(site, stack, both):
     server = stack.enter_context(Redis())
     site.with_orders(redis_url=server.url)
-    _, cache = both(redis=server.url, redis_timeout=0.5)
+    _, cache = both(redis=server.url, redis_timeout=0.5, local=0)
     until_hit(cache, lambda: cache.table("orders").get(1))
     with server.frozen():
         for read, sql in READS[:5]:

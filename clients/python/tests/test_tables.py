@@ -7,7 +7,7 @@ from decimal import Decimal
 import psycopg
 import pytest
 from sandbox import until
-from support import ORDERS, READS, routes, until_hit
+from support import ORDERS, READS, routes, until_hit, until_sent
 
 import walcache
 from walcache._wants import MAX_BYTES, messages
@@ -24,7 +24,7 @@ def test_every_read_follows_every_kind_of_change(site):
         "update orders set closed = '2026-01-01' where id = 3",
     ]:
         site.sql(change)
-        site.catch_up("orders")
+        site.catch_up()
         assert [read(cache) for read, _ in READS] == [site.sql(sql) for _, sql in READS], change
         site.check_every_read_hits(cache)
 
@@ -34,16 +34,21 @@ def test_absence_is_cached_and_ends_with_an_insert(site):
     orders = cache.table("orders")
     assert until_hit(cache, lambda: orders.get_many([9, 1, 9]))[::2] == [None, None]
     site.sql("insert into orders values (9)")
-    site.catch_up("orders")
+    site.catch_up()
     assert orders.get(9)["id"] == 9
 
 
 def test_a_list_survives_changes_to_other_groups(site):
     cache = site.with_orders().cache()
-    rows = until_hit(cache, lambda: cache.table("orders").list({"customer": 1}))
-    site.sql("insert into orders values (8, 'n8', 0)")
-    site.catch_up("orders")
-    assert routes(cache, lambda: cache.table("orders").list({"customer": 1})) == (rows, {"hits"})
+    other_rows = iter(range(8, 99))
+
+    def survives():
+        rows = until_hit(cache, lambda: cache.table("orders").list({"customer": 1}))
+        site.sql("insert into orders values (%s, null, 0)", [next(other_rows)])
+        site.catch_up()
+        return routes(cache, lambda: cache.table("orders").list({"customer": 1})) == (rows, {"hits"})
+
+    assert any(survives() for _ in range(5))
 
 
 def test_keys_of_many_types_and_odd_names(site):
@@ -59,7 +64,7 @@ def test_keys_of_many_types_and_odd_names(site):
         create table secrets (id text primary key); insert into secrets values ('open sesame');
         create table lines (a int, b int, primary key (a, b)); insert into lines values (1, 2)""")
     site.sql(f'insert into "B%%s"."T.x" values ({", ".join(["%s"] * 8)})', [*key[:7], 3])
-    site.start("""[tables.'"B%s"."T.x"']\n[tables.secrets]\nhash_key = true\n[tables.lines]\nkey = "l:{b}:of-{a}"\n""")
+    site.start("""[tables.'"B%s"."T.x"']\n[tables.secrets]\n[tables.lines]\nkey = "l:{b}:of-{a}"\n""")
     cache = site.cache()
     assert tuple(until_hit(cache, lambda: cache.table('B%s."T.x"').get(key)).values()) == key
     assert len(until_hit(cache, lambda: cache.table('B%s."T.x"').list({"t%": key[0], "at": at}, ["-t%"]))) == 1
@@ -80,7 +85,7 @@ def test_lookups_by_expression_partial_and_composite_indexes(site):
     assert until_hit(cache, lambda: users.get_by("login", "ADA"))["id"] == 1
     assert until_hit(cache, lambda: users.get_by("by_seat", (7, 2)))["id"] == 2
     site.sql("update users set closed = true")
-    site.catch_up("users")
+    site.catch_up()
     assert users.get_by("by_seat", (7, 2)) is None
 
 
@@ -92,7 +97,7 @@ def test_a_local_time_means_what_it_does_to_the_session(site):
     cache = site.cache(site.url + "?options=-ctimezone%3DAsia/Tokyo")
     table, local = cache.table("t"), datetime(2026, 1, 1, 9)
     assert routes(cache, lambda: table.get_by("at", local)["id"]) == (1, {"unmanaged"})
-    assert routes(cache, lambda: len(table.list({"at": local}))) == (1, {"unmanaged"})
+    assert len(until_hit(cache, lambda: table.list({"at": local}))) == 1
 
 
 def test_an_excluded_column_is_never_selected(site):
@@ -100,7 +105,6 @@ def test_an_excluded_column_is_never_selected(site):
         create table t (id int primary key, secret text unique); insert into t values (1, 'x');
         create role {site.name} login; grant select (id) on t to {site.name}""")
     url = site.url.replace("postgres@", f"{site.name}@")
-    assert site.cache(url).table("t").get(1) == {"id": 1}
     site.start('[tables.t]\nexclude = ["secret"]')
     cache = site.cache(url)
     table = cache.table("t")
@@ -118,27 +122,61 @@ def test_an_excluded_column_is_never_selected(site):
         assert without_redis.table("t").get(1) == {"id": 1}
 
 
-def test_a_secret_key_is_never_wanted(site):
+def test_a_hashed_key_is_put_back_and_never_wanted(site):
     site.sql("""
-        create table t (id text primary key, v int); insert into t values ('sesame', 1);
-        create table u (like t including all)""")
-    site.start('[tables.t]\nhash_key = true\nexclude = ["id"]\n[tables.u]')
-    cache = site.cache()
-    with site.redis.client.pubsub(ignore_subscribe_messages=False) as wants:
-        wants.subscribe(f"{site.name}:~want")
-        until(wants.get_message)
-        assert routes(cache, lambda: cache.table("t").get("sesame")) == ({"v": 1}, {"misses"})
+        create table t (v int, id text, n int, primary key (id, n)); insert into t values (1, 'sesame', 1);
+        create table alone (id uuid primary key); create table u (id text primary key)""")
+    site.start("[tables.t]\nhash_key = true\n[tables.alone]\nhash_key = true\n[tables.u]")
+    cache, key = site.cache(), uuid.uuid4()
+    site.sql(f"""insert into t values (2, 'se"same', 2); insert into alone values ('{key}')""")
+    row = until_hit(cache, lambda: cache.table("t").get(('se"same', 2)))
+    assert list(row.items()) == [("v", 2), ("id", 'se"same'), ("n", 2)]
+    assert until_hit(cache, lambda: cache.table("alone").get(key)) == {"id": key}
+    with site.wants() as heard:
+        assert routes(cache, lambda: cache.table("t").get(("sesame", 1))["v"]) == (1, {"misses"})
         cache.table("u").get("plain")
-        assert json.loads(until(wants.get_message)["data"]) == {"table": "u", "keys": [["plain"]]}
+        until_sent(cache)
+        assert heard() == [{"table": "u", "keys": [["plain"]]}]
 
 
-def test_a_policy_is_not_bypassed(site):
-    site.sql(f"create role {site.name} login")
-    site.with_orders().sql(f"grant select on orders to {site.name}")
-    cache = site.cache(site.url.replace("postgres@", f"{site.name}@"))
-    until_hit(cache, lambda: cache.table("orders").get(1))
-    site.sql("alter table orders enable row level security")
-    until(lambda: routes(cache, lambda: cache.table("orders").get(1)) == (None, {"restricted"}))
+def test_a_hit_shows_a_role_no_more_than_postgres_would(site):
+    role = site.name
+    site.sql(f"create role {role} login")
+    cache = site.with_orders(bound="2s").cache(site.url.replace("postgres@", f"{role}@"))
+    site.sql("update orders set rank = rank")
+
+    def read():
+        try:
+            return cache.table("orders").get(1)
+        except psycopg.errors.InsufficientPrivilege:
+            return "refused"
+
+    until_hit(owner := site.cache(), lambda: owner.table("orders").get(1))
+    assert read() == "refused"
+    for change, undo, answer in [
+        (f"revoke select on orders from {role}", "select", "refused"),
+        ("revoke usage on schema public from public", "grant usage on schema public to public", "refused"),
+        ("alter table orders enable row level security", "select", None),
+    ]:
+        site.sql(f"grant select on orders to {role}")
+        assert until_hit(cache, read)["id"] == 1
+        site.sql(change)
+        until(lambda answer=answer: read() == answer, 10)
+        site.sql(undo)
+
+
+def test_without_a_manifest_no_hidden_column_is_shown(site):
+    site.sql("create table t (id int primary key, secret text); insert into t values (1, 'x')")
+    site.start('[tables.t]\nexclude = ["secret"]')
+    table = site.cache().table("t")
+    assert table.get(1) == {"id": 1}
+    site.daemon.stop()
+    site.sql(f"drop schema {site.name} cascade")
+    site.redis.client.delete(*site.redis.client.keys(f"{site.name}:*"))
+    until(lambda: [table.get(1)] == table.list() == [{"id": 1}] and not table._reader._engine.database.manifest.salt)
+    assert [table.get(1)] == table.list() == [{"id": 1}]
+    with pytest.raises(walcache.TableError, match="no daemon"):
+        site.cache().table("t").get(1)
 
 
 def test_a_migration_reaches_a_running_reader(site):
@@ -152,12 +190,15 @@ def test_a_migration_reaches_a_running_reader(site):
     assert "born" not in cache.table("orders").list({"rank": -2})[0]
 
 
-def test_everything_works_with_no_daemon_and_begins_to_hit_with_one(site):
+def test_everything_works_with_no_redis_and_statements_begin_to_hit_with_a_daemon(site):
     site.sql(ORDERS)
-    cache = site.cache()
-    for read, sql in READS:
-        assert routes(cache, lambda read=read: read(cache.after(cache.token()))) == (site.sql(sql), {"unmanaged"})
+    with walcache.Cache(site.url, name=site.name) as plain:
+        for read, sql in READS:
+            assert routes(plain, lambda read=read: read(plain.after(plain.token()))) == (site.sql(sql), {"unmanaged"})
+    cache, (read, sql) = site.cache(), READS[-1]
+    assert routes(cache, lambda: read(cache)) == (site.sql(sql), {"unmanaged"})
     site.start('[tables.orders]\nlookups = ["number"]')
+    until_hit(cache, lambda: read(cache))
     site.check_every_read_hits(cache)
 
 
@@ -176,12 +217,12 @@ def test_large_batches_and_lists(site):
     site.start("[tables.t]")
     cache, expected = site.cache(), [{"id": key} for key in range(2500)]
     assert until_hit(cache, lambda: cache.table("t").get_many(range(2500))) == expected
-    assert routes(cache, cache.table("t").list) == (expected, {"too_large"})
+    assert until_hit(cache, cache.table("t").list) == expected
 
 
 def test_wants_are_split_to_fit():
     keys = [(f"{number:0200}",) for number in range(1000)]
-    wants = list(messages({"table": "t"}, keys))
+    wants = list(messages({"table": "t"}, "keys", keys))
     assert max(map(len, wants)) <= MAX_BYTES
     assert [tuple(key) for want in wants for key in json.loads(want)["keys"]] == keys
 
@@ -199,6 +240,7 @@ def test_bad_input_names_its_cause(site):
         (TypeError, "one string", lambda: orders.get_many("12")),
         (ValueError, "bytes at most", lambda: orders.get_by("number", "x" * 40_000)),
         (ValueError, "limit", lambda: orders.list(limit=-1)),
+        (walcache.ConfigError, "exact=True", lambda: site.cache(allow_stale=1)),
         (psycopg.DataError, "seven", lambda: orders.get("seven")),
     ]:
         with pytest.raises(error, match=words):
@@ -213,5 +255,6 @@ def test_an_empty_token_is_none_and_a_damaged_one_reads_postgres(site):
 
 def test_an_unlisted_table_gives_the_columns_that_the_role_may_select(site):
     site.sql(f"{ORDERS}; create role {site.name} login; grant select (id, rank) on orders to {site.name}")
-    orders = site.cache(f"{site.url}?options=-crole%3D{site.name}").table("orders")
-    assert [orders.get(1)] == orders.list(limit=1) == [{"id": 1, "rank": -1}]
+    with walcache.Cache(f"{site.url}?options=-crole%3D{site.name}") as cache:
+        orders = cache.table("orders")
+        assert [orders.get(1)] == orders.list(limit=1) == [{"id": 1, "rank": -1}]

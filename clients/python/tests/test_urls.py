@@ -13,19 +13,15 @@ VECTORS = json.loads((ROOT / "docs/url-vectors.json").read_text())
 def redis_meaning(text):
     url = parse_redis_url(text)
     hosts = [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in url.hosts]
-    checks = url.tls.get("ssl_cert_reqs"), url.tls.get("ssl_check_hostname")
     meaning = {
         "addresses": [url.socket] if url.socket else hosts,
-        "user": url.login["username"],
-        "password": url.login["password"],
+        "user": url.login[0],
+        "password": url.login[1],
         "db": url.db,
-        "verify": {("required", True): "full", ("required", False): "ca", ("none", False): "none"}.get(checks),
-        "cacert": url.tls.get("ssl_ca_certs"),
-        "cert": url.tls.get("ssl_certfile"),
-        "key": url.tls.get("ssl_keyfile"),
+        **(vars(url.tls) if url.tls else {}),
         "service": url.sentinel_name,
-        "sentinel_user": url.sentinel_login["username"],
-        "sentinel_password": url.sentinel_login["password"],
+        "sentinel_user": url.sentinel_login[0],
+        "sentinel_password": url.sentinel_login[1],
     }
     return {name: value for name, value in meaning.items() if value}
 

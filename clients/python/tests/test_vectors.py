@@ -5,19 +5,19 @@ import msgspec
 import pytest
 from sandbox import ROOT
 
-from walcache import _keys, _wants
-from walcache._errors import TokenError
-from walcache._freshness import Expected, Token
-from walcache._hit import Hint
-from walcache._names import spell_table
-from walcache._stats import Route
+from walcache import _keys
+from walcache._freshness import UNCOVERED, Token, parse_fresh_key
+from walcache._manifest import CachedTable
+from walcache._names import table_in_keys
+from walcache._rows import Hint
+from walcache._wants import messages
 
 VECTORS = json.loads((ROOT / "docs/protocol-vectors.json").read_text())
 
 
 @pytest.mark.parametrize("case", VECTORS["table_names"])
 def test_table_names(case):
-    assert spell_table(case["schema"], case["name"]) == case["spelled"]
+    assert table_in_keys(case["schema"], case["name"]) == case["spelled"]
 
 
 @pytest.mark.parametrize("case", VECTORS["digests"])
@@ -33,20 +33,19 @@ def test_row_keys(case):
 
 @pytest.mark.parametrize("case", VECTORS["fresh_keys"]["cases"])
 def test_fresh_keys(case):
-    known = {name: str(value).encode() for name, value in VECTORS["fresh_keys"]["manifest"].items()}
-    expected = Expected(**known, has_own_bound=case["own_bound"])
-    verdict = expected.judge(case["value"].encode(), case["token"] and Token.parse(case["token"]))
-    assert (verdict.refusal is None) == case["vouches_for_rows"]
-    assert (verdict.stamps and verdict.stamps.decode()) == case["stamps"]
+    known, fresh = VECTORS["fresh_keys"]["manifest"], parse_fresh_key(case["value"].encode())
+    table = SimpleNamespace(version=str(known["version"]), marker=known["marker"])
+    is_valid = bool(fresh and CachedTable.accepts(table, fresh))
+    if is_valid and case["token"]:
+        is_valid = fresh.reached(None).covers(Token.parse(case["token"]))
+    assert is_valid == case["vouches_for_rows"]
+    if case["stamps"]:
+        assert f"{fresh.generation} {fresh.stamp:x}" == case["stamps"]
 
 
 @pytest.mark.parametrize("case", VECTORS["tokens"])
 def test_tokens(case):
-    if case["valid"]:
-        assert str(Token.parse(case["text"])) == case["text"]
-    else:
-        with pytest.raises(TokenError):
-            Token.parse(case["text"])
+    assert str(Token.parse(case["text"])) == (case["text"] if case["valid"] else str(UNCOVERED))
 
 
 def test_tokens_combine():
@@ -64,24 +63,7 @@ def test_hints(case):
     assert not hint.holds_for(case["row"].replace("example", "other").replace('"b":1.10', '"b":1.1').encode())
 
 
-@pytest.mark.parametrize("case", VECTORS["lists"])
-def test_lists(case):
-    spec = _keys.ListSpec(**{"where": {}, "order_by": [], "limit": None, "offset": 0} | case["list"])
-    key, group_key = spec.entry_key("walcache", "orders"), spec.group_key("walcache", "orders", case["groupings"])
-    assert (key, group_key, _keys.bucket_tag(group_key or key)) == (case["key"], case["group_key"], case["tag"])
-
-
-@pytest.mark.parametrize("case", VECTORS["member_digests"])
-def test_member_digests(case):
-    assert _keys.member_digest(case["row"].encode()) == case["digest"]
-
-
-@pytest.mark.parametrize("want", VECTORS["wants"])
+@pytest.mark.parametrize("want", [want for want in VECTORS["wants"] if "keys" in want])
 def test_wants(want):
-    table = SimpleNamespace(name=want["table"], has_secret_key=False, settings=SimpleNamespace(prefix="p", wants=True))
-    if "list" in want:
-        steps = _wants.want_list(table, _keys.ListSpec(**want["list"]))
-    else:
-        steps = _wants.want_rows(table, want.get("by"), dict.fromkeys(map(tuple, want["keys"]), Route.MISS))
-    [(command, channel, message)] = [step.command for step in steps]
-    assert (command, channel, json.loads(message)) == ("PUBLISH", "p:~want", want)
+    head = {name: value for name, value in want.items() if name != "keys"}
+    assert list(map(json.loads, messages(head, "keys", want["keys"]))) == [want]

@@ -7,8 +7,8 @@ from django.core.management import call_command
 from .models import CartItem, Category, Order, OrderLine, Product, Tag
 
 
-def set_up(products_in_category: int = 25) -> str:
-    """Creates and fills the tables, and gives their walcache configuration."""
+def set_up(walcache: str, products_in_category: int = 25) -> str:
+    """Creates and fills the tables, and gives the configuration that the daemon's binary proposes for them."""
     call_command("migrate", verbosity=0)
     tags = Tag.objects.bulk_create(Tag(name=name) for name in ("new", "organic", "handmade"))
     categories = Category.objects.bulk_create(
@@ -32,4 +32,4 @@ def set_up(products_in_category: int = 25) -> str:
         OrderLine.objects.create(
             order=Order.objects.create(user=user), product=product, quantity=2, price=product.price
         )
-    return str(call_command("walcache_config", "shop", "auth.User", "sessions", stdout=StringIO()))
+    return str(call_command("walcache_config", "shop", "auth.User", "sessions", walcache=walcache, stdout=StringIO()))

@@ -1,7 +1,6 @@
 """Reads Postgres through the Redis cache that the walcache daemon keeps in step."""
 
-from ._async_cache import AsyncCache, AsyncTable
-from ._cache import Cache, Table
+from ._cache import AsyncCache, AsyncTable, Cache, Table
 from ._errors import ConfigError, Error, TableError
 from ._stats import Stats
 

@@ -1,39 +1,55 @@
-"""Stops storing the entries of a statement, or of a shape of list, that keep being outdated before they are read."""
+"""Leaves the cache out for what keeps being stored and never read."""
 
-import threading
-from collections.abc import Hashable
-from dataclasses import dataclass
-
-from cachetools import LRUCache
-
-LIMIT = 8
-PAUSE_SECONDS = 5.0
+MAX_UNREAD = 64
+TRIAL_EVERY = 16
+MAX_OUTDATED = 8
+MAX_PAUSE_SECONDS = 8
+_RECENT = 16384
 
 
-@dataclass(slots=True)
-class _Streak:
-    count: int = 0
-    last_stamps: object = None
-    paused_until: float = 0.0
+class Recent:
+    """Hashes that were seen lately, in two generations. One serves all statements, which bounds its memory."""
+
+    def __init__(self) -> None:
+        self._new: set[int] = set()
+        self._old: set[int] = set()
+
+    def recurs(self, value: int) -> bool:
+        was_seen = value in self._new or value in self._old
+        self._new.add(value)
+        if len(self._new) > _RECENT:
+            self._new, self._old = set(), self._new
+        return was_seen
 
 
 class Backoff:
+    """Threads share it without a lock: a lost count only moves the moment at which it acts."""
+
+    __slots__ = ("_last_stamps", "_outdated", "_pause", "_paused_until", "_skipped", "_unread")
+
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._streaks: LRUCache[Hashable, _Streak] = LRUCache(1000)
+        self._last_stamps: object = None
+        self._skipped = 0
+        self.hit()
 
-    def hit(self, shape: Hashable) -> None:
-        if shape in self._streaks:
-            with self._lock:
-                self._streaks.pop(shape, None)
+    def hit(self) -> None:
+        self._unread, self._outdated, self._pause, self._paused_until = 0, 0, 1, 0.0
 
-    def miss(self, shape: Hashable, outdated_by: object, now: float) -> bool:
-        """Gives whether to store a new entry. `outdated_by` is the current stamps, if an outdated one was found."""
-        with self._lock:
-            streak = self._streaks.setdefault(shape, _Streak())
-            # One change counts once, however many entries it has outdated.
-            if outdated_by and outdated_by != streak.last_stamps and now >= streak.paused_until:
-                streak.count, streak.last_stamps = streak.count + 1, outdated_by
-                if streak.count == LIMIT:
-                    streak.count, streak.paused_until = 0, now + PAUSE_SECONDS
-            return now >= streak.paused_until
+    def stored(self) -> None:
+        self._unread += 1
+
+    def outdated(self, stamps: object, now: float) -> None:
+        # One change counts once, however many entries it has outdated.
+        if stamps != self._last_stamps:
+            self._outdated, self._last_stamps = self._outdated + 1, stamps
+        if self._outdated >= MAX_OUTDATED:
+            self._outdated, self._paused_until = 0, now + self._pause
+            self._pause = min(2 * self._pause, MAX_PAUSE_SECONDS)
+
+    def admits(self, values_recur: bool, now: float) -> bool:
+        if now < self._paused_until:
+            return False
+        if self._unread < MAX_UNREAD or values_recur:
+            return True
+        self._skipped += 1
+        return self._skipped % TRIAL_EVERY == 0

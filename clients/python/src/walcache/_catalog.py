@@ -1,11 +1,11 @@
-"""A table as Postgres's catalog has it now."""
+"""A table as Postgres's catalog has it now, and the settings under which its values are written out."""
 
 from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct
 
-from ._steps import Connection, Steps, scalar
+from ._postgres import Link
 
 _LAYOUT = """
 WITH RECURSIVE target AS (
@@ -28,9 +28,16 @@ WITH RECURSIVE target AS (
 )
 SELECT json_build_object(
     'oid', oid::bigint, 'schema', nspname, 'name', relname, 'row_security', row_security_active(oid),
+    'output', json_build_object(
+        'encoding', current_setting('client_encoding'), 'time_zone', current_setting('TimeZone'),
+        'date_style', current_setting('DateStyle'), 'interval_style', current_setting('IntervalStyle'),
+        'bytea_output', current_setting('bytea_output'), 'float_digits', current_setting('extra_float_digits')::int,
+        'monetary', current_setting('lc_monetary')),
     'columns', ARRAY(
         SELECT json_build_object('name', attname, 'number', attnum, 'type_oid', atttypid::bigint,
-            'not_null', attnotnull, 'readable', has_column_privilege(attrelid, attnum, 'SELECT'),
+            'not_null', attnotnull AND NOT EXISTS (SELECT FROM pg_constraint
+                WHERE conrelid = attrelid AND contype = 'n' AND NOT convalidated AND conkey = ARRAY[attnum]),
+            'readable', has_column_privilege(attrelid, attnum, 'SELECT'),
             'deterministic', coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), true))
         FROM attribute ORDER BY attnum),
     'types', (
@@ -55,6 +62,16 @@ SELECT json_build_object(
         FROM index ORDER BY indexrelid))
 FROM target
 """
+
+
+class OutputSettings(Struct):
+    encoding: str
+    time_zone: str
+    date_style: str
+    interval_style: str
+    bytea_output: str
+    float_digits: int
+    monetary: str
 
 
 class DataType(Struct):
@@ -101,6 +118,7 @@ class Layout(Struct):
     name: str
     row_security: bool
     """A policy applies to the reader's role."""
+    output: OutputSettings
     columns: list[Attribute]
     types: dict[int, DataType] | None
     indexes: list[Index]
@@ -130,7 +148,7 @@ def _keyed_on(index: Index) -> set[int]:
     return {index.terms[0].number} if index.terms[0].number else index.columns()
 
 
-def read_layout(candidates: Sequence[str], connection: Connection) -> Steps[Layout | None]:
+async def read_layout(candidates: Sequence[str], link: Link) -> Layout | None:
     """The first of these SQL names that exists."""
-    text = yield from scalar(connection, _LAYOUT, [list(candidates)])
+    (text,) = await link.values(_LAYOUT, [list(candidates)])
     return msgspec.json.decode(text, type=Layout) if text else None

@@ -5,90 +5,57 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-import redis
-import redis.asyncio
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
+from ._database import Database, check_options
 from ._errors import ConfigError
-from ._follower import Follower, check_options
-from ._postgres import AsyncPostgres, Postgres
+from ._io import AsyncIo, Io
+from ._postgres import Postgres
 from ._postgres_url import parse_postgres_url
-from ._redis import Breaker
-from ._redis_async import AsyncBreaker
-from ._redis_url import parse_redis_url
-from ._stats import Counters
-from ._steps import Borrow, Steps, T, run, run_async
+from ._redis import Redis
+from ._redis_url import redis_source
 
 
-@dataclass(frozen=True)
-class Options:
+@dataclass(eq=False, repr=False)
+class Engine:
+    postgres: Any
+    redis: Any
     name: str
     local: int
     pool_size: int
     redis_timeout: float
+    exact: bool
+    allow_stale: float
+    is_async: bool
 
-
-class _Engine:
-    def __init__(self, postgres: object, cache: object, options: Options, pool: type, client: Any) -> None:
-        check_options(options.name, options.local)
-        if options.pool_size < 1 or options.redis_timeout <= 0:
+    def __post_init__(self) -> None:
+        pool = AsyncConnectionPool if self.is_async else ConnectionPool
+        check_options(self.name, self.local, self.allow_stale)
+        if self.pool_size < 1 or self.redis_timeout <= 0:
             raise ConfigError("pool_size and redis_timeout must be above zero")
-        if not isinstance(postgres, str | pool):
+        if self.allow_stale and not self.exact:
+            raise ConfigError("allow_stale loosens exact reads: set exact=True too, or leave it out")
+        if not isinstance(self.postgres, str | pool):
             raise ConfigError(f"postgres must be a URL or a psycopg_pool.{pool.__name__}")
-        if not isinstance(cache, str | client.Redis | client.RedisCluster | None):
-            raise ConfigError(f"redis must be a URL, None, or a client from {client.__name__}")
-        self._options = options
-        self._postgres_source: Any = parse_postgres_url(postgres) if isinstance(postgres, str) else postgres
-        self._redis_source: Any = (parse_redis_url(cache) if isinstance(cache, str) else cache) if cache else None
+        self.shares_pool = not isinstance(self.postgres, str)
+        """The pool is the application's, which may set up or alter any connection."""
+        self.postgres = parse_postgres_url(self.postgres) if isinstance(self.postgres, str) else self.postgres
+        self.redis = redis_source(self.redis, "redis.asyncio" if self.is_async else "redis")
         self.start()
         _engines.add(self)
 
     def start(self) -> None:
-        has_redis = self._redis_source is not None
-        self.follower = Follower(self._options.name, self._options.local, Counters(), has_redis=has_redis)
-
-
-class Engine(_Engine):
-    def __init__(self, postgres: object, cache: object, options: Options) -> None:
-        super().__init__(postgres, cache, options, ConnectionPool, redis)
-
-    def start(self) -> None:
-        super().start()
-        self._postgres = Postgres(self._postgres_source, self._options.pool_size)
-        self._redis = Breaker(self._redis_source, self._options.redis_timeout)
-
-    def run(self, steps: Steps[T]) -> T:
-        return run(steps, self._perform)
-
-    def _perform(self, step: Any) -> Any:
-        return self._postgres.perform(step) if type(step) is Borrow else self._redis.perform(step)
-
-    def close(self) -> None:
-        self._redis.close()
-        self._postgres.close()
-
-
-class AsyncEngine(_Engine):
-    def __init__(self, postgres: object, cache: object, options: Options) -> None:
-        super().__init__(postgres, cache, options, AsyncConnectionPool, redis.asyncio)
-
-    def start(self) -> None:
-        super().start()
-        self._postgres = AsyncPostgres(self._postgres_source, self._options.pool_size)
-        self._redis = AsyncBreaker(self._redis_source, self._options.redis_timeout)
-
-    async def run(self, steps: Steps[T]) -> T:
-        return await run_async(steps, self._perform)
-
-    async def _perform(self, step: Any) -> Any:
-        return await (self._postgres.perform(step) if type(step) is Borrow else self._redis.perform(step))
+        # With a connection of their own, tokens never queue behind slow misses.
+        self.pool, self.token_pool = (Postgres(self.postgres, n, is_async=self.is_async) for n in (self.pool_size, 1))
+        io = AsyncIo() if self.is_async else Io()
+        self.database = Database(self.name, Redis(self.redis, self.redis_timeout, io), self.local)
 
     async def close(self) -> None:
-        await self._redis.close()
-        await self._postgres.close()
+        for part in self.database.redis, self.pool, self.token_pool:
+            await part.close()
 
 
-_engines: weakref.WeakSet[_Engine] = weakref.WeakSet()
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 _inherited: list[object] = []
 
 

@@ -8,7 +8,3 @@ class ConfigError(Error, ValueError):
 
 class TableError(Error, LookupError):
     """A table, column or lookup does not exist, or cannot be read in that way."""
-
-
-class TokenError(Error, ValueError):
-    """The text is not a token."""

@@ -1,79 +1,81 @@
-"""Tokens, and what a fresh key vouches for."""
+"""Tokens, fresh keys and position keys."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
-from ._errors import TokenError
-from ._stats import Route
-
-_TOKEN = re.compile(r"1-([0-9a-fA-F.]{1,64})-([0-9a-fA-F]{1,16})")
-_FRESH = re.compile(rb"1 ([^ ]+) ([^ ]+) ([0-9a-fA-F]{1,16})(?: ([^ ]+) ([^ ]+) ([^ ]+))?(?: |\Z)")
+_HEX = "([0-9a-fA-F]{1,16})"
+_TOKEN = re.compile(f"1-([0-9a-fA-F.]{{1,64}})-{_HEX}")
+_FIELD = "([!-~]+)"
+_FRESH = re.compile(rf"1 {_FIELD} {_FIELD} {_HEX} {_FIELD} {_FIELD} {_HEX} {_FIELD}(?: |\Z)")
+_POSITION = re.compile(rf"1 {_FIELD} {_HEX} {_FIELD}(?: |\Z)")
 
 
 class Token(NamedTuple):
-    marker: bytes
+    marker: str
     position: int
 
     @classmethod
     def parse(cls, text: str) -> "Token":
+        """The text may come from a cookie. A damaged one can only send reads to Postgres."""
         match = _TOKEN.fullmatch(text)
-        if not match:
-            raise TokenError("that is not a token")
-        return cls(match[1].encode(), int(match[2], 16))
-
-    @classmethod
-    def given(cls, text: str | None) -> "Token | None":
-        """A caller's token, which may come from a cookie. A damaged one can only send reads to Postgres."""
-        if not text:
-            return None
-        return cls.parse(text) if _TOKEN.fullmatch(text) else UNCOVERED
+        return cls(match[1], int(match[2], 16)) if match else UNCOVERED
 
     def __str__(self) -> str:
-        return f"1-{self.marker.decode()}-{self.position:x}"
+        return f"1-{self.marker}-{self.position:x}"
 
     def combine(self, other: "Token | None") -> "Token":
         if other is None:
             return self
         return max(self, other) if self.marker == other.marker else UNCOVERED
 
-    def covers(self, other: "Token | None") -> bool:
-        return other is None or (other.marker == self.marker and other.position <= self.position)
+    def covers(self, other: "Token") -> bool:
+        return other.marker == self.marker and other.position <= self.position
 
 
-UNCOVERED = Token(b"0", 0)
+UNCOVERED = Token("0", 0)
 """No fresh key covers it."""
 
 
-class Verdict(NamedTuple):
-    refusal: Route | None
-    """Why the key does not vouch for rows."""
-    stamps: bytes | None = None
-    """Given only if it vouches for entries too."""
-    reached: Token = UNCOVERED
-    is_news: bool = False
-    """The key tells of another manifest than the one that is known."""
+class Epoch(NamedTuple):
+    """A boot marker and a catalog epoch. What Postgres says of a session holds for one."""
+
+    marker: str
+    catalog: str
 
 
-class Expected(NamedTuple):
-    """What the manifest in the reader's own database says of a table."""
+class FreshKey(NamedTuple):
+    version: str
+    revision: str
+    probed: int
+    table_epoch: str
+    stamp: int
+    epoch: Epoch
+    generation: str
+    """All that must stay the same for two stamps to be comparable."""
 
-    version: bytes
-    marker: bytes | None
-    revision: bytes
-    has_own_bound: bool
+    def reached(self, position: "PositionKey | None") -> Token:
+        """The latest token that it covers, beside a position key from the same `MGET`."""
+        probed = Token(self.epoch.marker, self.probed)
+        return position.applied if position and position.applied.covers(probed) else probed
 
-    def judge(self, fresh: bytes | None, token: Token | None) -> Verdict:
-        match = _FRESH.match(fresh or b"")
-        if not match:
-            return Verdict(Route.NOT_FRESH)
-        version, marker, position, revision, epoch, stamp = match.groups()
-        if version != self.version or marker != self.marker:
-            return Verdict(Route.NOT_FRESH, is_news=True)
-        if self.has_own_bound and revision is None:
-            return Verdict(Route.NOT_FRESH)
-        reached = Token(marker, int(position, 16))
-        if not reached.covers(token):
-            return Verdict(Route.TOKEN)
-        if revision != self.revision:
-            return Verdict(None, is_news=revision is not None)
-        return Verdict(None, b" ".join((version, marker, revision, epoch, stamp)), reached)
+
+class PositionKey(NamedTuple):
+    applied: Token
+    epoch: Epoch
+
+
+@lru_cache(maxsize=256)
+def parse_fresh_key(value: bytes | None) -> FreshKey | None:
+    match = value and _FRESH.match(value.decode("latin-1"))
+    if not match:
+        return None
+    version, marker, probed, revision, table_epoch, stamp, catalog = match.groups()
+    generation = f"{version} {marker} {revision} {table_epoch}"
+    return FreshKey(version, revision, int(probed, 16), table_epoch, int(stamp, 16), Epoch(marker, catalog), generation)
+
+
+@lru_cache(maxsize=16)
+def parse_position_key(value: bytes | None) -> PositionKey | None:
+    match = value and _POSITION.match(value.decode("latin-1"))
+    return PositionKey(Token(match[1], int(match[2], 16)), Epoch(match[1], match[3])) if match else None

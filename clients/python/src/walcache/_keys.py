@@ -1,14 +1,21 @@
-"""The keys of docs/protocol.md."""
+"""The keys of docs/protocol.md, and how their values are read."""
 
+import enum
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
+from datetime import date, datetime, time, timezone
+from decimal import Decimal
 from hashlib import sha256
-from typing import NamedTuple, TypeAlias
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from typing import Any, TypeAlias
+from uuid import UUID
 
+import msgspec
 from msgspec import Struct
 
 Parts: TypeAlias = tuple[str, ...]
-MAX_MEMBERS = 1000
+MAX_KEY_BYTES = 32 * 1024
+HOME_TAG = "{00}"
 _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%:{}"}
 
 
@@ -21,16 +28,20 @@ def short(texts: Iterable[str | None]) -> str:
     return digest(texts)[:32]
 
 
-def member_digest(row: bytes) -> str:
-    return sha256(row).hexdigest()[:32]
-
-
 def bucket_tag(key: str) -> str:
     return f"{{{zlib.crc32(key.encode()) % 64:02o}}}"
 
 
-def hint_key(prefix: str, table: str, version: int, lookup: str, values: Parts) -> str:
+def hint_key(prefix: str, table: str, version: str, lookup: str, values: Parts) -> str:
     return f"{prefix}:~hint:{table}:{version}:{digest([lookup, *values])}"
+
+
+def parse(decoder: Any, stored: object) -> Any:
+    """Decodes a value with msgspec. Redis can hold anything, and what is not as expected gives None."""
+    try:
+        return decoder.decode(stored) if isinstance(stored, bytes) else None
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
 
 
 class Segment(Struct):
@@ -48,28 +59,35 @@ class Pattern(Struct):
         return ":".join([s.before + ("" if s.part is None else texts[s.part]) + s.after for s in self.segments])
 
 
-class ListSpec(NamedTuple):
-    """A list, with its values spelled and its sort keys as `(column, "asc" or "desc")`."""
+def to_text(value: object) -> str:
+    """A value as the JSON of a row has it, which is also text that Postgres accepts."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return int.__repr__(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, UUID | IPv4Address | IPv6Address | IPv4Network | IPv6Network):
+        return str(value)
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        return to_text(value.astimezone(timezone.utc).replace(tzinfo=None)) + "+00:00"
+    if isinstance(value, datetime | time):
+        return value.isoformat().rstrip("0") if value.microsecond and not value.tzinfo else value.isoformat()
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    if isinstance(value, float):
+        return float.__repr__(value).removesuffix(".0")
+    if isinstance(value, bytes | bytearray | memoryview):
+        return "\\x" + value.hex()
+    if isinstance(value, enum.Enum):
+        return value.name
+    raise TypeError(f"{type(value).__name__} cannot be a key or a condition: give the value as a string")
 
-    where: Mapping[str, str | None]
-    order_by: Sequence[tuple[str, str]]
-    limit: int | None
-    offset: int
 
-    def entry_key(self, prefix: str, table: str) -> str:
-        texts: list[str | None] = [str(len(self.where))]
-        # Code points sort as their UTF-8 does.
-        for column in sorted(self.where):
-            texts += column, self.where[column]
-        texts.append(str(len(self.order_by)))
-        for sort_key in self.order_by:
-            texts += sort_key
-        texts += None if self.limit is None else str(self.limit), str(self.offset)
-        return f"{prefix}:~list:{table}:{short(texts)}"
-
-    def group_key(self, prefix: str, table: str, groupings: Iterable[Sequence[str]]) -> str | None:
-        fitting = [columns for columns in groupings if all(column in self.where for column in columns)]
-        if not fitting:
-            return None
-        texts = [text for column in max(fitting, key=len) for text in (column, self.where[column])]
-        return f"{prefix}:~group:{table}:{short(texts)}"
+def key_parts(key: object) -> Parts:
+    parts = tuple(map(to_text, key)) if isinstance(key, tuple) else (to_text(key),)
+    if len("".join(parts).encode()) > MAX_KEY_BYTES:
+        raise ValueError(f"a key may have {MAX_KEY_BYTES} bytes at most")
+    return parts

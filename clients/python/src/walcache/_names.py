@@ -1,4 +1,4 @@
-"""Table names: as users type them, as SQL quotes them, and as keys spell them."""
+"""Table names: as users type them, as SQL quotes them, and as keys have them."""
 
 import re
 
@@ -13,9 +13,9 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def spell_table(schema: str, name: str) -> str:
-    spelled = name.translate(_ESCAPES)
-    return spelled if schema == "public" else f"{schema.translate(_ESCAPES)}.{spelled}"
+def table_in_keys(schema: str, name: str) -> str:
+    escaped = name.translate(_ESCAPES)
+    return escaped if schema == "public" else f"{schema.translate(_ESCAPES)}.{escaped}"
 
 
 def candidates(typed: str) -> tuple[str, ...]:

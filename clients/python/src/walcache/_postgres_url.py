@@ -10,8 +10,8 @@ from ._dialect import Dialect, split_query
 from ._errors import ConfigError
 
 _URL = re.compile(
-    r"(?:jdbc:)?(?:postgres|postgresql|postgis|pgsql|psql|pg|timescale|timescalegis)(?:\+\w+)?://"
-    r"(?P<base>(?:[^@/]*@)?[^?]*)\??(?P<query>.*)",
+    r"(?:jdbc:)?(?:postgres|postgresql|postgis|pgsql|psql|pg|timescale|timescalegis|ecto|pdo-pgsql|asyncpg|psycopg)"
+    r"(?:\+\w+)?://(?P<base>(?:[^@/]*@)?[^?]*)\??(?P<query>.*)",
     re.IGNORECASE,
 )
 _MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
@@ -52,7 +52,7 @@ def postgres_params(text: str) -> dict[str, str]:
     text, extra = text.strip(), {}
     if url := _URL.fullmatch(text):
         text, extra = f"postgresql://{url['base']}", _translate(split_query(url["query"]))
-    elif re.match(r"[\w+:]+://", text):
+    elif re.match(r"[\w+:-]+://", text):
         raise ConfigError("the Postgres URL must start with postgres://")
     try:
         params = {name: str(value) for name, value in conninfo_to_dict(text).items()} | extra

@@ -1,14 +1,18 @@
 """Redis URLs, as docs/connections.md has them. No message shows a value, since it could be a password."""
 
 import re
+import ssl
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from functools import cached_property
+from importlib import import_module
+from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 from ._dialect import Dialect, split_query
 from ._errors import ConfigError
 
 Address: TypeAlias = tuple[str, int]
+Command: TypeAlias = tuple[str | bytes | int, ...]
 
 _URL = re.compile(
     r"(?P<scheme>[a-z+]+)://(?:(?P<user>[^:@/?]*)(?::(?P<password>[^@/?]*))?@)?"
@@ -52,15 +56,56 @@ _DIALECT = Dialect(
 )
 
 
+class Server(NamedTuple):
+    host: str
+    port: int
+    is_sentinel: bool = False
+
+
+@dataclass(frozen=True)
+class Tls:
+    verify: str
+    cacert: str | None
+    cert: str | None
+    key: str | None
+
+    @cached_property
+    def context(self) -> ssl.SSLContext:
+        """With `cacert` it trusts no other root, where redis-py would add the system's."""
+        context = ssl.create_default_context(cafile=self.cacert)
+        context.check_hostname = self.verify == "full"
+        context.verify_mode = ssl.CERT_NONE if self.verify == "none" else ssl.CERT_REQUIRED
+        if self.cert:
+            context.load_cert_chain(self.cert, self.key)
+        return context
+
+
 @dataclass(frozen=True)
 class RedisUrl:
     hosts: list[Address]
     socket: str | None
     sentinel_name: str | None
     db: int
-    tls: dict[str, Any]
-    login: dict[str, str | None] = field(repr=False)
-    sentinel_login: dict[str, str | None] = field(repr=False)
+    tls: Tls | None
+    login: tuple[str | None, str | None] = field(repr=False)
+    sentinel_login: tuple[str | None, str | None] = field(repr=False)
+
+    def first_commands(self, server: Server) -> list[Command]:
+        """What a new connection begins with."""
+        user, password = self.sentinel_login if server.is_sentinel else self.login
+        login: list[Command] = [("AUTH", user, password or "")] if user else [("AUTH", password)] if password else []
+        return [*login, ("SELECT", self.db)] if self.db and not server.is_sentinel else login
+
+
+def redis_source(given: object, module: str) -> object:
+    """A parsed URL, the application's own client from that module of redis-py, or None."""
+    if isinstance(given, str | None):
+        return parse_redis_url(given) if given else None
+    # Importing it takes longer than all the rest of this package.
+    clients = import_module(module)
+    if not isinstance(given, clients.Redis | clients.RedisCluster):
+        raise ConfigError(f"Redis must be given as a URL, None, or a client from {module}")
+    return given
 
 
 def parse_redis_url(text: str) -> RedisUrl:
@@ -91,8 +136,8 @@ def parse_redis_url(text: str) -> RedisUrl:
         sentinel_name=sentinel_name,
         db=int(db),
         tls=_tls(params, bool(scheme["tls"])),
-        login={"username": params.get("user"), "password": params.get("password")},
-        sentinel_login={"username": params.get("sentinel_user"), "password": params.get("sentinel_password")},
+        login=(params.get("user"), params.get("password")),
+        sentinel_login=(params.get("sentinel_user"), params.get("sentinel_password")),
     )
 
 
@@ -103,7 +148,7 @@ def _address(text: str, default_port: int) -> Address:
     return unquote(host["v6"] or host["name"] or "localhost"), int(host["port"] or default_port)
 
 
-def _tls(params: dict[str, str], by_scheme: bool) -> dict[str, Any]:
+def _tls(params: dict[str, str], by_scheme: bool) -> Tls | None:
     verify = params.get("verify", "full")
     if verify == "full" and params.get("ssl_check_hostname") == "false":
         verify = "ca"
@@ -112,18 +157,11 @@ def _tls(params: dict[str, str], by_scheme: bool) -> dict[str, Any]:
     if not (by_scheme or params.get("tls") == "true"):
         if params.keys() & {"cacert", "cert", "key", "verify", "ssl_check_hostname"}:
             raise ConfigError("the Redis URL has a TLS parameter but no TLS: start it with rediss://")
-        return {}
+        return None
     if verify not in ("full", "ca", "none"):
         raise ConfigError("verify in the Redis URL must be full, ca or none")
     if verify == "ca" and "cacert" not in params:
         raise ConfigError("a Redis URL that skips the host name needs cacert, or any public certificate would pass")
     if ("cert" in params) != ("key" in params):
         raise ConfigError("cert and key in the Redis URL go together")
-    return {
-        "ssl": True,
-        "ssl_cert_reqs": "none" if verify == "none" else "required",
-        "ssl_check_hostname": verify == "full",
-        "ssl_ca_certs": params.get("cacert"),
-        "ssl_certfile": params.get("cert"),
-        "ssl_keyfile": params.get("key"),
-    }
+    return Tls(verify, params.get("cacert"), params.get("cert"), params.get("key"))

@@ -1,29 +1,34 @@
 """The SQL that reads a table from Postgres. Values are only ever its parameters."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 
 from ._catalog import Index, Term
-from ._keys import ListSpec, Parts
+from ._keys import Parts, key_parts
 from ._names import quote
+from ._postgres import Link
 from ._relation import Relation
-from ._steps import Connection, Sql, Steps
 from ._values import Row
 
 
-def load_rows(result: PGresult, connection: Connection) -> list[tuple[Any, ...]]:
+class ListSpec(NamedTuple):
+    where: Mapping[str, object]
+    order_by: Sequence[str]
+    limit: int | None
+    offset: int
+
+
+def load_rows(result: PGresult, link: Link) -> list[tuple[Any, ...]]:
     """What a cursor on this connection would fetch."""
-    transformer = Transformer(connection)
+    transformer = Transformer(link.connection)
     transformer.set_pgresult(result)
     return transformer.load_rows(0, result.ntuples, tuple)
 
 
-def by_index(
-    relation: Relation, index: Index, keys: Sequence[Parts], connection: Connection
-) -> Steps[list[Row | None]]:
+async def by_index(relation: Relation, index: Index, keys: Sequence[Parts], link: Link) -> list[Row | None]:
     conditions = [
         f"({term.sql}) OPERATOR({term.operators}.=) {_term_value(relation, term, f'k.p{position}')}"
         for position, term in enumerate(index.terms)
@@ -34,27 +39,31 @@ def by_index(
     arrays = ", ".join("%s::text[]" for _ in index.terms)
     parts = ", ".join(f"p{position}" for position in range(len(index.terms)))
     text = f"SELECT k.n, f.* FROM unnest({arrays}) WITH ORDINALITY k ({parts}, n), LATERAL ({found}) f"
-    result = yield Sql(text, [list(values) for values in zip(*keys, strict=True)])
+    result = await link.execute(text, [list(values) for values in zip(*keys, strict=True)])
     rows: list[Row | None] = [None] * len(keys)
-    for number, *values in load_rows(result, connection):
+    for number, *values in load_rows(result, link):
         rows[int(number) - 1] = dict(zip(relation.columns, values, strict=True))
     return rows
 
 
-def by_list(relation: Relation, spec: ListSpec, connection: Connection) -> Steps[list[Row]]:
-    conditions = ["true"]
-    for column, value in spec.where.items():
+def list_sql(relation: Relation, spec: ListSpec) -> tuple[str, list[object]]:
+    where, order_by, limit, offset = spec
+    for name, number in ("limit", 0 if limit is None else limit), ("offset", offset):
+        if type(number) is not int or number < 0:
+            raise ValueError(f"{name} must be a whole number, and not negative")
+    if any(isinstance(value, tuple) for value in where.values()):
+        raise TypeError("a condition takes one value or None: use query() for anything else")
+    conditions, order = [], []
+    for column, value in where.items():
         type_name = _literal(relation.layout.data_type(relation.type_of(column)).sql)
         conditions.append(_literal(f"t.{quote(column)}") + (" IS NULL" if value is None else f" = %s::{type_name}"))
-    order = [f"t.{quote(column)} {direction}" for column, direction in spec.order_by]
+    for name in [order_by] if isinstance(order_by, str) else order_by:
+        relation.type_of(column := name.removeprefix("-"))
+        order.append(f"t.{quote(column)}" + " DESC" * (column != name))
     order += [f"t.{term.sql}" for term in relation.index(None).terms]
-    text = (
-        f"{_literal(_select(relation))} WHERE {' AND '.join(conditions)} "
-        f"ORDER BY {_literal(', '.join(order))} LIMIT %s OFFSET %s"
-    )
-    values = [value for value in spec.where.values() if value is not None]
-    result = yield Sql(text, [*values, spec.limit, spec.offset])
-    return [dict(zip(relation.columns, row, strict=True)) for row in load_rows(result, connection)]
+    text = f"{_literal(_select(relation))} WHERE {' AND '.join(conditions) or 'true'}"
+    values = [key_parts(value)[0] for value in where.values() if value is not None]
+    return f"{text} ORDER BY {_literal(', '.join(order))} LIMIT %s OFFSET %s", [*values, limit, offset]
 
 
 def _select(relation: Relation) -> str:

@@ -1,66 +1,76 @@
-"""What can be told of a statement from its text. Each answer errs towards asking Postgres."""
+"""A statement as psycopg would send it: the lexer's text, and every value that goes with it."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_QUOTED = re.compile(
-    r"""--[^\n]*|/\*.*?\*/|(?<![\w$])e'(?:[^'\\]|\\.|'')*'|'[^']*'|"(?:[^"]|"")*"|(?<![\w$])\$(\w*)\$.*?\$\1\$""",
-    re.DOTALL | re.IGNORECASE,
-)
-_LOCKS = re.compile(r"\bfor\s+(?:no\s+key\s+update|update|key\s+share|share)\b")
-_WRITES = re.compile(r"\b(?:insert|update|delete|merge|into)\b")
-_CALLS = re.compile(r'(%?[\w$."]+)\s*\(')
-RELATIVE_TIME = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
-_VOLATILE_WORDS = re.compile(
-    r"\b(?:current_(?:date|time|timestamp)|localtime|localtimestamp|session_user|system_user|tablesample)\b"
-)
-VOLATILE_FUNCTIONS = re.compile(
-    r"now|age|timeofday|(?:clock|statement|transaction)_timestamp|random\w*|array_(?:shuffle|sample)|gen_random_\w+"
-    r"|gen_salt|uuid_generate_\w+|uuidv\d|current_(?:setting|query)|currval|lastval|version|txid_\w+|inet_\w+_(?:addr|port)"
-    r"|has_\w+_privilege|to_reg\w+|\w+_description"
-)
-_SIDE_EFFECTS = re.compile(r"nextval|setval|setseed|set_config|pg_\w+|lo_\w+|dblink\w*")
+from psycopg.abc import AdaptContext
+from psycopg.adapt import PyFormat, Transformer
+
+from ._lexer import Lexed, Value, lex
+from ._postgres import Params
+from ._stats import Route
+
+MAX_LENGTH = 1 << 20
+_MAX_REMEMBERED = 8 << 10
+_PLACEHOLDER = re.compile(r"%(?:\(([^)]+)\))?(.?)", re.DOTALL)
 
 
 class Statement(NamedTuple):
-    code: str
-    """In lower case, without comments, and with nothing inside its strings and quoted names."""
-    calls: frozenset[str]
-    """Every word before a bracket: functions, and some keywords."""
-    locks: bool
-    writes: bool
-    is_volatile: bool
+    text: str
+    constants: tuple[Value, ...]
+    params: Sequence[Any]
+
+    def quick_hash(self) -> int:
+        """Cheap, and good enough to tell whether values recur."""
+        return hash((self.text, self.constants, repr(self.params)))
+
+    def dump_params(self, context: AdaptContext) -> list[Value]:
+        if not self.params:
+            return []
+        transformer = Transformer(context)
+        return [(0, None) if value is None else _dump(transformer, value) for value in self.params]
 
 
-def _blank(match: re.Match[str]) -> str:
-    text = match[0]
-    if text[0] in "-/":
-        return " "
-    if text[0] != '"':
-        return "''"
-    # A quoted function's name must stay in view.
-    is_called = match.string[match.end() : match.end() + 1] == "("
-    return re.sub(r"\W", "", text) if is_called else '""'
+def _dump(transformer: Any, value: object) -> Value:
+    dumper = transformer.get_dumper(value, PyFormat.TEXT)
+    dumped = dumper.dump(value)
+    return dumper.oid, None if dumped is None else bytes(dumped).decode()
 
 
-def _examine(sql: str) -> Statement:
-    code = _QUOTED.sub(_blank, sql).lower()
-    calls = frozenset(name.removeprefix("pg_catalog.") for name in _CALLS.findall(code))
-    functions = [name.rpartition(".")[2] for name in calls]
-    is_volatile = (
-        _VOLATILE_WORDS.search(code)
-        or any(VOLATILE_FUNCTIONS.fullmatch(name) or _SIDE_EFFECTS.fullmatch(name) for name in functions)
-        or any(RELATIVE_TIME.search(quoted[0]) for quoted in _QUOTED.finditer(sql) if quoted[0][0] not in '"-/')
-    )
-    unlocked = _LOCKS.sub("", code)
-    return Statement(code, calls, unlocked != code, bool(_WRITES.search(unlocked)), bool(is_volatile))
+def bind(sql: str, params: Params, inline_with: AdaptContext | None = None) -> Statement | Route:
+    """`inline_with` is for a cursor that writes the parameters into the statement, as Django's does by default."""
+    try:
+        if inline_with and params is not None:
+            quote = Transformer(inline_with).as_literal
+            sql, params = sql % tuple(["NULL" if value is None else quote(value).decode() for value in params]), None
+        if len(sql) > MAX_LENGTH:
+            return Route.TOO_LARGE
+        lexed, names = (_remembered if len(sql) <= _MAX_REMEMBERED else _lex_template)(sql, params is not None)
+        given: Any = params or ()
+        if lexed and (len(given) == len(names) or (names and isinstance(names[0], str))):
+            return Statement(*lexed, [given[name] for name in names])
+    except Exception:
+        # A dumper can raise anything. If the fault is the caller's, the driver will name it.
+        pass
+    return Route.UNSUPPORTED
 
 
-_examine_again = lru_cache(maxsize=1024)(_examine)
-MAX_REMEMBERED = 16 * 1024
-"""The longest statement that is worth a place in memory."""
+def _lex_template(sql: str, has_placeholders: bool) -> tuple[Lexed | None, tuple[str | int, ...]]:
+    """Also gives the name or the position of each parameter."""
+    numbers: dict[str | int, int] = {}
+
+    def number(placeholder: re.Match[str]) -> str:
+        if placeholder[0] == "%%":
+            return "%"
+        if placeholder[2] not in ("s", "t"):
+            raise ValueError("a binary parameter has another type than its text")
+        return f"${numbers.setdefault(placeholder[1] or len(numbers), len(numbers) + 1)}"
+
+    # No digest can be taken of a lone surrogate.
+    sql.encode()
+    return lex(_PLACEHOLDER.sub(number, sql) if has_placeholders else sql), tuple(numbers)
 
 
-def examine(sql: str) -> Statement:
-    return _examine_again(sql) if len(sql) <= MAX_REMEMBERED else _examine(sql)
+_remembered = lru_cache(maxsize=1024)(_lex_template)

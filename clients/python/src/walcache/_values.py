@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from msgspec import Raw, defstruct
-from msgspec.json import Decoder
+from msgspec.json import Decoder, encode
 from msgspec.structs import astuple
 
-from ._manifest import ArrayForm, Form
-from ._session import Load
+from ._loaders import Load
+from ._manifest import ArrayForm, Form, Shape
 
 Row: TypeAlias = dict[str, Any]
 Decode: TypeAlias = Callable[[bytes], Row]
@@ -29,6 +29,17 @@ _NOT_FINITE = {b'"NaN"': b"NaN", b'"Infinity"': b"Infinity", b'"-Infinity"': b"-
 
 class Inexact(ValueError):
     """The driver's value cannot be told for certain from this JSON."""
+
+
+def with_key(row: bytes, shape: Shape, key: tuple[str, ...]) -> bytes:
+    """Puts back the key's columns, which a hashed table's rows lack. Rows are decoded by name, so they can go first."""
+    forms = {column.name: column.form for column in shape.columns if column.cached}
+    fields = []
+    for name, text in zip(shape.primary_key, key, strict=True):
+        if form := forms.get(name):
+            is_string = form in ("text", "timestamp", "timestamp_tz") or (form == "number" and not text[-1:].isdigit())
+            fields.append(encode(name) + b":" + (encode(text) if is_string else text.encode()))
+    return b"{" + b",".join(filter(None, [*fields, row[1:-1]])) + row[-1:]
 
 
 def _text(json: bytes) -> bytes:

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import connections
 from django.test import override_settings
+from sandbox import WALCACHE
 from support import Site
 
 settings.configure(
@@ -45,8 +46,9 @@ def project(postgres, redis_server):
         stack.callback(connections.close_all)
         call_command("migrate", verbosity=0, run_syncdb=True)
         labels = [f"library.{name}" for name in ("Author", "Profile", "Tag", "Book", "Novel", "Account")]
-        config = call_command("walcache_config", *labels, "auth.User", "sessions", stdout=io.StringIO())
-        site.start(config.replace('# exclude = ["secret"]', 'exclude = ["secret"]'))
+        site.start(
+            call_command("walcache_config", *labels, "auth.User", "sessions", walcache=WALCACHE, stdout=io.StringIO())
+        )
         yield site
 
 
@@ -58,6 +60,6 @@ def site(project):
     stock()
     with override_settings(WALCACHE=project.settings):
         connections.close_all()
-        project.catch_up("library_book")
+        project.catch_up()
         yield project
         connections.close_all()

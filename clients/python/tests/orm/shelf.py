@@ -1,8 +1,10 @@
 import random
 import uuid
+from contextlib import contextmanager
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
+from django.core.exceptions import MultipleObjectsReturned, ObjectDoesNotExist
 from django.db import connection, models
 from library.models import Account, Author, Book, Note, Novel, Profile, Tag
 from sandbox import until
@@ -68,29 +70,43 @@ def exact(value, depth=0):
     return type(value), repr(value)
 
 
-def observe(read):
-    """What a read gives or raises, and whether the ORM sent any statement for it."""
+def observe(read, expected_errors=(ObjectDoesNotExist, MultipleObjectsReturned)):
+    """What a read gives, and whether the ORM sent any statement for it. Any other error fails the test."""
     statements = []
     with connection.execute_wrapper(lambda run, sql, *rest: statements.append(sql) or run(sql, *rest)):
         try:
             result = exact(read())
-        except Exception as error:
+        except expected_errors as error:
             result = type(error), str(error)
     return result, bool(statements)
 
 
 def check_hits(read):
-    """Waits for a read to need no statement. Every answer on the way must be the uncached one."""
+    """Waits for a read to count as a hit and send no statement. Each answer on the way must be the uncached one."""
     with uncached():
         expected, _ = observe(read)
 
     def is_hit():
+        hits = stats()["hits"]
         result, queried = observe(read)
         assert result == expected
-        return not queried
+        return not queried and stats()["hits"] > hits
 
     try:
         with cached():
             until(is_hit)
     except TimeoutError:
         raise AssertionError(f"line {read.__code__.co_firstlineno} never hits: {stats()}") from None
+
+
+@contextmanager
+def logged(site):
+    """Gives a function that counts a text in all that Django's new connections have sent since its last call."""
+    connection.close()
+    options = connection.settings_dict["OPTIONS"]
+    connection.settings_dict["OPTIONS"] = options | {"options": "-c log_statement=all"}
+    try:
+        with site.statements() as count:
+            yield count
+    finally:
+        connection.settings_dict["OPTIONS"] = options

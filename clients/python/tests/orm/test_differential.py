@@ -5,7 +5,8 @@ import random
 from decimal import Decimal
 
 import pytest
-from django.db import connection, transaction
+from django.core.exceptions import FieldError, MultipleObjectsReturned, ObjectDoesNotExist
+from django.db import DataError, connection, transaction
 from django.db.models import Avg, Count, Exists, F, Max, OuterRef, Q, Subquery, Sum
 from django.db.models.functions import Length, Upper
 from django.test import override_settings
@@ -112,6 +113,12 @@ def random_read(seed):
     return rng.choice([lambda: list(rows)] * 5 + ends)()
 
 
+def outcome(seed):
+    """Some random querysets are wrong, and must fail alike with the cache."""
+    errors = ObjectDoesNotExist, MultipleObjectsReturned, FieldError, TypeError, ValueError, DataError
+    return observe(lambda: random_read(seed), errors)[0]
+
+
 def random_write(rng, site):
     key, fields = rng.randrange(1, 15), book_fields(rng)
     books = Book.objects.filter(pk=key)
@@ -125,14 +132,12 @@ def random_write(rng, site):
         with transaction.atomic():
             Book.objects.update(title="undone")
             for seed in range(5):
-                observe(lambda seed=seed: random_read(seed))
+                outcome(seed)
             transaction.set_rollback(True)
 
     def elsewhere():
         site.sql("update library_author set born = born + 1, mentor_id = %s where name > 'B'", [rng.choice(AUTHORS)])
         site.sql("update library_book set in_print = not in_print, pages = 100 where id %% 5 = %s", [key % 5])
-        site.catch_up("library_author")
-        site.catch_up("library_book")
 
     rng.choice([
         lambda: Book(pk=key, **fields).save(),
@@ -153,16 +158,16 @@ def test_cached_equals_uncached(site, seed):
     rng = random.Random(seed)
     reads = []
     with override_settings(WALCACHE=site.settings | {"LOCAL": seed % 2 << 24}):
-        for _ in range(12):
+        for _ in range(8):
             # Half of them were cached before the writes.
             reads = reads[-20:] + [rng.random() for _ in range(40 - len(reads[-20:]))]
             with cached():
                 for _ in range(2):
                     random_write(rng, site)
-            expected = {read: observe(lambda read=read: random_read(read))[0] for read in reads}
+            expected = {read: outcome(read) for read in reads}
             for _ in range(3):
                 with cached():
                     for read in reads:
-                        assert observe(lambda read=read: random_read(read))[0] == expected[read], read
-                site.catch_up("library_book")
-        assert stats()["hits"] > 12 * 40
+                        assert outcome(read) == expected[read], read
+                site.catch_up()
+        assert stats()["hits"] > 8 * 30

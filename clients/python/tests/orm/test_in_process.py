@@ -6,15 +6,15 @@ from walcache.django import cached
 
 
 def test_hits_in_the_process_need_no_redis_and_share_no_value(site, monkeypatch):
-    monkeypatch.setattr("walcache._local.YOUNG_SECONDS", 3600)
+    monkeypatch.setattr("walcache._fresh_keys.EXACT_YOUNG_SECONDS", 3600)
     Book.objects.update(details=[1])
-    site.catch_up("library_book")
+    site.catch_up()
     reads = [
         lambda: Book.objects.get(pk=1),
         lambda: Book.objects.filter(author=AUTHORS[0]).first(),
         lambda: Book.objects.filter(price__gt=0).first(),
     ]
-    with override_settings(WALCACHE=site.settings | {"LOCAL": 1 << 20}):
+    with override_settings(WALCACHE=site.settings | {"ALLOW_STALE": 60}):
         for read in reads:
             check_hits(read)
         with site.redis.frozen(), cached():

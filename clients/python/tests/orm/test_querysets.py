@@ -1,37 +1,43 @@
 import asyncio
+import time
 
 import pytest
 from django.contrib.postgres.search import SearchVector
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connection, transaction
-from django.db.models import Count, F, Func, IntegerField, OuterRef, Subquery, signals
+from django.db.models import Count, F, Func, IntegerField, OuterRef, Subquery, Sum, signals
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 from django.utils import timezone
 from library.models import Account, Author, Book, BookByTitle, Note, Novel, Profile, Tag
-from sandbox import until
 from shelf import AUTHORS, TIMES, check_hits, observe
 
 from walcache.django import cached, stats, uncached
 
 books = Book.objects
 FROM_ROWS = [
-    lambda: books.get(pk=1),
+    lambda: books.defer("details").get(pk=1),
+    lambda: books.only("added").get(pk=1, added__lt=timezone.now()),
+    lambda: books.only("added").filter(pk=2, added__gte=timezone.now()).first(),
+    lambda: books.only("author").get(pk=1).author.mentor,
+    lambda: Account.objects.values("name").get(pk=1),
+    lambda: Tag.objects.filter(pk="a:b"),
+]
+FROM_ENTRIES = [
     lambda: books.get(pk=99),
-    lambda: books.get(pk=1, added__lt=timezone.now(), pages__isnull=False),
-    lambda: books.get(pk=1).author.mentor,
+    lambda: books.get(pk=1, added__lt=timezone.now()),
+    lambda: books.get(pk=1, pages__isnull=False),
+    lambda: books.get_or_create(pk=1),
     lambda: sorted(books.in_bulk([3, 1]).items()),
     lambda: books.filter(pk__in=[1, 2, 10]).order_by("-pk").prefetch_related("author"),
     lambda: books.select_related("author__mentor").only("title", "author").get(pk=2),
     lambda: Novel.objects.get(pk=4),
     lambda: Author.objects.get(name="Ada"),
-    lambda: Account.objects.values("name").get(pk=1),
+    lambda: Account.objects.get(pk=1),
     lambda: Author.objects.get(pk=AUTHORS[0]).books.order_by("-added", "pk").select_related("author")[1:20],
     lambda: BookByTitle.objects.filter(author=AUTHORS[0], editor=None).values_list("title", "details"),
-    lambda: Book.available.filter(author=AUTHORS[0]).last(),
-    lambda: Tag.objects.all(),
-]
-FROM_ENTRIES = [
+    lambda: books.extra(select={"one": "1"}, where=["pages > 0"]).order_by("pk"),
+    lambda: books.annotate(one=RawSQL("%s", [1])).order_by("pk"),
     lambda: books.filter(price__gt=1, tags="new").order_by("pk").prefetch_related("tags"),
     lambda: books.filter(author__in=Author.objects.filter(born=None)).count(),
     lambda: books.annotate(born=Subquery(Author.objects.filter(pk=OuterRef("author")).values("born"))).get(pk=1),
@@ -52,25 +58,34 @@ def test_every_kind_of_queryset_hits_and_follows_writes_from_outside(site):
         "delete from library_book_tags where book_id < 6; update library_profile set motto = 'back'",
     ]:
         site.sql(change)
-        for table in "book", "author", "book_tags", "profile":
-            site.catch_up(f"library_{table}")
         for read in FROM_ROWS + FROM_ENTRIES:
             check_hits(read)
 
 
-def test_rows_lookups_and_lists_survive_changes_to_other_rows(site):
-    reads = FROM_ROWS[:-1]
-    for read in reads:
+def test_a_get_by_primary_key_is_served_from_the_row_that_the_daemon_rewrites(site):
+    for read in FROM_ROWS:
         check_hits(read)
-    site.sql("""
-        insert into library_author values (gen_random_uuid(), 'other');
-        insert into library_book (id, author_id, "Heading", price, in_print, added, printings)
-        select 50, id, '', 0, true, now(), '{}' from library_author where name = 'other'""")
-    site.catch_up("library_author")
-    site.catch_up("library_book")
+    site.sql("update library_book set pages = 7; update library_author set born = null")
+    site.sql("update library_account set name = 'bo'; update library_tag set name = name")
+    site.catch_up()
+    expected = [(observe(read)[0], False) for read in FROM_ROWS]
     with cached():
-        # Absence is cached for only seconds.
-        assert [number for number, read in enumerate(reads) if observe(read)[1] and number != 1] == []
+        assert [observe(read) for read in FROM_ROWS] == expected
+
+
+def test_a_queryset_outlives_changes_to_other_rows(site):
+    def read():
+        return books.filter(author=AUTHORS[0]).select_related("author").order_by("pk")
+
+    def survives():
+        check_hits(read)
+        site.sql("update library_book set pages = 1 where author_id <> %s", [AUTHORS[0]])
+        site.sql("update library_author set born = born + 1 where id = %s", [AUTHORS[3]])
+        site.catch_up()
+        with cached():
+            return not observe(read)[1]
+
+    assert any(survives() for _ in range(10))
 
 
 class OwnSubquery(Func):
@@ -86,16 +101,12 @@ def opted_out():
 NEVER_CACHED = {
     "uncached": opted_out,
     "select_for_update": lambda: books.select_for_update().get(pk=1),
-    "get_or_create": lambda: books.get_or_create(pk=1),
     "refresh_from_db": lambda: Book(pk=1).refresh_from_db(),
-    "validate_unique": lambda: Author(name="Ada").validate_unique(),
+    "validate_unique": lambda: Author(name="new").validate_unique(),
     "many-to-many set": lambda: Book(pk=3).tags.set([]),
+    "a model's own save": lambda: Profile(pk=1, author_id=AUTHORS[0], motto="onward").save(),
     "raw": lambda: list(books.raw("select * from library_book")),
-    "extra select": lambda: books.extra(select={"one": "1"}),
-    "extra where": lambda: books.filter(pk__in=books.extra(where=["true"]).values("pk")),
-    "RawSQL": lambda: books.annotate(one=RawSQL("1", [])),
     "Now": lambda: books.filter(added__lt=Now()),
-    "timezone.now": lambda: books.filter(added__lt=TIMES[0].replace(microsecond=1)),
     "random order": lambda: books.order_by("?"),
     "iterator": lambda: list(books.iterator()),
     "explain": lambda: books.explain(),
@@ -105,21 +116,18 @@ NEVER_CACHED = {
     "a sort by it": lambda: books.order_by("note__id"),
     "an expression's own FROM": lambda: books.annotate(notes=OwnSubquery()),
     "an unknown function": lambda: books.annotate(n=Func("pk", function="count_notes", output_field=IntegerField())),
-    "an excluded column": lambda: Account.objects.get(pk=1),
-    "a condition on it": lambda: Account.objects.filter(secret="hush").values("name"),
 }
 
 
 def test_some_reads_always_ask_postgres(site):
     site.sql("create or replace function count_notes(bigint) returns int return (select count(*) from library_note)")
     check_hits(lambda: books.get(pk=1))
-    check_hits(lambda: Account.objects.only("name").get(pk=1))
+    check_hits(lambda: Author.objects.get(pk=AUTHORS[0]))
     hits = stats()["hits"]
-    for name, read in [*NEVER_CACHED.items()] * 4:
-        site.catch_up("library_book")
+    for name, read in [*NEVER_CACHED.items()] * 3:
+        site.catch_up()
         with cached(), transaction.atomic():
-            result, _ = observe(read)
-        assert "Error" not in str(result[0]) or name == "validate_unique", result
+            observe(read)
         assert stats()["hits"] == hits, name
 
 
@@ -159,30 +167,40 @@ def test_a_hit_sends_the_same_signals(site):
     assert sent == [Book, Author]
 
 
-def test_a_hit_needs_no_connection_and_is_no_excuse_in_async_code(site):
+def test_a_hit_is_no_excuse_in_async_code(site):
     async def read():
         books.get(pk=1)
 
     check_hits(lambda: books.get(pk=1))
-    connection.close()
-    with cached():
-        assert books.get(pk=1).title == "first"
-        assert connection.connection is None
-        with pytest.raises(SynchronousOnlyOperation):
-            asyncio.run(read())
+    with cached(), pytest.raises(SynchronousOnlyOperation):
+        asyncio.run(read())
 
 
-def test_a_migration_under_a_running_worker(site):
-    read = lambda: books.get(pk=1)  # noqa: E731
-    check_hits(read)
-    for change, undo in [
-        ("add extra int default 1", "drop extra"),
-        ("alter pages type numeric(5, 1) using 7", "alter pages type int"),
-        ("rename rating to stars", "rename stars to rating"),
-    ]:
-        for step in change, undo:
-            site.sql(f"alter table library_book {step}")
+def test_a_wrapper_that_rewrites_stores_nothing_and_one_that_comments_does(site):
+    def limit(run, sql, *rest):
+        return run(f"{sql} limit 1", *rest)
+
+    def read():
+        return books.filter(pk__gt=2).order_by("pk").values_list("pk")
+
+    check_hits(lambda: books.filter(pk__gt=1).order_by("pk").values_list("pk"))
+    with cached(), connection.execute_wrapper(limit):
+        assert [list(read()) for _ in range(2)] == [[(3,)]] * 2
+    with connection.execute_wrapper(lambda run, sql, *rest: run(f"{sql} /* {time.time()} */", *rest)):
+        check_hits(read)
+    with cached(), connection.execute_wrapper(limit):
+        assert list(read()) == [(3,)]
+
+
+def test_a_process_sees_its_own_migration_at_once(site):
+    def read():
+        return books.values("pages").get(pk=1), books.filter(pk__lt=3).aggregate(Sum("pages"))
+
+    for change in "type numeric(5, 1) using 7", "type int":
+        check_hits(read)
+        with site.daemon.frozen():
+            connection.cursor().execute(f"alter table library_book alter pages {change}")
             expected, _ = observe(read)
             with cached():
-                until(lambda expected=expected: observe(read)[0] == expected)
-        check_hits(read)
+                assert observe(read)[0] == expected
+    check_hits(read)

@@ -2,29 +2,32 @@
 
 from collections.abc import Callable
 from functools import cache, partial, wraps
+from types import FunctionType
 from typing import Any
 
+from django.apps import apps
+from django.core.exceptions import EmptyResultSet
 from django.db import connections, models
 from django.db.backends.postgresql.base import DatabaseWrapper
 from django.db.models.deletion import Collector
-from django.db.models.expressions import RawSQL
+from django.db.models.signals import class_prepared
 from django.db.models.sql.compiler import SQLCompiler
 from django.db.models.sql.constants import GET_ITERATOR_CHUNK_SIZE, MULTI, SINGLE
 from django.db.models.sql.subqueries import DeleteQuery, InsertQuery, UpdateQuery
-from django.db.models.sql.where import ExtraWhere
 
+from .._io import run
+from ._orm_read import OrmRead
 from ._runtime import runtime
-from ._scope import modes, uncached
-from ._serve import serve
-from ._sources import collecting
-from ._watch import start_watching, watch_of
+from ._scope import current_block, uncached
+from ._serve import OrmQuery
+from ._watch import start_watching
 
 _WRITES = (DeleteQuery, InsertQuery, UpdateQuery)
 # These read in order to write, or are asked for the database's present state.
 _NEVER_CACHED = {
     Collector: ["collect"],
     models.Model: ["refresh_from_db", "save_base", "validate_constraints", "validate_unique"],
-    models.QuerySet: ["get_or_create", "update", "update_or_create"],
+    models.QuerySet: ["update", "update_or_create"],
 }
 
 
@@ -35,42 +38,43 @@ def _execute_sql(
     chunked_fetch: bool = False,
     chunk_size: int = GET_ITERATOR_CHUNK_SIZE,
 ) -> Any:
+    block = current_block.get()
     # With server-side cursors turned off, only its size of chunk tells `iterator()` from other reads.
-    if (
-        modes.get()[-1]
-        and result_type in (MULTI, SINGLE)
-        and not chunked_fetch
-        and chunk_size == GET_ITERATOR_CHUNK_SIZE
-    ):
-        query, current = compiler.query, runtime()
-        if not (isinstance(query, _WRITES) or query.explain_info) and current.serves(compiler.connection):
-            return serve(current, compiler, result_type, partial(original, compiler, result_type))
-    return original(compiler, result_type, chunked_fetch, chunk_size)
+    is_whole_result = result_type in (MULTI, SINGLE) and not chunked_fetch and chunk_size == GET_ITERATOR_CHUNK_SIZE
+    if not (block and block.is_cached and is_whole_result and runtime().serves(compiler.connection)):
+        return original(compiler, result_type, chunked_fetch, chunk_size)
+    if isinstance(compiler.query, _WRITES) or compiler.query.explain_info:
+        return original(compiler, result_type)
+    try:
+        sql, params = compiler.as_sql()
+    except EmptyResultSet:
+        sql = ""
+    if not sql:
+        return iter([]) if result_type == MULTI else None
+    read = OrmRead(runtime(), compiler.connection, block.request)
+    return run(OrmQuery(read, compiler, partial(original, compiler)).run(sql, params, result_type))
 
 
-def _get_from_clause(original: Any, compiler: Any) -> Any:
-    clause, params = original(compiler)
-    if sources := collecting.get():
-        sources.note(compiler.query, clause)
-    return clause, params
-
-
-def _raw_as_sql(original: Any, expression: Any, *args: Any, **kwargs: Any) -> Any:
-    if sources := collecting.get():
-        sources.note_raw(getattr(expression, "sql", ""))
-    return original(expression, *args, **kwargs)
-
-
-def _init_connection_state(original: Any, database: Any) -> None:
+def _init_connection_state(original: Any, wrapper: Any) -> None:
     # Later than Django's own time zone and role, and earlier than any receiver of `connection_created`.
-    original(database)
-    _watch(database)
+    original(wrapper)
+    _watch(wrapper)
 
 
-def _watch(database: Any) -> None:
-    if database.connection is not None and runtime().serves(database) and not watch_of(database.connection):
-        runtime().note_new_connection(database)
-        start_watching(database.connection, runtime().saw_altered.set)
+def _watch(wrapper: Any) -> None:
+    if wrapper.connection is not None and runtime().settings.redis:
+        start_watching(wrapper.connection, lambda change: runtime().note(change))
+
+
+def _keep_own_writers_uncached(sender: type, **_: Any) -> None:
+    """A model's own `save` and `delete` read in order to write too."""
+    for owner in sender.__mro__:
+        for name in "save", "delete":
+            method: Any = vars(owner).get(name)
+            if type(method) is FunctionType and owner is not models.Model and not hasattr(method, "_walcache_uncached"):
+                method = uncached()(method)
+                method._walcache_uncached = True
+                setattr(owner, name, method)
 
 
 def _replace(owner: type, name: str, replacement: Callable[..., Any]) -> None:
@@ -81,12 +85,12 @@ def _replace(owner: type, name: str, replacement: Callable[..., Any]) -> None:
 @cache
 def install() -> None:
     _replace(SQLCompiler, "execute_sql", _execute_sql)
-    _replace(SQLCompiler, "get_from_clause", _get_from_clause)
-    _replace(RawSQL, "as_sql", _raw_as_sql)
-    _replace(ExtraWhere, "as_sql", _raw_as_sql)
     _replace(DatabaseWrapper, "init_connection_state", _init_connection_state)
     for owner, names in _NEVER_CACHED.items():
         for name in names:
             setattr(owner, name, uncached()(getattr(owner, name)))
-    for database in connections.all(initialized_only=True):
-        _watch(database)
+    class_prepared.connect(_keep_own_writers_uncached)
+    for model in apps.get_models():
+        _keep_own_writers_uncached(model)
+    for wrapper in connections.all(initialized_only=True):
+        _watch(wrapper)

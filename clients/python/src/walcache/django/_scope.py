@@ -1,54 +1,31 @@
-"""Whether reads may use the cache here, and whose writes they must reflect."""
+"""Whether reads may use the cache here, and how new their token must be."""
 
 import functools
-import threading
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction
-
-from .._freshness import Token
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Transaction(Protocol):
-    def is_open(self) -> bool: ...
+class Request:
+    """The outermost block. The threads and tasks that it starts share it."""
 
-
-class Writes:
-    """Those of one request, or outside requests those of one thread."""
-
-    def __init__(self, token: Token | None = None) -> None:
-        self.pending: set[Transaction] = set()
-        """Those that have written since the token was taken."""
-        self.token = token
-        self.needed_until: float | None = None
-        """Set once a token has been taken here, rather than brought by a cookie."""
-        self.lifetime = 0.0
-
-    def note(self, transaction: Transaction) -> None:
-        if transaction not in self.pending:
-            # One that is done is enough to call for a token. A worker that only writes would gather them for ever.
-            done = [other for other in tuple(self.pending) if not other.is_open()]
-            self.pending.difference_update(done[1:])
-            self.pending.add(transaction)
-
-
-class _Thread(threading.local):
     def __init__(self) -> None:
-        self.writes = Writes()
+        self.since = 0.0
+        """When its last `cached()` block began, or it last heard from Postgres."""
 
 
-_thread = _Thread()
-request_writes: ContextVar[Writes | None] = ContextVar("walcache.writes", default=None)
-modes: ContextVar[tuple[bool, ...]] = ContextVar("walcache.modes", default=(False,))
-"""One for each enclosing block. The last says whether reads may use the cache."""
+class Block(NamedTuple):
+    is_cached: bool
+    request: Request
+    outer: "Block | None"
 
 
-def current_writes() -> Writes:
-    return request_writes.get() or _thread.writes
+current_block: ContextVar[Block | None] = ContextVar("walcache.block", default=None)
 
 
 class Mode:
@@ -58,10 +35,15 @@ class Mode:
         self._is_cached = is_cached
 
     def __enter__(self) -> None:
-        modes.set((*modes.get(), self._is_cached))
+        outer = current_block.get()
+        request = outer.request if outer else Request()
+        if self._is_cached:
+            request.since = time.monotonic()
+        current_block.set(Block(self._is_cached, request, outer))
 
     def __exit__(self, *_: object) -> None:
-        modes.set(modes.get()[:-1] or (False,))
+        block = current_block.get()
+        current_block.set(block.outer if block else None)
 
     def __call__(self, function: F) -> F:
         """Applies the mode to each call of a plain or an async function."""

@@ -1,134 +1,151 @@
-"""Sees every statement on a connection, through psycopg's `cursor_factory`, whether the ORM sent it or not."""
+"""Notices every trip that a connection makes to Postgres, whether the ORM sent it or not."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import psycopg
-from psycopg.pq import TransactionStatus
-from psycopg.pq.abc import PGconn, PGresult
-from psycopg.sql import Composable
+from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
 
-from ._effects import effects, shapes_results
-from ._scope import current_writes
+from .._positions import Change
+from .._postgres import Link, Params
+from ._scope import current_block
 
-_ENDED = (TransactionStatus.IDLE, TransactionStatus.UNKNOWN)
-
-
-class _Transaction:
-    """One that may have written. In autocommit mode, each statement is one."""
-
-    def __init__(self, pgconn: PGconn) -> None:
-        self._pgconn = pgconn
-        self.has_successor = False
-        self.is_executing = False
-        """The connection still looks idle just before a statement is sent."""
-
-    def is_open(self) -> bool:
-        return self.is_executing or (not self.has_successor and self._pgconn.transaction_status not in _ENDED)
+_OPEN = (TransactionStatus.INTRANS, TransactionStatus.INERROR, TransactionStatus.ACTIVE)
+# By the first word of the command tag, which Postgres gives. Any other may have changed the catalog.
+_CHANGES = dict.fromkeys(b"INSERT UPDATE DELETE MERGE COPY".split(), Change.ROWS) | dict.fromkeys(
+    b"""SELECT SHOW EXPLAIN SET RESET DISCARD PREPARE DEALLOCATE DECLARE FETCH MOVE CLOSE LOCK LISTEN UNLISTEN NOTIFY
+    BEGIN START COMMIT ROLLBACK SAVEPOINT RELEASE""".split(),
+    Change.SESSION,
+)
+_SAVEPOINT = "SAVEPOINT walcache"
 
 
-class Watch:
-    """What has been done on one connection. It stays with the connection when that goes back to a pool."""
-
-    def __init__(self, connection: psycopg.Connection[Any], on_altered: Callable[[], None]) -> None:
-        self._pgconn, self._on_altered = connection.pgconn, on_altered
-        self._writing: _Transaction | None = None
-        self._is_altered_for_transaction = self._is_altered = False
-        self._is_unsure = False
-        """Code has run in Postgres since its settings were last compared with the usual ones."""
-        self._differs = False
-        self.awaited: str | None = None
+class Watch(Link):
+    def __init__(self, connection: Any, on_change: Callable[[Change], None]) -> None:
+        super().__init__(connection)
+        self._on_change = on_change
+        self.is_unaltered = True
+        self.is_awaited: Callable[[Any, Any], bool] | None = None
+        """Set during a planned read. It tells whether a statement and its parameters are that read's."""
         self.result: PGresult | None = None
-        """Of the last statement that had `awaited` in it."""
+        self._uncommitted: Change | None = None
+        self.has_written = self._is_in_cursor = False
+        if isinstance(connection.cursor_factory, type):
+            connection.cursor_factory = _watched(connection.cursor_factory)
 
-    def has_open_writes(self) -> bool:
-        return self._writing is not None and self._writing.is_open()
+    def sees_statements(self) -> bool:
+        factory = self.connection.cursor_factory
+        return isinstance(factory, type) and issubclass(factory, _Watching)
 
-    def is_altered(self) -> bool:
-        """Whether it may answer otherwise than a new connection would."""
-        return self._is_unsure or self._differs or self._was_set()
-
-    def needs_comparing(self) -> bool:
-        return self._is_unsure and not (self._was_set() or self.has_open_writes())
-
-    def compared(self, *, differs: bool) -> None:
-        self._is_unsure, self._differs = False, differs
-        if differs:
-            self._on_altered()
-
-    def _was_set(self) -> bool:
-        return self._is_altered or (self._is_altered_for_transaction and self._pgconn.transaction_status not in _ENDED)
-
-    @contextmanager
-    def statement(self, sql: str, params: object) -> Iterator[None]:
-        """Surrounds each statement."""
-        if self._pgconn.transaction_status == TransactionStatus.IDLE:
-            if self._writing:
-                self._writing.has_successor = True
-            self._writing, self._is_altered_for_transaction = None, False
-        may_write, may_set, runs_code, shadows, ends_with_transaction = effects(sql)
-        self._is_unsure |= runs_code
-        if shadows or (may_set and shapes_results(sql, params)):
-            self._is_altered_for_transaction = True
-            if not ends_with_transaction:
-                self._is_altered = True
-                self._on_altered()
-        if not may_write:
-            yield
-            return
-        writing = self._writing = self._writing or _Transaction(self._pgconn)
-        writing.is_executing = True
+    def _watched_wait(self, steps: Any, *args: Any, **kwargs: Any) -> Any:
+        # Were psycopg to rename its steps, these would count as writes, which only costs a question.
+        name = getattr(steps, "__name__", "")
+        is_end = name in ("_commit_gen", "_rollback_gen")
+        if self.is_ours or self._is_in_cursor or name.startswith("_set_") or (is_end and not self._is_open()):
+            return self.wait(steps, *args, **kwargs)
         try:
-            current_writes().note(writing)
-            yield
+            return self.wait(steps, *args, **kwargs)
         finally:
-            writing.is_executing = False
+            self._after_trip(None if is_end else Change.ROWS)
+
+    def send(self, cursor: Any, send: Callable[[], Any], query: Any, params: Any) -> Any:
+        is_planned = bool(self.is_awaited and self.is_awaited(query, params))
+        change: Change | None = Change.ROWS
+        try:
+            self._is_in_cursor = True
+            answer = send()
+            change = None if is_planned else _change_of(getattr(cursor, "_results", None) or [cursor.pgresult])
+            self.has_written |= change is not None and change >= Change.ROWS
+            if is_planned:
+                self.result = cursor.pgresult
+            return answer
+        finally:
+            self._is_in_cursor = False
+            self._after_trip(change)
+
+    def _after_trip(self, change: Change | None) -> None:
+        if change:
+            self.sessions.clear()
+            self.is_unaltered, self._uncommitted = False, max(change, self._uncommitted or change)
+        if self._uncommitted and not self._is_open():
+            # What was set for the transaction has ended with it.
+            self._on_change(self._uncommitted)
+            self.sessions.clear()
+            self._uncommitted, self.has_written = None, False
+        if block := current_block.get():
+            block.request.since = time.monotonic()
+
+    def _is_open(self) -> bool:
+        return self.connection.pgconn.transaction_status in _OPEN
+
+    async def execute(self, sql: str, params: Params = None) -> Any:
+        """Runs a query of our own. It neither begins the application's transaction nor, by failing, aborts it."""
+        connection, cursor, is_open = self.connection, psycopg.ClientCursor(self.connection), self._is_open()
+        would_begin, self.is_ours = not (connection.autocommit or is_open), True
+        try:
+            if would_begin:
+                connection.autocommit = True
+            cursor.execute(f"{_SAVEPOINT}; {sql}; RELEASE {_SAVEPOINT}" if is_open else sql, params).nextset()
+            return cursor.pgresult
+        except psycopg.Error:
+            if connection.pgconn.transaction_status == TransactionStatus.INERROR:
+                cursor.execute(f"ROLLBACK TO {_SAVEPOINT}; RELEASE {_SAVEPOINT}")
+            raise
+        finally:
+            self.is_ours = False
+            try:
+                if would_begin:
+                    connection.autocommit = False
+            except psycopg.Error:
+                # In the wrong mode it would commit what the application means to roll back.
+                connection.close()
 
 
-def watch_of(connection: psycopg.Connection[Any] | None) -> Watch | None:
+def _change_of(results: Iterable[PGresult | None]) -> Change:
+    changes = []
+    for result in results:
+        word = result and (result.command_status or b"SELECT").partition(b" ")[0]
+        # CREATE TABLE AS has the tag of a read, but gives no rows.
+        creates = word == b"SELECT" and result and result.status == ExecStatus.COMMAND_OK
+        changes.append(Change.CATALOG if creates else _CHANGES.get(word or b"", Change.CATALOG))
+    return max(changes)
+
+
+def watch_of(connection: Any) -> Watch | None:
     return getattr(connection, "_walcache_watch", None)
 
 
-def start_watching(connection: Any, on_altered: Callable[[], None]) -> None:
-    connection._walcache_watch = Watch(connection, on_altered)
-    connection.cursor_factory = _watching(connection.cursor_factory)
+def start_watching(connection: Any, on_change: Callable[[Change], None]) -> None:
+    # A pooling or tracing package may hand out a proxy. A method that it passes on leads to the connection itself.
+    real = getattr(getattr(connection, "cancel", None), "__self__", None)
+    if isinstance(real, psycopg.Connection) and not watch_of(real):
+        real._walcache_watch = Watch(real, on_change)  # type: ignore[attr-defined]
 
 
-@cache
-def _watching(base: Any) -> Any:
-    class WatchedCursor(base):  # type: ignore[misc]
-        def _watched(self, query: Any, params: object) -> AbstractContextManager[None]:
-            watch: Watch = self.connection._walcache_watch
-            return watch.statement(query if isinstance(query, str) else _text(query, self.connection), params)
+class _Watching:
+    __slots__ = ()
 
-        def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
-            with self._watched(query, params):
-                super().execute(query, params, **options)
-            watch: Watch = self.connection._walcache_watch
-            if watch.awaited and isinstance(query, str) and watch.awaited in query:
-                watch.result = self.pgresult
-            return self
-
-        def executemany(self, query: Any, params_seq: Any, **options: Any) -> Any:
-            with self._watched(query, None):
-                return super().executemany(query, params_seq, **options)
-
-        def stream(self, query: Any, params: Any = None, **options: Any) -> Iterator[Any]:
-            with self._watched(query, params):
-                yield from super().stream(query, params, **options)
-
-        @contextmanager
-        def copy(self, statement: Any, params: Any = None, **options: Any) -> Iterator[Any]:
-            with self._watched(statement, params), super().copy(statement, params, **options) as copy:
-                yield copy
-
-    return WatchedCursor
+    def execute(self: Any, query: Any, params: Any = None, **options: Any) -> Any:
+        send = partial(super().execute, query, params, **options)  # type: ignore[misc]
+        return self.connection._walcache_watch.send(self, send, query, params)
 
 
-def _text(query: object, connection: psycopg.Connection[Any]) -> str:
-    if isinstance(query, Composable):
-        return query.as_string(connection)
-    # Text that is not understood counts as a write.
-    return query.decode(errors="replace") if isinstance(query, bytes) else ""
+_WATCHING: dict[type, type] = {
+    kind: type("WatchingCursor", (_Watching, kind), {}) for kind in (psycopg.ClientCursor, psycopg.Cursor)
+}
+
+
+def _watched(base: Any) -> Any:
+    """A subclass in which ours comes last before psycopg's, so that it sees what any other has made of a statement.
+
+    It is kept on its base, which some packages make anew for each connection, so that the two are freed together.
+    """
+    if base in _WATCHING or issubclass(base, _Watching):
+        return _WATCHING.get(base, base)
+    if "_walcache_subclass" not in vars(base):
+        beneath = [watching for kind, watching in _WATCHING.items() if issubclass(base, kind)][:1]
+        base._walcache_subclass = type(base.__name__, (base, *beneath), {})
+    return base._walcache_subclass

@@ -35,6 +35,10 @@ class Profile(models.Model):
     author = models.OneToOneField(Author, models.CASCADE)
     motto = ShoutedField()
 
+    def save(self, **options):
+        Author.objects.get(pk=self.author_id)
+        super().save(**options)
+
 
 class Tag(models.Model):
     name = models.TextField(primary_key=True)

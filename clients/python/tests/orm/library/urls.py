@@ -21,16 +21,15 @@ async def book_async(request):
     return HttpResponse((await Book.objects.aget(pk=1)).title)
 
 
-def count(request):
-    with connection.cursor() as cursor:
-        cursor.execute("select count(*), now() from library_book where id in (1, 2)")
-        return HttpResponse(str(cursor.fetchone()[0]))
+def shelf(request):
+    pages = [Book.objects.only("pages").get(pk=key).pages or 0 for key in range(1, 11)]
+    return HttpResponse(str(sum(pages) + sum(Book.objects.filter(pages__gt=n).count() for n in range(10))))
 
 
 urlpatterns = [
     path("book", book),
     path("async", book_async),
-    path("count", count),
+    path("shelf", shelf),
     path("login", lambda request: login(request, User.objects.get_or_create(username="ada")[0]) or HttpResponse()),
     path("logout", lambda request: logout(request) or HttpResponse()),
 ]
