@@ -5,22 +5,26 @@ a machine's changes of pace touch all alike.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import statistics
-from collections.abc import Callable, Mapping
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import chart
 import contender
+import page
 import psycopg
 from sandbox import Daemon, Postgres, Redis
 
-CONTENDERS = ["no cache", "cacheops", "walcache", "walcache, local"]
+CONTENDERS = ["no cache", "cacheops", "walcache", "walcache, stale"]
 Ask = Callable[..., Any]
 
 
@@ -57,7 +61,7 @@ def latency(ask: Ask, rounds: int, chart_file: Path | None) -> None:
         ("A count, with a join", "count", ""),
         ("The five pages, each once", "pages", ""),
     ]:
-        ratios = ("walcache", "cacheops", target), ("walcache", "walcache, local", "")
+        ratios = ("walcache", "cacheops", target), ("walcache", "no cache", "")
         panels[title] = compare(ask, rounds, title, {name: (name, read) for name in CONTENDERS}, *ratios)
     if chart_file:
         chart_file.write_text(chart.draw(panels))
@@ -70,14 +74,15 @@ def latency(ask: Ask, rounds: int, chart_file: Path | None) -> None:
         reads = {name: (name, read) for name in ("no cache", "walcache")}
         compare(ask, rounds, title, reads, ("walcache", "no cache", "target: at most 1.05"))
     for read, target in ("row", "target: at least 10"), ("rows", ""), ("query", ""):
-        reads = {"Redis": ("walcache", f"reader {read}"), "in the process": ("walcache, local", f"reader {read}")}
+        reads = {place: ("walcache", f"{read} {place}") for place in ("Redis", "in the process")}
         compare(ask, rounds, f"walcache.Cache: {read}", reads, ("Redis", "in the process", target))
 
 
 def pages(ask: Ask, postgres_url: str) -> None:
-    print("\nStatements that reach Postgres for 20 loads of the five pages, warm (target: at most a tenth)")
-    for name in CONTENDERS[:3]:
-        print(f"  {name:<44}{ask(name, contender.count_statements, 20):9}")
+    print("\nIn 20 warm loads of the five pages: statements (target: at most a tenth), and walcache's questions")
+    for name in CONTENDERS:
+        statements, questions = ask(name, contender.count_statements, 20)
+        print(f"  {name:<44}{statements:9}{questions:9}")
     stale = dict.fromkeys(CONTENDERS[1:], 0)
     with psycopg.connect(postgres_url, autocommit=True) as script:
         for price, name in enumerate([*stale] * 20, start=1000):
@@ -86,6 +91,49 @@ def pages(ask: Ask, postgres_url: str) -> None:
     print("\nStale pages, of 80 that were loaded at once after a script had changed every price")
     for name, count in stale.items():
         print(f"  {name:<44}{count:9}")
+
+
+@contextmanager
+def writing(postgres_url: str, per_second: int) -> Iterator[None]:
+    def write() -> None:
+        with psycopg.connect(postgres_url, autocommit=True) as connection:
+            began = time.monotonic()
+            for commits in itertools.count(1):
+                if done.wait(began + commits / per_second - time.monotonic()):
+                    break
+                connection.execute("update shop_product set price = price + 0.01 where id = %s", [commits % 25 * 3 + 3])
+        print(f"  (the writer made {commits / (time.monotonic() - began):.0f} commits a second)")
+
+    done, writer = threading.Event(), threading.Thread(target=write)
+    writer.start()
+    try:
+        yield
+    finally:
+        done.set()
+        writer.join()
+
+
+def exact_page(ask: Ask, rounds: int, postgres_url: str) -> None:
+    names = [name for name in CONTENDERS if name != "cacheops"]
+    for per_second, keeps_connection in itertools.product([0, 200], [True, False]):
+        print(f"\nA page of 20 queries, {'with' if keeps_connection else 'without'} CONN_MAX_AGE, ", end="")
+        print(f"under {per_second} commits a second to other rows")
+        with writing(postgres_url, per_second) if per_second else nullcontext():
+            loads: dict[str, list[tuple[float, float, int]]] = {name: [] for name in names}
+            for name in names:
+                ask(name, page.warm)
+            for _, name in itertools.product(range(rounds // 2), names):
+                loads[name] += ask(name, page.measure, keeps_connection, 0.1)
+            sent = {name: ask(name, page.questions, keeps_connection) for name in names}
+        spent = {name: statistics.median(load[1] for load in loads[name]) for name in names}
+        rates = {name: statistics.mean(load[2] for load in loads[name]) / page.QUERIES for name in names}
+        for name in names:
+            whole = statistics.median(load[0] for load in loads[name])
+            print(f"  {name:<18}{sent[name]:3.0f} statements,{rates[name]:7.1%} hits,", end="")
+            print(f"{spent[name] * 1e3:6.2f} ms in the database, of{whole * 1e3:6.2f} ms")
+        ratios = spent["walcache"] / spent["no cache"], rates["walcache"] / rates["walcache, stale"]
+        print(f"  database time / no cache's {ratios[0]:6.2f}    target: at most 0.33")
+        print(f"  hit rate / ALLOW_STALE's   {ratios[1]:6.2f}    target: at least 0.9")
 
 
 def hit_rates(ask: Ask, postgres_url: str, redis_url: str, ttl: int) -> None:
@@ -100,9 +148,9 @@ def hit_rates(ask: Ask, postgres_url: str, redis_url: str, ttl: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=25, help="turns that each contender takes at each read")
-    parser.add_argument("--ttl", type=int, default=4, help="seconds, for the hit rate")
-    parser.add_argument("--only", choices=["latency", "pages", "hit-rate"])
+    parser.add_argument("--rounds", type=int, default=20, help="turns that each contender takes at each read")
+    parser.add_argument("--ttl", type=int, default=3, help="seconds, for the hit rate")
+    parser.add_argument("--only", choices=["latency", "pages", "exact", "hit-rate"])
     parser.add_argument("--chart", type=Path, help="draw the first four measures into this SVG file")
     options = parser.parse_args()
     print(", ".join(f"{name} {version(name)}" for name in ("django", "django-cacheops", "psycopg", "redis")))
@@ -120,6 +168,8 @@ def main() -> None:
             latency(ask, options.rounds, options.chart)
         if options.only in (None, "pages"):
             pages(ask, postgres.url())
+        if options.only in (None, "exact"):
+            exact_page(ask, options.rounds, postgres.url())
         if options.only in (None, "hit-rate"):
             hit_rates(ask, postgres.url(), redis.url, options.ttl)
 

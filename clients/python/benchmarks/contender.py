@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from unittest import mock
 
@@ -17,7 +17,7 @@ import django
 import psycopg
 import redis
 from django.conf import settings
-from sandbox import ROOT, until
+from sandbox import ROOT, WALCACHE, until
 
 import walcache
 
@@ -32,7 +32,7 @@ def start(name: str) -> None:
 
     chosen: dict[str, Any] = {key: value for key, value in vars(shop).items() if key.isupper()}
     chosen["CONTENDER"] = name
-    chosen["WALCACHE"]["LOCAL"] = 64 << 20 if "local" in name else 0
+    chosen["WALCACHE"]["ALLOW_STALE"] = 1 if "stale" in name else 0
     if "walcache" not in name:
         for key in "INSTALLED_APPS", "MIDDLEWARE":
             chosen[key] = [entry for entry in chosen[key] if "walcache" not in entry]
@@ -47,7 +47,7 @@ def start(name: str) -> None:
 def set_up() -> str:
     from shop import stock
 
-    return str(stock.set_up())
+    return str(stock.set_up(str(WALCACHE)))
 
 
 @cache
@@ -66,8 +66,13 @@ def reads() -> dict[str, Callable[[], object]]:
     from django.db.models.functions import Now
     from shop.models import Category, Product
 
-    reader = walcache.Cache(os.environ["DATABASE_URL"], os.environ["REDIS_URL"], local=settings.WALCACHE["LOCAL"])
-    table, tea = reader.table("shop_product"), Category.objects.get(slug="tea")
+    tea, urls = Category.objects.get(slug="tea"), (os.environ["DATABASE_URL"], os.environ["REDIS_URL"])
+    explicit: dict[str, Callable[[], object]] = {}
+    for place, reader in ("Redis", walcache.Cache(*urls, local=0)), ("in the process", walcache.Cache(*urls)):
+        table = reader.table("shop_product")
+        explicit[f"row {place}"] = partial(table.get, 7)
+        explicit[f"rows {place}"] = partial(table.list, {"category_id": tea.pk}, ["name"], 20)
+        explicit[f"query {place}"] = partial(reader.query, "select count(*) from shop_product where price > %s", [10])
     return {
         "get": lambda: Product.objects.get(pk=7),
         "get outside": lambda: Product.objects.get(pk=7),
@@ -76,9 +81,7 @@ def reads() -> dict[str, Callable[[], object]]:
         "pages": lambda: [browser().get(page) for page in PAGES],
         "unmanaged": lambda: ContentType.objects.get(pk=1),
         "volatile": lambda: Product.objects.get(pk=7, added__lt=Now()),
-        "reader row": lambda: table.get(7),
-        "reader rows": lambda: table.list({"category_id": tea.pk}, ["name"], 20),
-        "reader query": lambda: reader.query("select count(*) from shop_product where price > %s", [10]),
+        **explicit,
     }
 
 
@@ -90,11 +93,15 @@ def scope(read: str) -> AbstractContextManager[None]:
     return cached()
 
 
-def statements_of(call: Callable[[], object]) -> int:
-    """Counted at the driver, so that walcache's own are among them."""
+def statements_of(call: Callable[[], object]) -> list[str]:
+    """Seen at the driver, so that walcache's own are among them."""
     with mock.patch.object(psycopg.Cursor, "execute", autospec=True, side_effect=psycopg.Cursor.execute) as execute:
         call()
-    return int(execute.call_count)
+    return [str(sent.args[1]) for sent in execute.call_args_list]
+
+
+def is_served(call: Callable[[], object]) -> bool:
+    return all(".position()" in statement for statement in statements_of(call))
 
 
 def warm(read: str) -> None:
@@ -102,7 +109,7 @@ def warm(read: str) -> None:
     with scope(read):
         call()
         if "walcache" in settings.CONTENDER and read not in NEVER_HIT:
-            until(lambda: statements_of(call) == 0)
+            until(lambda: is_served(call))
 
 
 def time_calls(read: str) -> float:
@@ -115,9 +122,12 @@ def time_calls(read: str) -> float:
     return statistics.median(after - before for before, after in itertools.pairwise(times)) * 1e6
 
 
-def count_statements(loads: int) -> int:
+def count_statements(loads: int) -> tuple[int, int]:
+    """The application's, and walcache's questions."""
     warm("pages")
-    return statements_of(lambda: [reads()["pages"]() for _ in range(loads)])
+    statements = statements_of(lambda: [reads()["pages"]() for _ in range(loads)])
+    questions = sum(".position()" in statement for statement in statements)
+    return len(statements) - questions, questions
 
 
 def count_stale_pages(price: str) -> int:
