@@ -230,7 +230,7 @@ impl<'a> CachedReads<'a> {
 
     async fn miss(&mut self, sockets: &mut Sockets<'_>, read: Read, ticket: Ticket) -> Result<Route, Closed> {
         let arguments = Arguments::new(read.arguments(), &read.prepared.declared, None);
-        if arguments.has_unstable_input() {
+        if arguments.declares_a_name() {
             sockets.session.pass(read, true);
             return Ok(Route::Volatile);
         }

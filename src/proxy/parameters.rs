@@ -55,23 +55,11 @@ impl<'a> Arguments<'a> {
         (0..self.parsed().values.len()).any(|index| !self.is_text(index) && self.type_oid(index) == 0)
     }
 
-    /// A plan knows the types that Postgres would infer. A client may declare others, whose input reads the clock or
-    /// the catalog: `'now'` as a timestamp in `$1::text`.
-    pub fn has_unstable_input(&self) -> bool {
-        self.parsed().values.iter().enumerate().any(|(index, value)| {
-            let name = Type::from_oid(self.type_oid(index))
-                .map(|known| known.name().trim_start_matches('_').to_owned());
-            match (name.as_deref(), value) {
-                (_, None) => false,
-                (Some(name), _) if name.starts_with("reg") || name == "aclitem" => true,
-                (Some(name), _) if !["date", "time", "ts"].iter().any(|start| name.starts_with(start)) => {
-                    false
-                }
-                (_, Some(bytes)) => {
-                    self.type_oid(index) != 0 && self.is_text(index) && may_name_a_time(bytes)
-                }
-            }
-        })
+    /// A plan knows the types that Postgres would infer. A client may declare one whose input looks a name up, as
+    /// `regclass` does, and no catalog epoch follows that name.
+    pub fn declares_a_name(&self) -> bool {
+        let is_name = |known: Type| known.name().trim_start_matches('_').starts_with("reg");
+        self.declared.iter().filter_map(|&oid| Type::from_oid(oid)).any(is_name)
     }
 }
 
@@ -87,11 +75,6 @@ impl Parameters for Arguments<'_> {
         };
         Some(Parameter { type_oid, value })
     }
-}
-
-fn may_name_a_time(bytes: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(bytes).to_ascii_lowercase().replace(['"', '\\'], "");
-    ["now", "today", "tomorrow", "yesterday"].iter().any(|word| text.contains(word))
 }
 
 /// The text of a binary value of one of the types that keys usually have.
@@ -158,18 +141,11 @@ mod tests {
     }
 
     #[test]
-    fn a_declared_type_that_reads_the_clock_is_noticed() {
-        let is_unstable =
-            |value: &str, oid| Arguments::new(&bind(0, value.as_bytes()), &[oid], None).has_unstable_input();
-        let (domain, timestamp) = (20_000, Type::TIMESTAMPTZ.oid());
-        assert!(is_unstable("NOW", timestamp) && is_unstable("today", domain));
-        assert!(
-            is_unstable("{[n\\ow,)}", Type::TS_RANGE_ARRAY.oid()) && is_unstable("t", Type::REGCLASS.oid())
-        );
-        assert!(
-            !is_unstable("2026-01-01", timestamp)
-                && !is_unstable("now", Type::TEXT.oid())
-                && !is_unstable("now", 0)
+    fn a_declared_type_that_looks_a_name_up_is_noticed() {
+        let declares_a_name = |of: Type| Arguments::new(&[], &[0, of.oid()], None).declares_a_name();
+        assert_eq!(
+            [Type::REGCLASS, Type::REGROLE_ARRAY, Type::OID].map(declares_a_name),
+            [true, true, false]
         );
     }
 }
