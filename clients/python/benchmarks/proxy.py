@@ -71,7 +71,9 @@ CASES = [
         "Postgres",
         1,
     ),
-    Case("Hits by key, allow_stale", FEW, "select name from customers where id = :k", "simple", 32, "stale", "Pgpool", 2),
+    Case(
+        "Hits by key, allow_stale", FEW, "select name from customers where id = :k", "simple", 32, "stale", "Pgpool", 2
+    ),
     Case(
         "Always a miss",
         NEVER_TWICE,
@@ -150,13 +152,15 @@ def pgbench(case: Case, port: int, seconds: int, clients: int | None = None) -> 
     command = [str(sandbox.postgres_program("pgbench")), *options, url]
     script = f"\\set k {case.key}\n{case.sql}\n"
     report = subprocess.check_output(command, input=script, text=True, env=sandbox.ENVIRONMENT)
-    return float(re.findall(r"tps = ([\d.]+)", report)[-1])
+    if not (rate := re.search(r"tps = ([\d.]+)", report)):
+        raise SystemExit("Connecting took all of pgbench's time: raise --seconds.")
+    return float(rate[1])
 
 
 def compare(case: Case, ours: Proxy, theirs: int, direct: int, options: argparse.Namespace) -> None:
     alone = 1000 / pgbench(case, direct, 1, clients=1)
     for port in ours.port, theirs:
-        pgbench(case, port, 1)
+        pgbench(case, port, options.seconds)
     before = ours.reads()
     # By turns, so that a change in the machine's speed falls on both.
     rounds = [[pgbench(case, port, options.seconds) for port in (ours.port, theirs)] for _ in range(options.rounds)]
@@ -166,8 +170,8 @@ def compare(case: Case, ours: Proxy, theirs: int, direct: int, options: argparse
     ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
     outcome, count = reads.most_common(1)[0]
     print(
-        f"| {case.name} ({case.protocol}, {case.clients} at once) | {alone:.2f} ms | {we:,.0f} | {case.theirs} {they:,.0f} "
-        f"| {ratio} | {case.target:.2f} | {count / reads.total():.1%} {outcome} |",
+        f"| {case.name} ({case.protocol}, {case.clients} at once) | {alone:.2f} ms | {we:,.0f} "
+        f"| {case.theirs} {they:,.0f} | {ratio} | {case.target:.2f} | {count / reads.total():.1%} {outcome} |",
         flush=True,
     )
 
