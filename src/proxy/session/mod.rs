@@ -14,6 +14,8 @@ mod passed_on;
 mod pending;
 mod prepared;
 mod read;
+#[cfg(test)]
+mod tests;
 
 use self::owed::Owed;
 use self::pending::Pending;

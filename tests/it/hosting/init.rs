@@ -16,7 +16,7 @@ fn tables(text: &str) -> Value {
 
 /// Runs `init`, and `check` on what it wrote.
 async fn checked_proposal(rig: &Rig, role: &str) -> String {
-    cli(rig, role, &["init"]).await.success();
+    assert_mentions(&cli(rig, role, &["init"]).await.success(), &["run --proxy", "@127.0.0.1:6543/postgres"]);
     cli(rig, role, &["check"]).await.success();
     std::fs::read_to_string(rig.folder.path().join("walcache.toml")).unwrap()
 }

@@ -77,3 +77,21 @@ async fn run_serves_as_a_proxy_with_settings_from_the_file_and_the_environment()
     rig.cli(&["proxy", "--proxy-allow-stale", "1h"]).await.failure(2, &["above max_staleness"]);
     assert!(both.terminate().await.success());
 }
+
+/// A variable that is misspelled would be ignored.
+#[tokio::test]
+async fn the_deployment_files_use_only_settings_that_exist() {
+    let mut command = walcache();
+    command.args(["proxy", "--help"]);
+    let help = run(command, "").await.success();
+    for text in [
+        include_str!("../../../docker-compose.yml"),
+        include_str!("../../../deploy/kubernetes/proxy.yaml"),
+        include_str!("../../../deploy/kubernetes/proxy-sidecar.yaml"),
+    ] {
+        let words = text.split(|c: char| !c.is_ascii_uppercase() && c != '_');
+        let variables: Vec<_> = words.filter(|word| word.starts_with("WALCACHE_PROXY")).collect();
+        assert!(!variables.is_empty());
+        variables.iter().for_each(|variable| assert_mentions(&help, &[&format!("{variable}=")]));
+    }
+}

@@ -115,6 +115,20 @@ async fn a_named_statement_outlives_a_catalog_change_only_if_postgres_would_run_
 }
 
 #[tokio::test]
+async fn a_named_statement_keeps_its_constants_as_they_were_read() {
+    let scene = Scene::new().await;
+    let sql = "select '01/02/2026'::date from items where id = 1";
+    let (mut wire, mut other) = (scene.wire().await, scene.wire().await);
+    wire.prepare("s", sql).await;
+    for wire in [&mut wire, &mut other] {
+        wire.sql("set datestyle = 'ISO, DMY'").await;
+    }
+    other.prepare("s", sql).await;
+    assert_eq!(scene.until_hit(&mut other, &call("s", &[])).await.value(), "2026-02-01");
+    assert_eq!(wire.ask(&call("s", &[])).await.value(), "2026-01-02");
+}
+
+#[tokio::test]
 async fn a_failed_question_leaves_the_transaction_alone() {
     let scene = Scene::new().await;
     scene.until_hit(&mut scene.wire().await, &query(NAME)).await;
