@@ -12,7 +12,7 @@ resources:
 images:
   - name: walcache
     newName: walcache
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 # The ConfigMap's name carries a hash of the file, so that editing it starts a rolling deploy.
 configMapGenerator:
