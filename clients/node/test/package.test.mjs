@@ -45,7 +45,7 @@ test("import and require give the same class, and nothing else", async () => {
 test("with nothing optional installed, the manual's examples run, and its Redis user is enough for them", async () => {
   assert.ok(!existsSync(join(app, "node_modules/@types/pg")));
   const manual = read("docs/node.md");
-  await rig.redis.command(.../^ACL SETUSER .*/m.exec(manual)[0].split(" "));
+  await rig.redis.command(.../^ACL SETUSER app .*/m.exec(read("docs/connections.md"))[0].split(" "));
   env.REDIS_URL = rig.redis.url.replace("//", "//app:PASSWORD@");
   // The ORMs' lines, each under a heading of the third level, have tests of their own.
   const sections = manual.split(/^(?=#+ )/m).filter((section) => !section.startsWith("### "));
