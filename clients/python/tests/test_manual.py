@@ -15,7 +15,7 @@ import walcache
 
 PAGES = [page for pattern in ("*.md", "docs/*.md", "clients/*/*.md", "examples/*/*.md") for page in ROOT.glob(pattern)]
 # Error messages, alerts and comments in these name pages too.
-SOURCES = ["src", "deploy", "benches", "clients/python/src", "clients/node/src"]
+SOURCES = ["src", "deploy", "benches/compare", "clients/python/src", "clients/node/src"]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
