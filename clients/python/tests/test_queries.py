@@ -178,6 +178,15 @@ def test_a_statement_cannot_alter_the_pools_session(site):
     assert until_hit(cache, lambda: cache.query("select count(*) from orders")) == [{"count": 6}]
 
 
+def test_what_a_statement_that_locks_has_set_is_noticed(site):
+    cache, sql = site.cache(pool_size=1), "select timestamptz '2026-01-01 00:00Z'::text as at from orders where id = %s"
+    until_hit(cache, lambda: cache.query(sql, [1]))
+    cache.query("select set_config('timezone', 'Asia/Tokyo', false) from orders where id = 1 for update")
+    assert cache.query(sql, [2]) == cache.query(sql, [1]) == [{"at": "2026-01-01 09:00:00+09"}]
+    until_sent(cache)
+    assert until_hit(other := site.cache(), lambda: other.query(sql, [2])) == [{"at": "2026-01-01 00:00:00+00"}]
+
+
 def test_a_pool_that_sets_up_each_checkout_keeps_its_sessions_apart(site, stack):
     zones, sql = ["UTC"], "select timestamptz '2026-01-01 00:00Z'::text as at from orders where id = 1"
     pool = ConnectionPool(

@@ -1,11 +1,14 @@
 import enum
 import json
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import psycopg
 import pytest
+from psycopg_pool import ConnectionPool
 from sandbox import until
 from support import ORDERS, READS, routes, until_hit, until_sent
 
@@ -165,6 +168,47 @@ def test_a_hit_shows_a_role_no_more_than_postgres_would(site):
         site.sql(undo)
 
 
+def test_a_pool_that_sets_the_role_at_each_checkout_gives_each_role_its_own_rights(site, stack):
+    site.with_orders().sql(f"create role {site.name}")
+    roles = ["postgres"]
+    pool = ConnectionPool(
+        site.url, min_size=1, kwargs={"autocommit": True}, check=lambda c: c.execute(f"set role {roles[-1]}")
+    )
+    cache = site.cache(stack.enter_context(pool))
+    for _ in range(2):
+        roles.append("postgres")
+        assert until_hit(cache, lambda: cache.table("orders").get(1))["id"] == 1
+        roles.append(site.name)
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            cache.table("orders").get(1)
+
+
+def test_the_tenants_that_a_pool_sets_share_no_miss(site, stack):
+    site.sql(f"""{ORDERS}; create role {site.name} login; grant select on orders to {site.name};
+        alter table orders enable row level security;
+        create policy own on orders using (customer::text = current_setting('app.tenant'))""")
+    tenant = threading.local()
+    pool = ConnectionPool(
+        f"{site.url}?user={site.name}",
+        kwargs={"autocommit": True},
+        check=lambda connection: connection.execute(f"set app.tenant = {tenant.id}"),
+    )
+    orders = stack.enter_context(walcache.Cache(stack.enter_context(pool), name=site.name)).table("orders")
+
+    def read(tenant_id):
+        tenant.id = tenant_id
+        return orders.get(1)
+
+    with ThreadPoolExecutor(2) as workers, psycopg.connect(site.url) as holder:
+        assert read(1)
+        holder.execute("lock orders")
+        reads = workers.map(read, [1, 0])
+        until(lambda: len(site.sql("select pid from pg_locks where not granted")) == 2, 10)
+        holder.rollback()
+        own, other = reads
+    assert (own["id"], other) == (1, None)
+
+
 def test_without_a_manifest_no_hidden_column_is_shown(site):
     site.sql("create table t (id int primary key, secret text); insert into t values (1, 'x')")
     site.start('[tables.t]\nexclude = ["secret"]')
@@ -255,6 +299,6 @@ def test_an_empty_token_is_none_and_a_damaged_one_reads_postgres(site):
 
 def test_an_unlisted_table_gives_the_columns_that_the_role_may_select(site):
     site.sql(f"{ORDERS}; create role {site.name} login; grant select (id, rank) on orders to {site.name}")
-    with walcache.Cache(f"{site.url}?options=-crole%3D{site.name}") as cache:
+    with walcache.Cache(f"{site.url}?options=-crole%3D{site.name}", name=site.name) as cache:
         orders = cache.table("orders")
         assert [orders.get(1)] == orders.list(limit=1) == [{"id": 1, "rank": -1}]

@@ -20,7 +20,7 @@ from ._stats import Counters
 from ._wants import Wants
 
 RelationKey: TypeAlias = tuple[tuple[str, ...], str]
-"""The SQL names that a table may have, and the digest of the session that resolves them, if sessions can differ."""
+"""The SQL names that a table may have, and the session's digest or the role, if those can differ."""
 DEFAULT_LOCAL_BYTES = 32 << 20
 MIN_REREAD_SECONDS, MAX_REREAD_SECONDS = 0.25, 5.0
 

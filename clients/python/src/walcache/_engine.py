@@ -39,6 +39,8 @@ class Engine:
             raise ConfigError(f"postgres must be a URL or a psycopg_pool.{pool.__name__}")
         self.shares_pool = not isinstance(self.postgres, str)
         """The pool is the application's, which may set up or alter any connection."""
+        self.has_hook = self.shares_pool and _has_hook(self.postgres, pool)
+        """Each checkout may get a role or a tenant of its own, so that even a hit on a row must take a connection."""
         self.postgres = parse_postgres_url(self.postgres) if isinstance(self.postgres, str) else self.postgres
         self.redis = redis_source(self.redis, "redis.asyncio" if self.is_async else "redis")
         self.start()
@@ -53,6 +55,12 @@ class Engine:
     async def close(self) -> None:
         for part in self.database.redis, self.pool, self.token_pool:
             await part.close()
+
+
+def _has_hook(pool: Any, stock: Any) -> bool:
+    # psycopg_pool's own check only pings.
+    has_check = pool._check not in (None, stock.check_connection)
+    return has_check or getattr(pool.getconn, "__func__", None) is not stock.getconn
 
 
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()

@@ -24,7 +24,7 @@ from ._values import Row
 class PooledRead(Read):
     def __init__(self, engine: Engine, given: Token | None) -> None:
         super().__init__(engine.database, given, is_exact=engine.exact, allow_stale=engine.allow_stale)
-        self._engine = engine
+        self._engine, self._role = engine, ""
 
     async def borrow(self, use: Use[T]) -> T:
         return await self._engine.pool.borrow(use)
@@ -37,6 +37,12 @@ class PooledRead(Read):
         session = await (ask() if self._engine.shares_pool else self.database.flights.share(epoch, ask))
         self.database.usual_session = session
         return session
+
+    async def role(self) -> str:
+        """Tells apart the roles that a pool's hook sets. It is asked for once in a call."""
+        if self._engine.has_hook and not self._role:
+            (self._role,) = await self.borrow(lambda link: link.values("SELECT current_user"))
+        return self._role
 
     async def take_token(self) -> Token:
         database = self.database
@@ -76,6 +82,12 @@ class PooledRead(Read):
                 with suppress(psycopg.Error):
                     await link.execute("ROLLBACK")
 
+        async def commit(link: Link) -> Result:
+            # No rollback undoes what it sets.
+            link.sessions.clear()
+            self.database.usual_session = None
+            return await fetch(link)
+
         async def execute(fill: Fill | None) -> Result:
             try:
                 return await self.borrow(partial(send, fill))
@@ -84,7 +96,7 @@ class PooledRead(Read):
                 is_select = isinstance(statement, Statement) and statement.text.lstrip("( ")[0] not in "Ww"
                 if not (is_select and "SELECT FOR " in str(error)):
                     raise
-            return await self._engine.pool.borrow(fetch, may_repeat=False)
+            return await self._engine.pool.borrow(commit, may_repeat=False)
 
         names, rows = await query.run(statement if self._engine.redis else Route.UNMANAGED, execute)
         return [dict(zip(names, row, strict=True)) for row in rows]

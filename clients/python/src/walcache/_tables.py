@@ -29,12 +29,13 @@ BATCH = 1000
 
 class TableReader:
     def __init__(self, engine: Engine, typed: str, token: Token | None) -> None:
-        self._engine, self._typed, self._key, self._token = engine, typed, (candidates(typed), ""), token
+        self._engine, self._typed, self._names, self._token = engine, typed, candidates(typed), token
 
     def recall(self, lookup: str | None, key: object) -> Row | None:
         """The short way to a row in the process. None only calls for the long way."""
-        database = self._engine.database
-        relation = not (self._token or self._engine.exact) and database.known_relation(self._key, database.keys.catalog)
+        engine, database = self._engine, self._engine.database
+        is_plain = not (self._token or engine.exact or engine.has_hook)
+        relation = is_plain and database.known_relation((self._names, ""), database.keys.catalog)
         kept = relation and not relation.refusal and recall(database, relation, lookup, key_parts(key), is_exact=False)
         if relation and kept and (row := relation.decode(kept[0].row)):
             database.counters.hit()
@@ -68,8 +69,7 @@ class TableReader:
                 raise TableError(f"a key of {index.name} has {len(index.terms)} part(s): give several as a tuple")
             since = read.arrived - (0 if read.is_exact or read.given else relation.manifest.lifetime)
             work = partial(read.borrow, partial(by_index, relation, index, asked))
-            # The application's own pool may give each caller another role.
-            key = read if self._engine.shares_pool else (relation, lookup, asked)
+            key = read if self._engine.has_hook else (relation, lookup, asked)
             return await database.flights.share(key, work, since=since, copy=deepcopy)
 
         began, max_age = time.monotonic(), math.inf if set(routes) == {Route.COLD} else relation.manifest.lifetime
@@ -115,7 +115,7 @@ class TableReader:
         if database.keys.catalog is None and manifest.salt and self._engine.redis:
             with suppress(Bypass):
                 await database.keys.current_position(manifest.settings, manifest.lifetime)
-        relation = await read.relation(self._key, database.keys.catalog, since)
+        relation = await read.relation((self._names, await read.role()), database.keys.catalog, since)
         if not relation:
             raise TableError(f"there is no table {self._typed!r}: outside the public schema, write schema.table")
         if self._engine.redis and not relation.knows_hidden_columns:
