@@ -65,6 +65,14 @@ test("a crawler costs Postgres its own statements, and Redis and the daemon litt
   }
 });
 
+test("a few hits do not pay for a crawler's wants", async (t) => {
+  const [cache, wants] = [rig.cache(t), await rig.wants(t)];
+  await untilHit(cache, READS.row);
+  for (let n = 1; n <= 400; n++) await cache.table("orders").get(n % 20 ? 5000 + n : 5);
+  const asked = wants.filter((want) => want.includes('"keys"')).length;
+  assert.ok(asked >= 60 && asked <= 85, `${asked} wants`);
+});
+
 test("what cannot be cached is not asked for again and again, and costs no more statements", async (t) => {
   const [{ cache, sent }, wants] = [recorded(t), await rig.wants(t)];
   const refused = () => cache.pool.query("select now() from orders where id = 1");

@@ -88,7 +88,7 @@ def test_concurrent_misses_send_one_statement(site):
             reads = [workers.submit(cache.table("items").get, 77) for _ in range(50)]
             until(lambda: all(read.running() for read in reads) and cache.stats()["misses"] >= 50)
         assert len({id(read.result()) for read in reads if read.result() == {"id": 77, "v": 77}}) == 50
-        assert count("unnest") <= 2
+        assert count("OPERATOR(") in (1, 2)
 
 
 def test_an_async_cache_starts_cold_under_thousands_of_tasks(site):
@@ -118,6 +118,16 @@ def test_a_miss_is_one_statement_and_a_crawler_soon_costs_nothing_more(site):
         assert len([want for want in heard() if "keys" in want]) < 100
     assert cache.stats()["fallbacks"]["backed_off"] > 200
     assert until_hit(cache, lambda: cache.query(sql, [2000])) == [{"v": 2000}]
+
+
+def test_a_few_hits_do_not_pay_for_a_crawlers_wants(site):
+    cache = site.cache(local=0)
+    until_hit(cache, lambda: cache.table("items").get(1))
+    with site.wants() as heard:
+        for key in range(2001, 2401):
+            cache.table("items").get(key if key % 20 else 1)
+        until_sent(cache)
+        assert 60 <= len([want for want in heard() if "keys" in want]) <= 85
 
 
 def test_a_row_that_cannot_be_cached_is_wanted_less_and_less(site):

@@ -41,20 +41,25 @@ export class TableSql {
     this.#selectsAll = tableEntry ? cachesEveryColumn(tableEntry) : unlisted.length === table.columns.length;
   }
 
-  /** Each row starts with the position of its key, from 1. */
+  /** With several keys, each row starts with the position of its own, from 1. */
   byKeys(lookup: string | undefined, keys: readonly (readonly string[])[]): Query {
     const { terms, predicate } = this.#index(lookup);
     if (keys.some((key) => key.length !== terms.length)) {
       const expected = terms.map(({ expression }) => expression).join(", ");
       throw new TypeError(`this key of ${this.#name} is (${expected}): give a value for each, several as an array`);
     }
-    const conditions = terms.map((term, at) => condition(term, `k.p${at}`)).concat(predicate ? `(${predicate})` : []);
+    const matching = (given: (at: number) => string): string => {
+      const conditions = terms.map((term, at) => condition(term, given(at))).concat(predicate ? `(${predicate})` : []);
+      return `${this.#select()} WHERE ${conditions.join(" AND ")}`;
+    };
+    // Unpacking an array would double what one key costs Postgres.
+    if (keys.length === 1) return { text: matching((at) => `$${at + 1}`), values: keys.flat() };
     const arrays = terms.map((_, at) => `unnest($${at + 1}::text[])`).join(", ");
     const parts = terms.map((_, at) => `p${at}`).join(", ");
     return {
       text:
         `SELECT k.n, r.* FROM ROWS FROM (${arrays}) WITH ORDINALITY k (${parts}, n), ` +
-        `LATERAL (${this.#select()} WHERE ${conditions.join(" AND ")} LIMIT 1) r`,
+        `LATERAL (${matching((at) => `k.p${at}`)} LIMIT 1) r`,
       values: terms.map((_, at) => keys.map((key) => key[at])),
     };
   }
@@ -67,10 +72,9 @@ export class TableSql {
     );
     const order = orderBy.map((key) => (key[0] === "-" ? `${this.#column(key.slice(1))} DESC` : this.#column(key)));
     order.push(...this.#index(undefined).terms.map(({ expression }) => `t.${expression}`));
-    const text =
-      `${this.#select()} WHERE ${conditions.join(" AND ") || "true"} ORDER BY ${order.join(", ")} ` +
-      `LIMIT ${parameter(limit)} OFFSET ${parameter(offset)}`;
-    return { text, values };
+    const text = `${this.#select()} WHERE ${conditions.join(" AND ") || "true"} ORDER BY ${order.join(", ")}`;
+    const window = limit === null && !offset ? "" : ` LIMIT ${parameter(limit)} OFFSET ${parameter(offset)}`;
+    return { text: text + window, values };
   }
 
   /** False if a name has passed to another column since the catalog was read, which may be an excluded one. */

@@ -10,11 +10,13 @@ export class Backoff {
   #recent?: Uint32Array;
   #sinceHit = { stored: 0, outdated: 0, stamps: "", pauseMs: FIRST_PAUSE_MS, pausedUntil: 0 };
 
+  constructor(private readonly trialEvery = TRIAL_EVERY) {}
+
   /** Whether a read with these values should use the cache. */
   admits(values: string, now: number): boolean {
     if (now < this.#sinceHit.pausedUntil) return false;
     const [recent, checksum] = [(this.#recent ??= new Uint32Array(RECENT_VALUES)), crc32(values)];
-    const isTrial = this.#reads % TRIAL_EVERY === 0;
+    const isTrial = this.#reads % this.trialEvery === 0;
     const admits = this.#sinceHit.stored < UNREAD_LIMIT || isTrial || recent.includes(checksum);
     recent[this.#reads++ % RECENT_VALUES] = checksum;
     return admits;
@@ -22,6 +24,11 @@ export class Backoff {
 
   hit(): void {
     this.#sinceHit = { stored: 0, outdated: 0, stamps: "", pauseMs: FIRST_PAUSE_MS, pausedUntil: 0 };
+  }
+
+  /** For a hit that makes up for only that many stores. */
+  repay(stores: number): void {
+    this.#sinceHit.stored = Math.max(0, Math.min(this.#sinceHit.stored, UNREAD_LIMIT + 1) - stores);
   }
 
   stored(): void {

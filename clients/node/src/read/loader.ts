@@ -73,14 +73,16 @@ export class Loader {
   async #answer(source: Source, group: string, texts: string[]): Promise<Map<string, RawResult | Error>> {
     const [by, isFresh] = JSON.parse(group) as Group;
     const [lookup, keys] = [by ?? undefined, texts.map((text) => JSON.parse(text) as Parts)];
+    const first = keys.length === 1 ? 0 : 1;
     try {
-      const { fields, rows } = await this.run(source, isFresh, 1, async (sql) => {
+      const { fields, rows } = await this.run(source, isFresh, first, async (sql) => {
         const [query, began] = [sql.byKeys(lookup, keys), performance.now()];
         const result = await source.use((connection) => connection.raw(query), blamesKey);
         this.postgresMs = performance.now() - began;
         return result;
       });
-      const [found, columns] = [new Map(rows.map((row) => [Number(row[0]) - 1, [row.slice(1)]])), fields.slice(1)];
+      const found = new Map(rows.map((row) => [first && Number(row[0]) - 1, [row.slice(first)]]));
+      const columns = fields.slice(first);
       // A want would carry the key, which for a hashed one is a secret.
       const { manifest } = this.context.store;
       const isSecret = manifest?.tables.get(this.name)?.options.hash_key ?? true;
@@ -91,8 +93,8 @@ export class Loader {
     } catch (error) {
       // A key that does not fit its column must not fail the callers that merely share its query.
       if (!blamesKey(error) || texts.length === 1) return new Map(texts.map((text) => [text, error as Error]));
-      const first = await this.#answer(source, group, texts.slice(0, texts.length >> 1));
-      return new Map([...first, ...(await this.#answer(source, group, texts.slice(texts.length >> 1)))]);
+      const half = await this.#answer(source, group, texts.slice(0, texts.length >> 1));
+      return new Map([...half, ...(await this.#answer(source, group, texts.slice(texts.length >> 1)))]);
     }
   }
 

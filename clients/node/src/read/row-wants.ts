@@ -3,19 +3,21 @@ import { splitWants } from "../protocol/want.js";
 import { Backoff } from "./backoff.js";
 
 const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [20, 60_000];
+/** The daemon's read of a wanted row costs Postgres about twice what a hit saves. */
+const [TRIAL_EVERY, WANTS_PER_HIT] = [64, 0.5];
 
 type Parts = readonly string[];
 
 /** Chooses the rows of one table to ask the daemon for. Each want costs Postgres a query, so those that bring no hit get rare. */
 export class RowWants {
-  readonly #backoff = new Backoff();
+  readonly #backoff = new Backoff(TRIAL_EVERY);
   readonly #unanswered = new LRUCache<string, { pauseMs: number; until: number }>({
     maxSize: 256 << 10,
     sizeCalculation: (_, key) => key.length + 200,
   });
 
   hit(by: string | undefined, key: Parts): void {
-    this.#backoff.hit();
+    this.#backoff.repay(WANTS_PER_HIT);
     if (this.#unanswered.size > 0) this.#unanswered.delete(JSON.stringify([by, key]));
   }
 

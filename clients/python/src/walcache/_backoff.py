@@ -25,15 +25,20 @@ class Recent:
 class Backoff:
     """Threads share it without a lock: a lost count only moves the moment at which it acts."""
 
-    __slots__ = ("_last_stamps", "_outdated", "_pause", "_paused_until", "_skipped", "_unread")
+    __slots__ = ("_last_stamps", "_outdated", "_pause", "_paused_until", "_skipped", "_trial_every", "_unread")
 
-    def __init__(self) -> None:
+    def __init__(self, trial_every: int = TRIAL_EVERY) -> None:
+        self._trial_every = trial_every
         self._last_stamps: object = None
         self._skipped = 0
         self.hit()
 
     def hit(self) -> None:
-        self._unread, self._outdated, self._pause, self._paused_until = 0, 0, 1, 0.0
+        self._unread, self._outdated, self._pause, self._paused_until = 0.0, 0, 1, 0.0
+
+    def repay(self, stores: float) -> None:
+        """For a hit that makes up for only that many stores."""
+        self._unread = max(0, min(self._unread, MAX_UNREAD + 1) - stores)
 
     def stored(self) -> None:
         self._unread += 1
@@ -52,4 +57,4 @@ class Backoff:
         if self._unread < MAX_UNREAD or values_recur:
             return True
         self._skipped += 1
-        return self._skipped % TRIAL_EVERY == 0
+        return self._skipped % self._trial_every == 0

@@ -29,21 +29,29 @@ def load_rows(result: PGresult, link: Link) -> list[tuple[Any, ...]]:
 
 
 async def by_index(relation: Relation, index: Index, keys: Sequence[Parts], link: Link) -> list[Row | None]:
-    conditions = [
-        f"({term.sql}) OPERATOR({term.operators}.=) {_term_value(relation, term, f'k.p{position}')}"
-        for position, term in enumerate(index.terms)
-    ]
-    if index.predicate:
-        conditions.append(f"({index.predicate})")
-    found = _literal(f"{_select(relation)} WHERE {' AND '.join(conditions)}")
+    # Unpacking an array would double what one key costs Postgres.
+    if len(keys) == 1:
+        found = load_rows(await link.execute(_matching(relation, index, ["%s"] * len(index.terms)), keys[0]), link)
+        return [dict(zip(relation.columns, found[0], strict=True)) if found else None]
+    matching = _matching(relation, index, [f"k.p{position}" for position in range(len(index.terms))])
     arrays = ", ".join("%s::text[]" for _ in index.terms)
     parts = ", ".join(f"p{position}" for position in range(len(index.terms)))
-    text = f"SELECT k.n, f.* FROM unnest({arrays}) WITH ORDINALITY k ({parts}, n), LATERAL ({found}) f"
+    text = f"SELECT k.n, f.* FROM unnest({arrays}) WITH ORDINALITY k ({parts}, n), LATERAL ({matching}) f"
     result = await link.execute(text, [list(values) for values in zip(*keys, strict=True)])
     rows: list[Row | None] = [None] * len(keys)
     for number, *values in load_rows(result, link):
         rows[int(number) - 1] = dict(zip(relation.columns, values, strict=True))
     return rows
+
+
+def _matching(relation: Relation, index: Index, given: Sequence[str]) -> str:
+    conditions = [
+        _literal(f"({term.sql}) OPERATOR({term.operators}.=) ") + _term_value(relation, term, value)
+        for term, value in zip(index.terms, given, strict=True)
+    ]
+    if index.predicate:
+        conditions.append(_literal(f"({index.predicate})"))
+    return f"{_literal(_select(relation))} WHERE {' AND '.join(conditions)}"
 
 
 def list_sql(relation: Relation, spec: ListSpec) -> tuple[str, list[object]]:
@@ -63,7 +71,9 @@ def list_sql(relation: Relation, spec: ListSpec) -> tuple[str, list[object]]:
     order += [f"t.{term.sql}" for term in relation.index(None).terms]
     text = f"{_literal(_select(relation))} WHERE {' AND '.join(conditions) or 'true'}"
     values = [key_parts(value)[0] for value in where.values() if value is not None]
-    return f"{text} ORDER BY {_literal(', '.join(order))} LIMIT %s OFFSET %s", [*values, limit, offset]
+    text += f" ORDER BY {_literal(', '.join(order))}"
+    window = [] if limit is None and not offset else [limit, offset]
+    return text + " LIMIT %s OFFSET %s" * bool(window), [*values, *window]
 
 
 def _select(relation: Relation) -> str:
@@ -76,7 +86,8 @@ def _term_value(relation: Relation, term: Term, text: str) -> str:
     type_oid = next((column.type_oid for column in layout.columns if column.number == term.number), term.type_oid)
     # The base type has no length and no constraint, so the cast neither cuts nor checks.
     type_name = layout.data_type(layout.base_type(type_oid)).sql
-    value = f"({text}::{type_name} COLLATE {term.collation})" if term.collation else f"{text}::{type_name}"
+    value = f"{text}::{_literal(type_name)}"
+    value = f"({value} COLLATE {_literal(term.collation)})" if term.collation else value
     folds = type_name == "pg_catalog.text" and term.sql.startswith(("lower(", "upper("))
     return term.sql[:5] + f"({value})" if folds else value
 

@@ -24,6 +24,8 @@ _MAX_COUNTED = 1000
 _MAX_REMEMBERED = 10_000
 _MAX_PAUSE_SECONDS = 30
 _PROBE_SECONDS = 0.2
+# The daemon's read of a wanted row costs Postgres about twice what a hit saves.
+_ROW_TRIAL_EVERY, _WANTS_PER_HIT = 64, 0.5
 
 
 class Counts(Struct):
@@ -51,7 +53,7 @@ class Wants:
     def __init__(self, redis: Redis) -> None:
         self._redis, self._lock = redis, threading.Lock()
         self.recent = Recent()
-        self._row_backoffs: defaultdict[tuple[str, str | None], Backoff] = defaultdict(Backoff)
+        self._row_backoffs: dict[tuple[str, str | None], Backoff] = defaultdict(lambda: Backoff(_ROW_TRIAL_EVERY))
         self._unfilled: dict[int, tuple[float, float]] = {}
         """For the hash of each row that was wanted and has not hit since: when, and the pause before the next."""
         self._probe_wanted_at = -math.inf
@@ -79,9 +81,9 @@ class Wants:
         self._publish(table.settings, messages(head, "keys", due) if due else ())
 
     def row_hit(self, table: CachedTable, lookup: str | None, key: Parts) -> None:
+        self._row_backoffs[table.name, lookup].repay(_WANTS_PER_HIT)
         if self._unfilled:
             self._unfilled.pop(hash((table.name, lookup, key)), None)
-            self._row_backoffs[table.name, lookup].hit()
 
     def plan(self, settings: Settings, known: KnownText) -> Route:
         """Gives why the statement has no plan."""
