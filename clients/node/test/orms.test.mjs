@@ -196,7 +196,7 @@ const ORMS = {
   },
   Sequelize: {
     plain: (t) => {
-      const db = new Sequelize(rig.postgres.url);
+      const db = new Sequelize(rig.postgres.url, { logging: false });
       t.after(() => db.close());
       return db;
     },

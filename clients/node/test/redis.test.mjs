@@ -3,6 +3,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Cluster, Redis } from "ioredis";
+import { connector } from "../dist/redis/connect.js";
+import { parseRedisUrl } from "../dist/url/redis.js";
 import { freePort, until } from "./support/process.mjs";
 import {
   assertExact,
@@ -82,6 +84,12 @@ test("TLS with a confined user, and a certificate that is not trusted", async (t
   }
 });
 
+test("a socket that fails twice, as one closed during its TLS handshake can, does not end the process", async (t) => {
+  const client = await connector(parseRedisUrl((await startRedis()).url))(new AbortController().signal);
+  t.after(() => client.disconnect());
+  for (const message of ["first", "second"]) assert.doesNotThrow(() => client.stream.emit("error", new Error(message)));
+});
+
 test("Sentinel, and a failover after which the old primary lives on", async (t) => {
   const primary = await startRedis(["repl-diskless-sync-delay 0"]);
   const replica = await startRedis([`replicaof 127.0.0.1 ${primary.port}`]);
@@ -115,6 +123,23 @@ test("Cluster, by its URL and by a client of the user's, and the loss of a node"
   const rows = await untilHit(cache, read);
   await nodes[1].stop();
   assert.deepEqual(await untilCounted(cache, "redis_down", read), rows);
+});
+
+test("the one Cluster node in the URL may die", async (t) => {
+  const [[first], bus] = [await clusterOf([0, 16383]), await freePort()];
+  const second = await startRedis(["cluster-enabled yes", `cluster-port ${bus}`]);
+  await first.command("config", "set", "repl-diskless-sync-delay", 0, "repl-ping-replica-period", 1);
+  await first.command("cluster", "meet", "127.0.0.1", second.port, bus);
+  const id = await first.command("cluster", "myid");
+  await until(() => second.command("cluster", "replicate", id).catch(() => false));
+  const open = await daemonOn(t, `${first.url},127.0.0.1:${second.port}`);
+  await until(async () => (await first.command("cluster", "slots"))[0].length === 4);
+  const cache = open({ redis: first.url, local: 0 });
+  await untilHit(cache, READS.row);
+  await first.stop();
+  await untilCounted(cache, "redis_down", READS.row);
+  await second.command("cluster", "failover", "takeover");
+  await untilHit(cache, READS.row);
 });
 
 test("a sharded Redis behind one address", async (t) => {

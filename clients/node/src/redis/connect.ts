@@ -23,12 +23,20 @@ const ONE_ATTEMPT = {
   disconnectTimeout: 0,
 } as const;
 
+/** ioredis hears only a socket's first error. A TLS socket can have another, which would end the process. */
+function hearEveryError(client: Redis): void {
+  const listen = (): unknown => client.stream?.on("error", () => undefined);
+  client.on("connecting", () => setImmediate(listen)).on("connect", listen);
+}
+
 /** Runs `use` on the connected client, and closes the client if either fails, takes too long or is aborted. */
 async function open<T>(client: Redis | Cluster, signal: AbortSignal, use: () => T | Promise<T>): Promise<T> {
   const giveUp = (): void => client.disconnect();
   signal.addEventListener("abort", giveUp);
   let cause: Error | undefined;
   client.on("error", (error: Error) => debug("Redis: %s", (cause = error).message));
+  if (client.isCluster) client.on("+node", hearEveryError);
+  else hearEveryError(client as Redis);
   try {
     signal.throwIfAborted();
     const connected = client.status === "wait" ? client.connect() : once(client, "ready", { signal });
