@@ -18,6 +18,7 @@ from sandbox import UNPRIVILEGED, Process, Redis, free_port, until
 from support import READS, routes, until_hit
 
 import walcache
+from walcache import _connections
 
 
 class Blocking:
@@ -125,7 +126,7 @@ def test_an_idle_connection_that_redis_closed_costs_no_hit(site):
     assert routes(cache, lambda: cache.table("orders").get(1))[1] == {"hits"}
 
 
-def test_cluster(site, stack, both):
+def test_cluster(site, stack, both, monkeypatch):
     buses = [free_port(), free_port()]
     nodes = [stack.enter_context(Redis("cluster-enabled yes", f"cluster-port {bus}")) for bus in buses]
     for number, node in enumerate(nodes):
@@ -137,6 +138,23 @@ def test_cluster(site, stack, both):
     own = stack.enter_context(redis.RedisCluster("127.0.0.1", nodes[1].port, decode_responses=True))
     check(site, [*both(redis=url), *both(redis=url, local=0, exact=True), site.cache(redis=own, local=0)])
     assert all(node.client.keys(f"{site.name}:orders:*") for node in nodes)
+
+    # A node that hangs costs one read one timeout, with no second try.
+    cache, timeouts, round_trip = site.cache(redis=url, local=0, redis_timeout=0.3), [], _connections._round_trip
+    rows = until_hit(cache, lambda: cache.table("orders").get_many(range(1, 7)))
+
+    async def counted(*arguments):
+        try:
+            return await round_trip(*arguments)
+        except TimeoutError:
+            timeouts.append(threading.current_thread())
+            raise
+
+    monkeypatch.setattr(_connections, "_round_trip", counted)
+    with nodes[0].frozen(), nodes[1].frozen():
+        for _ in range(3):
+            assert routes(cache, lambda: cache.table("orders").get_many(range(1, 7))) == (rows, {"redis_down"})
+    assert timeouts.count(threading.current_thread()) == 1
 
 
 def test_a_reader_outlives_the_one_cluster_node_in_its_url(site, stack, both):
