@@ -9,10 +9,10 @@ debug_daemon = WALCACHE=$(abspath $(or $(WALCACHE),target/debug/walcache))
 release_daemon = WALCACHE=$(abspath $(or $(WALCACHE),target/release/walcache))
 
 .PHONY: help demo demo-django test test-rust test-python test-node test-features test-upgrade test-matrix soak fuzz lint
-.PHONY: test-clients bench bench-proxy bench-python bench-node dist
+.PHONY: test-clients bench bench-proxy bench-python bench-node bench-overload dist
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Show walcache working, on throwaway servers; KEEP=1 leaves them up
 	@scripts/install compiler postgres redis
@@ -85,6 +85,12 @@ bench-node: ## Measure the Node reader beside plain Redis and pg; BENCH as above
 	@scripts/install postgres redis node
 	$(call build,--release)
 	cd clients/node && npm ci && $(release_daemon) npm run --silent bench -- $(BENCH)
+
+bench-overload: ## Measure each reader and the proxy under overload, a crawler and a million reads; BENCH as above
+	@scripts/install postgres redis node
+	$(call build,--release)
+	cd clients/node && npm ci && npm run --silent build
+	$(release_daemon) scripts/python bench-overload $(BENCH)
 
 dist: ## Build the binary's archive and wheel and the readers' packages into dist/; PROFILE=dev is quicker
 	@scripts/dist

@@ -72,9 +72,9 @@ class Process:
             self.process = subprocess.Popen(
                 self.command, cwd=self.folder, env=ENVIRONMENT, user=self.user, stdout=log, stderr=log
             )
-        until(self._is_ready, 60)
+        until(self.is_ready, 60)
 
-    def _is_ready(self) -> bool:
+    def is_ready(self) -> bool:
         if self.process.poll() is not None:
             raise RuntimeError(f"{self.command[0]} exited:\n{(self.folder / 'log').read_text()}")
         with suppress(OSError, psycopg.OperationalError, redis.RedisError):
