@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 import psycopg
 import sandbox
-from proxy import Proxy
+from sandbox import Proxy
 
 ROWS = 400_000
 ITEMS = f"""

@@ -9,8 +9,6 @@ import signal
 import statistics
 import subprocess
 import sys
-import urllib.request
-from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +17,7 @@ import psycopg
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "dev"))
 import sandbox
+from sandbox import Proxy as Proxy
 
 SHOP = """
     create table customers as select id, 'Customer ' || id as name from generate_series(1, 20000) id;
@@ -89,22 +88,6 @@ CASES = [
 
 def program(name: str) -> str:
     return shutil.which(name) or f"/usr/sbin/{name}"
-
-
-class Proxy(sandbox.Process):
-    def __init__(self, postgres_url: str, redis_url: str, *flags: str) -> None:
-        super().__init__()
-        self.metrics = f"127.0.0.1:{sandbox.free_port()}"
-        addresses = ["--proxy", f"127.0.0.1:{self.port}", "--proxy-metrics", self.metrics]
-        self.command = [sandbox.WALCACHE, "proxy", "--postgres", postgres_url, "--redis", redis_url, *addresses, *flags]
-
-    def reads(self) -> Counter[str]:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        page = direct.open(f"http://{self.metrics}/metrics").read().decode()
-        return Counter({name: int(count) for name, count in re.findall(r'reads_total{outcome="(\w+)"} (\d+)', page)})
-
-    def resident_mib(self) -> float:
-        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.process.pid)])) / 1024
 
 
 class PgBouncer(sandbox.Process):

@@ -1,19 +1,21 @@
 """Settings and a runner for Django's own tests, from its source package, with the cache on for every read.
 
 A test asks each query once, inside a transaction that has written, so none would hit. Here its writes are committed,
-and each read is first repeated until the cache has it. The test then gets the hit. CACHE=off gives a run to compare.
+and each read is first repeated until the cache has it. The test then gets the hit.
+CACHE=proxy reads through the proxy in place of the Django reader, and CACHE=off gives a run to compare.
 """
 
 import os
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import psycopg
 from django.test.runner import DiscoverRunner
-from sandbox import Daemon, Postgres, Redis, free_port
+from sandbox import Daemon, Postgres, Proxy, Redis, free_port
 
 SECRET_KEY = "tests"
 USE_TZ = False
@@ -23,7 +25,7 @@ TEST_RUNNER = "django_suite.Runner"
 _SERVER = {"ENGINE": "django.db.backends.postgresql", "USER": "postgres", "HOST": "127.0.0.1"}
 DATABASES: dict[str, Any] = {name: {**_SERVER, "NAME": name, "PORT": free_port()} for name in ("default", "other")}
 _ATTEMPTS = 40
-_PASSING = {"misses", "no_plan", "not_fresh", "token"}
+_PASSING = {"misses", "cold", "outdated", "no_plan", "not_fresh", "token"}
 _EMPTY_TABLES = """SET session_replication_role = replica; DO $$ DECLARE name regclass; BEGIN
     FOR name IN SELECT oid FROM pg_class WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace
         AND relname NOT IN ('django_content_type', 'auth_permission', 'django_site') AND pg_relation_size(oid) > 0
@@ -56,14 +58,20 @@ class Runner(DiscoverRunner):
         from django.conf import settings
         from django.db import connection
 
-        from walcache.django import _hooks, cached
+        from walcache.django import _hooks, cached, stats
 
         redis = self.stack.enter_context(Redis())
         tables = "".join(f"[tables.'\"{name}\"']\n" for name in connection.introspection.table_names())
         self.stack.enter_context(Daemon(url, redis.url, f'max_staleness = "60s"\n{tables}'))
+        if os.environ.get("CACHE") == "proxy":
+            proxy = self.stack.enter_context(Proxy(url, redis.url))
+            connection.close()
+            connection.settings_dict["PORT"] = proxy.port
+            _repeat_reads(proxy.reads)
+            return
         settings.WALCACHE = {"REDIS": redis.url, "REDIS_TIMEOUT": 5}
         _hooks.install()
-        _repeat_reads()
+        _repeat_reads(lambda: Counter((now := stats())["fallbacks"], hits=now["hits"], misses=now["misses"]))
         self.stack.enter_context(cached())
 
     def teardown_databases(self, old_config: Any, **_: Any) -> None:
@@ -71,20 +79,15 @@ class Runner(DiscoverRunner):
         print("The reads that the tests were given:", dict(outcomes.most_common()))
 
 
-def _repeat_reads() -> None:
+def _repeat_reads(reads: Callable[[], Counter[str]]) -> None:
     from django.db.models.sql.compiler import SQLCompiler
     from django.db.models.sql.constants import MULTI, SINGLE
-
-    from walcache.django import stats
 
     execute_sql = SQLCompiler.execute_sql
 
     def counted(compiler: Any, *args: Any, **kwargs: Any) -> tuple[Any, str | None]:
-        before = stats()
-        result, after = execute_sql(compiler, *args, **kwargs), stats()
-        pairs = [(name, before["fallbacks"][name], count) for name, count in after["fallbacks"].items()]
-        pairs += ("hits", before["hits"], after["hits"]), ("misses", before["misses"], after["misses"])
-        return result, next((name for name, old, new in pairs if new > old), None)
+        before = reads()
+        return execute_sql(compiler, *args, **kwargs), next(iter(reads() - before), None)
 
     def execute(compiler: Any, result_type: str = MULTI, *args: Any, **kwargs: Any) -> Any:
         wrapper = compiler.connection

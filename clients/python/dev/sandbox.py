@@ -1,6 +1,7 @@
 """Throwaway servers on the loopback interface, for the tests, the benchmark and the example shop."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -8,6 +9,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +27,7 @@ WALCACHE = Path(os.environ.get("WALCACHE") or ROOT / "target/debug/walcache").ab
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("WALCACHE", "PG"))}
 # Neither Postgres nor PgBouncer runs as root.
 UNPRIVILEGED = "nobody" if os.geteuid() == 0 else None
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _POSTGRES_HOMES = ["usr/lib/postgresql/*/bin", "opt/homebrew/opt/postgresql@*/bin", "usr/local/opt/postgresql@*/bin"]
 
 
@@ -146,5 +149,20 @@ class Daemon(Process):
         self.command = [WALCACHE, "run"]
 
     def probe(self) -> None:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        direct.open(f"http://127.0.0.1:{self.port}/readyz", timeout=5).close()
+        _DIRECT.open(f"http://127.0.0.1:{self.port}/readyz", timeout=5).close()
+
+
+class Proxy(Process):
+    def __init__(self, postgres_url: str, redis_url: str, *flags: str) -> None:
+        super().__init__()
+        self.metrics = f"127.0.0.1:{free_port()}"
+        addresses = ["--proxy", f"127.0.0.1:{self.port}", "--proxy-metrics", self.metrics]
+        self.command = [WALCACHE, "proxy", "--postgres", postgres_url, "--redis", redis_url, *addresses, *flags]
+
+    def reads(self) -> Counter[str]:
+        with _DIRECT.open(f"http://{self.metrics}/metrics", timeout=30) as response:
+            page = response.read().decode()
+        return Counter({name: int(count) for name, count in re.findall(r'reads_total{outcome="(\w+)"} (\d+)', page)})
+
+    def resident_mib(self) -> float:
+        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.process.pid)])) / 1024
