@@ -69,6 +69,15 @@ test("with pg's types, the declarations type a strict program, and refuse wrong 
   assert.equal(stdout, "");
 });
 
+test("the example in the package's README runs", async () => {
+  const [[, example]] = read("clients/node/README.md").matchAll(JS);
+  const check = `
+    const { rows } = await db.execute("select email from customers where id = 42");
+    console.log(customer.email, rows[0].email);
+    await cache.close();`;
+  assert.equal(await node("readme.mjs", example + check), "customer42@example.com customer42@example.com");
+});
+
 test("the example service gets hits, and shows another process's write at once", async (t) => {
   cpSync(join(ROOT, "examples/drizzle-service"), app, {
     recursive: true,
