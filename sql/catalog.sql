@@ -1,5 +1,5 @@
 -- Describes the tables ($1 schemas, $2 names), their types and the publication $3 in one snapshot.
--- The description is left out if its digest is still $4.
+-- The description is left out if its digest is still $4. Unless $5, so are the other tables of the publication.
 -- Plain catalog reads only: functions such as pg_partition_tree or pg_get_expr lock the table, and one
 -- migration would then stall the probe for every table.
 WITH RECURSIVE wanted AS (
@@ -121,7 +121,8 @@ WITH RECURSIVE wanted AS (
                         'filtered', json_strip_nulls(to_json(r))::jsonb ?| ARRAY['prqual', 'prattrs']
                     ) ORDER BY r.prrelid), '{}')
                     FROM pg_publication_rel r JOIN pg_class c ON c.oid = r.prrelid
-                    JOIN pg_namespace n ON n.oid = c.relnamespace WHERE r.prpubid = p.oid))
+                    JOIN pg_namespace n ON n.oid = c.relnamespace WHERE r.prpubid = p.oid
+                        AND ($5 OR r.prrelid = ANY (ARRAY(SELECT oid FROM wanted UNION SELECT oid FROM ancestors)))))
             FROM publication p)
     )::text AS text
 )

@@ -108,7 +108,7 @@ impl Leader {
             if std::mem::take(&mut self.tables.wants_probe) {
                 self.signals.hurry.notify_one();
             }
-            let renewal = self.tables.renewals.renewal_due();
+            let renewal = self.tables.renewal_due();
             tokio::select! {
                 Ok(()) = tracked.changed() => self.changes.follow(&self.tables, tracked.borrow_and_update().clone()),
                 ready = self.receiver.ready() => {
@@ -139,7 +139,7 @@ impl Leader {
 
     async fn tick(&mut self, patience: Duration) -> Result<()> {
         self.background.reap()?;
-        let behind_since = self.tables.renewals.behind_since();
+        let behind_since = self.tables.behind_since();
         self.receiver.send_status(self.writer.applied(), behind_since.is_some()).await?;
         if self.writer.applied() < self.changes.batch.checkpoint() {
             self.tables.force_write();

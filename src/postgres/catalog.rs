@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::session::Query;
+use super::session::{Params, Query};
 use crate::error::{Error, Kind, Result};
 use crate::protocol::manifest::{Form, Options, Shape};
 use crate::protocol::name::{TableName, suggestion};
@@ -135,20 +136,16 @@ impl Catalog {
         publication: Option<&str>,
         digest: &mut Option<String>,
     ) -> Result<Option<Self>> {
-        let distinct: BTreeSet<_> = tables.iter().collect();
-        let (schemas, names): (Vec<_>, Vec<_>) =
-            distinct.iter().map(|table| (&table.schema, &table.name)).unzip();
-        let params: super::session::Params = &[
-            (&schemas, Type::TEXT_ARRAY),
-            (&names, Type::TEXT_ARRAY),
-            (&publication, Type::TEXT),
-            (&*digest, Type::TEXT),
-        ];
-        let row = postgres.row(include_str!("../../sql/catalog.sql"), params).await?;
+        let row = describe(postgres, tables, publication, digest.as_deref(), true).await?;
         *digest = row.try_get(0)?;
         let unexpected =
             |error| Error::postgres(format!("Postgres described its catalog unexpectedly: {error}"));
         row.try_get::<_, Option<&str>>(1)?.map(serde_json::from_str).transpose().map_err(unexpected)
+    }
+
+    /// Changes with the description of these tables. Its cost does not grow with the publication's other tables.
+    pub async fn digest(postgres: &impl Query, tables: &[TableName], publication: &str) -> Result<String> {
+        Ok(describe(postgres, tables, Some(publication), None, false).await?.try_get(0)?)
     }
 
     pub fn table(&self, name: &TableName) -> Option<&Table> {
@@ -189,6 +186,25 @@ impl Catalog {
         let exact = |(oid, base): (u32, &DataType)| has_one_spelling(oid, base.kind);
         column.deterministic && self.base_type(column.type_oid).is_some_and(exact)
     }
+}
+
+async fn describe(
+    postgres: &impl Query,
+    tables: &[TableName],
+    publication: Option<&str>,
+    known_digest: Option<&str>,
+    is_whole: bool,
+) -> Result<Row> {
+    let distinct: BTreeSet<_> = tables.iter().collect();
+    let (schemas, names): (Vec<_>, Vec<_>) = distinct.iter().map(|table| (&table.schema, &table.name)).unzip();
+    let params: Params = &[
+        (&schemas, Type::TEXT_ARRAY),
+        (&names, Type::TEXT_ARRAY),
+        (&publication, Type::TEXT),
+        (&known_digest, Type::TEXT),
+        (&is_whole, Type::BOOL),
+    ];
+    postgres.row(include_str!("../../sql/catalog.sql"), params).await
 }
 
 impl Table {

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::postgres::session::{Query, Session};
 use crate::protocol::key::short_digest;
 use crate::protocol::manifest::Manifest;
+use crate::protocol::name::TableName;
 use crate::redis::state::CatalogEpoch;
 
 /// The epoch for the catalog and the manifest as they are now: `last`, unless they have changed.
@@ -19,14 +20,18 @@ pub(super) async fn current(
     marker: &str,
     last: Option<CatalogEpoch>,
 ) -> Result<CatalogEpoch> {
-    let names: Vec<_> = manifest.tables.values().map(|entry| &entry.definition.options.table.name).collect();
-    let sql = include_str!("../../../sql/catalog_fingerprint.sql");
-    let catalog: String = session.value(sql, &[(&names, Type::TEXT_ARRAY)]).await?;
+    let catalog = fingerprint(session, manifest.tables.values().map(|entry| &entry.definition.options.table)).await?;
     // Another version of the daemon may plan differently.
     let parts = [env!("CARGO_PKG_VERSION"), marker, &catalog, &planned_from(manifest)];
     let fingerprint = short_digest(parts.map(Some));
     let unchanged = last.filter(|last| last.fingerprint == fingerprint);
     Ok(unchanged.unwrap_or_else(|| CatalogEpoch { name: format!("{:x}", fastrand::u64(..)), fingerprint }))
+}
+
+/// Changes with anything in the catalog that a statement on these tables may rest on.
+pub(super) async fn fingerprint(session: &Session, tables: impl Iterator<Item = &TableName>) -> Result<String> {
+    let names: Vec<_> = tables.map(|table| &table.name).collect();
+    session.value(include_str!("../../../sql/catalog_fingerprint.sql"), &[(&names, Type::TEXT_ARRAY)]).await
 }
 
 /// What the planner reads of the manifest. A table's version is left out, so that a `flush` costs only that table.

@@ -18,7 +18,7 @@ use crate::admin::slot::open_writers;
 use crate::admin::store::Store;
 use crate::daemon::context::Context;
 use crate::daemon::freshness::catalog_epoch;
-use crate::daemon::freshness::renewal::{Clocks, ProbePoint, tightest_bound};
+use crate::daemon::freshness::renewal::{Clocks, Group, ProbePoint};
 use crate::daemon::observe::reason::RETAINED_WAL;
 use crate::error::{Error, Result};
 use crate::postgres::catalog::Catalog;
@@ -33,12 +33,15 @@ use crate::redis::state::CatalogEpoch;
 const USUAL_PAUSE: Duration = Duration::from_millis(200);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// With many tables a look at the catalog is slow, and may then take only one part in this many of the time.
-const DUTY: u32 = 20;
+const DUTY: u32 = 30;
 const BUSY_CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Probe {
+    /// Of the last look at all tables, as the rest is.
     pub point: ProbePoint,
+    /// Of the last look at the tables with a bound of their own, if there are any.
+    pub own_bound_point: Option<ProbePoint>,
     pub snapshot: Snapshot,
     /// In line with the catalog. The same allocation for as long as it has not changed.
     pub manifest: Arc<Manifest>,
@@ -55,6 +58,9 @@ pub(crate) struct Signals {
     pub repair: Notify,
 }
 
+/// The snapshot, and the time of Postgres's last reload. While they stand, so do the manifest and the catalog.
+type Vitals = (Snapshot, SystemTime);
+
 pub(crate) struct Prober {
     context: Arc<Context>,
     session: Session,
@@ -67,10 +73,13 @@ pub(crate) struct Prober {
     catalog: Catalog,
     catalog_digest: Option<String>,
     catalog_epoch: Option<CatalogEpoch>,
-    /// The snapshot, and the time of Postgres's last reload. While they stand, so do the manifest and the catalog.
-    read_under: Option<(Snapshot, SystemTime)>,
+    read_under: Option<Vitals>,
+    /// A digest of all that the tables with a bound of their own rest on. It was taken before a look at all
+    /// tables, and no such look has found a change since.
+    own_bound_digest: Option<(String, Vitals)>,
     needs_repair: bool,
-    clocks: Option<Clocks>,
+    /// For each group.
+    clocks: [Option<Clocks>; 2],
     /// Whether the last probe found a new position.
     is_busy: bool,
     last_position: Lsn,
@@ -100,8 +109,9 @@ impl Prober {
             catalog_digest: None,
             catalog_epoch,
             read_under: None,
+            own_bound_digest: None,
             needs_repair: false,
-            clocks: None,
+            clocks: [None, None],
             is_busy: false,
             last_position: Lsn(0),
             nudged_to: Lsn(0),
@@ -110,22 +120,37 @@ impl Prober {
 
     /// Probes until something is wrong. A probe that is not taken up in time is replaced by the next.
     pub async fn run(mut self, probes: watch::Sender<Probe>) -> Result<()> {
-        let mut took = Duration::ZERO;
+        let pause = |took: Duration, bound: Duration| (took * DUTY).max(USUAL_PAUSE).min(bound / 5);
+        let (mut ended, mut took, mut own_took) = (Instant::now(), Duration::ZERO, Duration::ZERO);
         loop {
-            let pause = (took * DUTY).max(USUAL_PAUSE).min(tightest_bound(&self.manifest) / 5);
-            let least = took.max(SHORTEST_PAUSE).min(pause);
-            let now = Instant::now();
-            sleep_until(now + least).await;
-            let _ = timeout_at(now + pause, self.signals.hurry.notified()).await;
+            let due = ended + pause(took, Group::General.bound(&self.manifest));
+            let own_due = Instant::now() + pause(own_took, Group::OwnBound.bound(&self.manifest));
+            let own_due = Some(own_due).filter(|own_due| *own_due < due && self.has_own_bounds());
+            let hurry = async {
+                sleep_until(ended + took.max(SHORTEST_PAUSE)).await;
+                self.signals.hurry.notified().await;
+            };
+            if timeout_at(own_due.unwrap_or(due), hurry).await.is_err()
+                && own_due.is_some()
+                && let Some(point) = self.probe_own_bounds().await?
+            {
+                own_took = point.began.elapsed();
+                probes.send_modify(|probe| probe.own_bound_point = Some(point));
+                continue;
+            }
             let probe = self.probe().await?;
-            took = probe.point.began.elapsed();
+            (ended, took) = (Instant::now(), probe.point.began.elapsed());
             probes.send_replace(probe);
         }
     }
 
     pub async fn probe(&mut self) -> Result<Probe> {
         let began = Instant::now();
-        let clocks = self.clocks(began).await?;
+        let clocks = self.clocks(Group::General, began).await?;
+        let own_clocks = match self.has_own_bounds() {
+            true => self.clocks(Group::OwnBound, began).await?,
+            false => clocks.clone(),
+        };
         let position = self.position().await?;
         let vitals = self.vitals().await?;
         let catalog_epoch = match self.catalog_epoch.clone() {
@@ -135,24 +160,56 @@ impl Prober {
                 catalog_epoch::current(&self.session, &self.manifest, &self.marker, last).await?
             }
         };
+        if self.catalog_epoch.as_ref() != Some(&catalog_epoch) {
+            self.own_bound_digest = None;
+        }
         (self.catalog_epoch, self.read_under) = (Some(catalog_epoch.clone()), Some(vitals.clone()));
         if self.needs_repair {
             self.signals.repair.notify_one();
         }
         self.count += 1;
+        let point = ProbePoint { number: self.count, began, clocks, position };
         Ok(Probe {
-            point: ProbePoint { number: self.count, began, clocks, position },
+            own_bound_point: self.has_own_bounds().then(|| ProbePoint { clocks: own_clocks, ..point.clone() }),
+            point,
             snapshot: vitals.0,
             manifest: self.manifest.clone(),
             catalog_epoch,
         })
     }
 
-    /// Each new reading renews the fresh keys, and some providers charge by the command.
-    async fn clocks(&mut self, now: Instant) -> Result<Clocks> {
-        let idle = tightest_bound(&self.manifest) / 8;
+    fn has_own_bounds(&self) -> bool {
+        Group::OwnBound.tables(&self.manifest).next().is_some()
+    }
+
+    /// `None` if something about those tables may have changed, which takes a look at all.
+    async fn probe_own_bounds(&mut self) -> Result<Option<ProbePoint>> {
+        let began = Instant::now();
+        let clocks = self.clocks(Group::OwnBound, began).await?;
+        let position = self.position().await?;
+        let vitals = self.vitals().await?;
+        if self.own_bound_digest.as_ref().is_none_or(|(_, read_under)| *read_under != vitals) {
+            let tables = Group::OwnBound.tables(&self.manifest);
+            let tables: Vec<_> = tables.map(|options| options.table.clone()).collect();
+            let mut revision = self.manifest_revision.clone();
+            manifest::read_if_changed(&self.session, &self.context.config.schema, Some(&[]), &mut revision).await?;
+            let digest = Catalog::digest(&self.session, &tables, &self.manifest.settings.publication).await?
+                + &catalog_epoch::fingerprint(&self.session, tables.iter()).await?;
+            let last = self.own_bound_digest.replace((digest.clone(), vitals));
+            if revision != self.manifest_revision || last.is_none_or(|(last, _)| last != digest) {
+                return Ok(None);
+            }
+        }
+        self.count += 1;
+        Ok(Some(ProbePoint { number: self.count, began, clocks, position }))
+    }
+
+    /// Each new reading renews the group's fresh keys, and some providers charge by the command.
+    async fn clocks(&mut self, group: Group, now: Instant) -> Result<Clocks> {
+        let idle = group.bound(&self.manifest) / 8;
         let interval = if self.is_busy { idle.min(BUSY_CLOCK_INTERVAL) } else { idle };
-        if let Some(clocks) = self.clocks.as_ref().filter(|clocks| now < clocks.read_at + interval) {
+        let last = &mut self.clocks[group as usize];
+        if let Some(clocks) = last.as_ref().filter(|clocks| now < clocks.read_at + interval) {
             return Ok(clocks.clone());
         }
         let time = redis::cmd("TIME");
@@ -160,7 +217,7 @@ impl Prober {
             try_join_all(self.redis.nodes().iter().map(|node| node.query::<(u64, u64)>(&time))).await?;
         let millis =
             times.iter().map(|(seconds, micros)| seconds.saturating_mul(1000).saturating_add(micros / 1000));
-        Ok(self.clocks.insert(Clocks { read_at: now, millis: millis.collect() }).clone())
+        Ok(last.insert(Clocks { read_at: now, millis: millis.collect() }).clone())
     }
 
     async fn position(&mut self) -> Result<Lsn> {
@@ -185,7 +242,7 @@ impl Prober {
         Ok(())
     }
 
-    async fn vitals(&self) -> Result<(Snapshot, SystemTime)> {
+    async fn vitals(&self) -> Result<Vitals> {
         let (config, settings) = (&self.context.config, &self.manifest.settings);
         let sql = "SELECT pg_current_snapshot()::text, (SELECT marker FROM {schema}.marker), \
             current_setting('synchronous_standby_names'), \
@@ -219,6 +276,7 @@ impl Prober {
             None if manifest_changed => {}
             None => return Ok(()),
         }
+        self.own_bound_digest = None;
         if !desired.changes(Some(&self.manifest), &self.catalog, Moment::default())?.is_empty() {
             Store { session: &self.session, schema: &self.context.config.schema }.follow_catalog().await?;
             self.read_manifest().await?;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::protocol::lsn::Lsn;
-use crate::protocol::manifest::Manifest;
+use crate::protocol::manifest::{Manifest, Options};
 
 const MOST_WAITING: usize = 1024;
 /// Spaces renewals out so that they take a small share of Redis's time, however many keys there are.
@@ -37,6 +37,33 @@ pub(crate) struct Clocks {
     pub millis: Arc<[u64]>,
 }
 
+/// The tables with a `max_staleness` of their own are probed and renewed apart, so that the others do not pay for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Group {
+    General,
+    OwnBound,
+}
+
+impl Group {
+    pub const ALL: [Self; 2] = [Self::General, Self::OwnBound];
+
+    pub fn of(options: &Options) -> Self {
+        if options.max_staleness_ms.is_some() { Self::OwnBound } else { Self::General }
+    }
+
+    pub fn tables(self, manifest: &Manifest) -> impl Iterator<Item = &Options> {
+        let all = manifest.tables.values().map(|entry| &entry.definition.options);
+        all.filter(move |options| Self::of(options) == self)
+    }
+
+    /// The lowest that any of its tables has.
+    pub fn bound(self, manifest: &Manifest) -> Duration {
+        let own = self.tables(manifest).filter_map(|options| options.max_staleness_ms);
+        Duration::from_millis(own.fold(manifest.settings.max_staleness_ms, u64::min))
+    }
+}
+
+/// Of one group of tables.
 #[derive(Default)]
 pub(crate) struct Renewals {
     /// Several, or a steady lag would count twice against the bound.
@@ -45,12 +72,6 @@ pub(crate) struct Renewals {
     /// The fresh keys lack the position or the clocks of `passed`.
     has_news: bool,
     no_renewal_before: Option<Instant>,
-}
-
-/// The lowest `max_staleness` that any table has.
-pub(super) fn tightest_bound(manifest: &Manifest) -> Duration {
-    let own = manifest.tables.values().filter_map(|entry| entry.definition.options.max_staleness_ms);
-    Duration::from_millis(own.fold(manifest.settings.max_staleness_ms, u64::min))
 }
 
 impl Renewals {
@@ -86,13 +107,14 @@ impl Renewals {
         self.no_renewal_before.filter(|_| self.has_news)
     }
 
-    /// Whether to renew the fresh keys now, and notes it if so.
-    pub fn renew(&mut self, now: Instant, tables: usize, buckets: usize, manifest: &Manifest) -> bool {
+    /// Whether to renew the fresh keys now, and notes it if so. `size` gives the number of tables and their bound.
+    pub fn renew(&mut self, now: Instant, buckets: usize, size: impl FnOnce() -> (usize, Duration)) -> bool {
         let is_due = self.has_news && self.no_renewal_before.is_none_or(|earliest| now >= earliest);
         if is_due {
+            let (tables, bound) = size();
             let pause = PAUSE_PER_KEY.saturating_mul((tables * buckets) as u32)
                 + PAUSE_PER_BUCKET * buckets.saturating_sub(1) as u32;
-            let pause = pause.min(tightest_bound(manifest) / 4);
+            let pause = pause.min(bound / 4);
             (self.has_news, self.no_renewal_before) = (false, Some(now + pause));
         }
         is_due
@@ -126,19 +148,17 @@ mod tests {
 
     #[test]
     fn only_news_is_renewed_and_many_keys_wait_their_turn() {
-        let settings = r#"{"settings": {"prefix": "", "slot": "", "publication": "", "max_staleness_ms": 30000,
-            "max_retained_wal": 1, "max_row_size": 1}, "tables": {}, "retired": []}"#;
-        let manifest = serde_json::from_str(settings).unwrap();
+        let size = || (1000, Duration::from_secs(30));
         let (mut renewals, start) = (Renewals::default(), Instant::now());
         let at = |millis| start + Duration::from_millis(millis);
         let due = [(0, 0, 10), (200, 0, 10), (400, 0, 20), (600, 600, 20), (610, 600, 30)].map(
             |(now, clock, position)| {
                 renewals.expect(point(start, clock, position));
-                renewals.advance(Lsn(position)) && renewals.renew(at(now), 1000, 1, &manifest)
+                renewals.advance(Lsn(position)) && renewals.renew(at(now), 1, size)
             },
         );
         assert_eq!(due, [true, false, true, true, false]);
         assert_eq!(renewals.renewal_due(), Some(at(650)));
-        assert!(renewals.renew(at(650), 1000, 1, &manifest) && renewals.renewal_due().is_none());
+        assert!(renewals.renew(at(650), 1, size) && renewals.renewal_due().is_none());
     }
 }

@@ -16,8 +16,6 @@ pub(crate) struct StateUpdate {
     pub position: Option<FreshKeyWrite>,
     /// The home bucket must be written for its position alone, since exact reads wait for that.
     pub has_moved: bool,
-    /// What the grants' lifetimes count from: each node's own clock, in milliseconds.
-    pub clocks: Arc<[u64]>,
     /// Fields of the state to set or delete.
     pub fields: Vec<(String, Option<String>)>,
     /// Has the checkpoint recorded everywhere even if there is nothing else to say.
@@ -28,6 +26,8 @@ pub(crate) struct FreshKeyWrite {
     pub key: String,
     pub value: String,
     pub lifetime: Duration,
+    /// What that counts from: each node's own clock, in milliseconds.
+    pub clocks: Arc<[u64]>,
 }
 
 impl StateUpdate {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::probe::Probe;
-use super::renewal::{ProbePoint, Renewals};
+use super::renewal::{Group, ProbePoint, Renewals};
 use super::state_update::{FreshKeyWrite, StateUpdate};
 use super::table_state::{Action, Detection, Event, FoundInRedis, TableState};
 use crate::admin::store::json;
@@ -46,7 +46,12 @@ impl Table {
             value: FreshValue { marker, position: passed.position, stamps, catalog }
                 .value(&self.cached.fresh_head),
             lifetime: self.cached.max_staleness(),
+            clocks: passed.clocks.millis.clone(),
         }
+    }
+
+    fn group(&self) -> Group {
+        Group::of(&self.definition().options)
     }
 }
 
@@ -60,7 +65,9 @@ pub(crate) struct Tables {
     catalog_epoch: CatalogEpoch,
     /// What the home bucket's position key says.
     published: Lsn,
-    pub renewals: Renewals,
+    renewals: [Renewals; 2],
+    /// The number of the last probe of all tables.
+    last_probe: u64,
     update: StateUpdate,
     /// Something has happened that Redis may need to be told.
     needs_review: bool,
@@ -93,7 +100,8 @@ impl Tables {
             marker,
             catalog_epoch: first.catalog_epoch.clone(),
             published: Lsn(0),
-            renewals: Renewals::default(),
+            renewals: Default::default(),
+            last_probe: 0,
             update: StateUpdate { fields, ..StateUpdate::default() },
             needs_review: true,
             wants_probe: false,
@@ -138,6 +146,12 @@ impl Tables {
 
     /// Gives the manifest if the probe has brought a new one.
     pub fn probed(&mut self, probe: Probe, frontier: Lsn) -> Option<Arc<Manifest>> {
+        if let Some(point) = probe.own_bound_point {
+            self.renewals[Group::OwnBound as usize].expect(point);
+        }
+        if std::mem::replace(&mut self.last_probe, probe.point.number) == probe.point.number {
+            return None;
+        }
         let is_news = !Arc::ptr_eq(&probe.manifest, &self.manifest);
         if is_news {
             self.follow(&probe.manifest, Detection { at: probe.point.began, frontier });
@@ -148,8 +162,22 @@ impl Tables {
         for number in 0..self.list.len() {
             self.tell(number, Event::Probed { point: &probe.point, xmin: probe.snapshot.xmin });
         }
-        self.renewals.expect(probe.point);
+        self.renewals[Group::General as usize].expect(probe.point);
         is_news.then_some(probe.manifest)
+    }
+
+    /// The newest probe of a group that the stream has passed. One of all tables serves a group that has had none.
+    fn passed(&self, group: Group) -> Option<&ProbePoint> {
+        self.renewals[group as usize].passed().or(self.renewals[Group::General as usize].passed())
+    }
+
+    /// When the oldest probe began that the stream has not passed.
+    pub fn behind_since(&self) -> Option<Instant> {
+        self.renewals.iter().filter_map(Renewals::behind_since).min()
+    }
+
+    pub fn renewal_due(&self) -> Option<Instant> {
+        self.renewals.iter().filter_map(Renewals::renewal_due).min()
     }
 
     fn begin_catalog_epoch(&mut self, epoch: CatalogEpoch) {
@@ -178,6 +206,10 @@ impl Tables {
     }
 
     fn act(&mut self, number: usize, actions: Vec<Action>) {
+        if actions.is_empty() {
+            return;
+        }
+        let passed = self.passed(self.list[number].group()).cloned();
         let table = &mut self.list[number];
         let label = &table.cached.label;
         for action in &actions {
@@ -200,7 +232,7 @@ impl Tables {
                     table.fresh_until = None;
                 }
                 Action::GrantFreshKey => {
-                    if let Some(passed) = self.renewals.passed() {
+                    if let Some(passed) = &passed {
                         self.update.granted.push(table.grant(&self.marker, &self.catalog_epoch.name, passed));
                         table.fresh_until = Some(passed.clocks.read_at + table.cached.max_staleness());
                     }
@@ -227,31 +259,39 @@ impl Tables {
         buckets: usize,
         changed: &BTreeSet<usize>,
     ) -> (StateUpdate, bool) {
-        let has_passed = self.renewals.advance(checkpoint);
-        let renew = self.renewals.renew(Instant::now(), self.list.len(), buckets, &self.manifest);
-        let is_reviewed = has_passed || renew || self.needs_review;
-        let passed = self.renewals.passed().cloned();
+        let (now, mut has_passed) = (Instant::now(), false);
+        let renew = Group::ALL.map(|group| {
+            let (renewals, manifest) = (&mut self.renewals[group as usize], &self.manifest);
+            has_passed |= renewals.advance(checkpoint);
+            renewals.renew(now, buckets, || (group.tables(manifest).count(), group.bound(manifest)))
+        });
+        let is_reviewed = has_passed || renew.contains(&true) || self.needs_review;
+        let passed = Group::ALL.map(|group| self.passed(group).cloned());
         if is_reviewed {
             for number in 0..self.list.len() {
-                self.tell(number, Event::Writing { checkpoint, passed: passed.as_ref(), renew });
+                let group = self.list[number].group() as usize;
+                self.tell(number, Event::Writing { checkpoint, passed: passed[group].as_ref(), renew: renew[group] });
             }
             self.needs_review = false;
         }
         // Even with no fresh key to renew, a write is how a flushed Redis is noticed.
-        self.update.forced |= renew;
-        if let Some(passed) = passed {
-            let (marker, catalog) = (&self.marker, &self.catalog_epoch.name);
-            let served = changed.iter().filter(|&&number| !renew && self.list[number].state.is_served());
-            self.update.restamped =
-                served.map(|&number| (number, self.list[number].grant(marker, catalog, &passed))).collect();
-            // Not before a probe is passed: until then an earlier leader's fresh keys stand, with outdated stamps.
+        self.update.forced |= renew.contains(&true);
+        let (marker, catalog) = (&self.marker, &self.catalog_epoch.name);
+        let restamp = |&number: &usize| {
+            let (table, group) = (&self.list[number], self.list[number].group() as usize);
+            let passed = passed[group].as_ref().filter(|_| !renew[group] && table.state.is_served())?;
+            Some((number, table.grant(marker, catalog, passed)))
+        };
+        self.update.restamped = changed.iter().filter_map(restamp).collect();
+        // Not before a probe is passed: until then an earlier leader's fresh keys stand, with outdated stamps.
+        if let Some(passed) = &passed[Group::General as usize] {
             self.update.position = Some(FreshKeyWrite {
                 key: InternalKeys::new(&self.manifest.settings.prefix).position(),
                 value: PositionValue { marker, position: checkpoint, catalog }.to_string(),
                 lifetime: self.manifest.settings.max_staleness(),
+                clocks: passed.clocks.millis.clone(),
             });
             self.update.has_moved = std::mem::replace(&mut self.published, checkpoint) < checkpoint;
-            self.update.clocks = passed.clocks.millis;
         }
         (std::mem::take(&mut self.update), is_reviewed)
     }
@@ -260,7 +300,7 @@ impl Tables {
     pub fn show(&self) {
         let tables =
             self.iter().map(|(_, table)| (table.cached.clone(), table.state.facts(), table.fresh_until));
-        let passed = self.renewals.passed().map(|passed| passed.began);
+        let passed = self.passed(Group::General).map(|passed| passed.began);
         self.context.health.lead(tables.collect(), passed, self.manifest.settings.max_staleness());
     }
 

@@ -236,7 +236,7 @@ impl Job<'_> {
             }
         }
         for grant in granted {
-            let clock = self.update.clocks[self.redis.node_index(bucket.slot())];
+            let clock = grant.clocks[self.redis.node_index(bucket.slot())];
             call.arg(&grant.value).arg(clock.saturating_add(grant.lifetime.as_millis() as u64));
         }
         change_sets.iter().for_each(|set| set.write_arguments(&mut call));
