@@ -14,9 +14,10 @@ use super::background::{Background, Report};
 use super::context::Context;
 use super::freshness::probe::{Probe, Signals};
 use super::freshness::tables::Tables;
-use super::stream::batch::{Action, Write};
+use super::stream::batch::{Action, Batch, Write};
 use super::stream::change_set::ChangeSetWrite;
 use super::stream::changes::Changes;
+use super::stream::deferred::Deferred;
 use super::stream::receiver::{Receiver, STATUS_INTERVAL};
 use super::stream::replication::postgres_micros;
 use super::stream::visibility::Visibility;
@@ -33,6 +34,7 @@ struct Leader {
     context: Arc<Context>,
     receiver: Receiver,
     changes: Changes,
+    deferred: Option<Deferred>,
     visibility: Visibility,
     tables: Tables,
     writer: Writer,
@@ -65,6 +67,7 @@ pub(crate) async fn lead(
             confirmed,
             bucket_states.iter().map(|bucket_state| bucket_state.applied).collect(),
         ),
+        deferred: None,
         visibility: Visibility::new(session, first_probe.snapshot.clone()),
         tables,
         writer: Writer::new(redis, InternalKeys::new(&settings.prefix), bucket_states),
@@ -113,7 +116,10 @@ impl Leader {
                 Ok(()) = tracked.changed() => self.changes.follow(&self.tables, tracked.borrow_and_update().clone()),
                 ready = self.receiver.ready() => {
                     ready?;
-                    self.receiver.feed(&mut self.changes, &mut self.tables, &self.visibility).await?;
+                    self.receiver.feed(&mut self.changes, &mut self.deferred, &mut self.tables, &self.visibility).await?;
+                }
+                Some(deferred) = async { self.deferred.as_mut() } => {
+                    deferred.read(&mut self.tables, &self.visibility, self.changes.batch.frontier()).await?;
                 }
                 Ok(()) = probes.changed() => {
                     let probe = probes.borrow_and_update().clone();
@@ -168,9 +174,15 @@ impl Leader {
         let (changed, marked) = self.changes.announce(&mut self.tables);
         let (batch, swept) = (&self.changes.batch, std::mem::take(&mut self.swept_keys));
         let writes = batch.ready_writes();
+        let ends_deferred = self.deferred.as_mut().is_some_and(|it| it.announce(batch, &mut self.tables));
+        let late = self.deferred.as_ref().map(|it| (&it.batch, it.ready_writes(&self.tables)));
         // Before the state update can resume a table: what was gathered up to now may be from before its trouble.
-        let streamed = writes.iter().map(|write| KeyWrite::of(write, &batch.bytes, &self.tables));
-        let keys = swept.iter().map(KeyWrite::deletion).chain(streamed).collect();
+        let mut keys: Vec<_> = swept.iter().map(KeyWrite::deletion).collect();
+        keys.extend(writes.iter().map(|write| KeyWrite::of(write, &batch.bytes, &self.tables, batch.is_piece())));
+        if let Some((batch, writes)) = &late {
+            keys.extend(writes.iter().map(|write| KeyWrite::of(write, &batch.bytes, &self.tables, true)));
+        }
+        self.context.metrics.rows_without_room.inc_by(self.writer.ration(&mut keys).await);
         let (update, is_reviewed) =
             self.tables.take_update(batch.checkpoint(), self.writer.buckets(), &changed);
         let (tables, mut spent) = (&self.tables, 0);
@@ -185,17 +197,25 @@ impl Leader {
             self.tables.show();
             self.background.dispatch(&self.tables);
         }
-        self.follow_up(&writes);
+        self.observe_lag(batch);
+        self.queue_reloads(writes.iter().chain(late.iter().flat_map(|(_, writes)| writes)).copied());
         self.changes.batch.clear_ready();
+        self.deferred.take_if(|deferred| {
+            deferred.batch.clear_ready();
+            ends_deferred
+        });
         Ok(())
     }
 
-    fn follow_up(&self, writes: &[&Write]) {
-        let (batch, now) = (&self.changes.batch, postgres_micros());
+    fn observe_lag(&self, batch: &Batch) {
+        let now = postgres_micros();
         for finished in batch.ready_transactions().iter().filter(|&&ready| Some(ready) != batch.open()) {
             let lag_micros = now.saturating_sub(finished.commit_micros).max(0);
             self.context.metrics.commit_lag.observe(lag_micros as f64 / 1e6);
         }
+    }
+
+    fn queue_reloads<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
         for write in writes {
             if let Action::Reload(key) = &write.action {
                 let table = &self.tables[write.table];

@@ -52,6 +52,7 @@ pub(crate) struct Metrics {
     pub errors: IntCounterVec,
     pub wants: WantMeters,
     pub statements: StatementMeters,
+    pub rows_without_room: IntCounter,
     full_batches: IntCounter,
     last_full: Mutex<Option<Instant>>,
 }
@@ -186,6 +187,13 @@ impl Metrics {
                     &["table"],
                 )?,
             },
+            rows_without_room: register(
+                &registry,
+                IntCounter::with_opts(opts(
+                    "rows_without_room_total",
+                    "Rows of bulk changes that were written only if cached, because Redis was nearly full.",
+                )),
+            )?,
             full_batches: register(
                 &registry,
                 IntCounter::with_opts(opts(

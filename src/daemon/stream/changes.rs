@@ -5,24 +5,26 @@ use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 
-use super::batch::{Action, Batch, Transaction, Write};
+use super::batch::{Batch, Transaction};
 use super::change_set::TableChanges;
+use super::deferred::Deferred;
 use super::marks::{GatheredMarks, MarkEncoder};
+use super::outline::Step;
 use super::pgoutput::{Change, Message, Operation, Relation};
-use super::row_encoder::{RowEncoder, Tuple, Unrendered};
+use super::reassembly::Committed;
+use super::row_encoder::RowEncoder;
+use super::row_writes::RowWrites;
 use crate::admin::manifest_diff::cause;
 use crate::daemon::freshness::table_state::Event;
 use crate::daemon::freshness::tables::{Table, Tables};
 use crate::daemon::tracked::TrackedColumns;
 use crate::error::{Error, Result};
-use crate::protocol::key::Bucket;
 use crate::protocol::lsn::Lsn;
-use crate::protocol::manifest::Mode;
 
 pub(crate) struct Changes {
     pub batch: Batch,
-    /// Each bucket's checkpoint when streaming began. What it had then is not written again.
-    floors: Vec<Lsn>,
+    row_writes: RowWrites,
+    /// Every bucket had what committed before this when streaming began.
     lowest_floor: Lsn,
     /// As last described, by OID.
     relations: HashMap<u32, Relation, RandomState>,
@@ -34,7 +36,6 @@ pub(crate) struct Changes {
     just_described: Option<u32>,
     /// The tables of which Redis has part of the open transaction.
     torn: BTreeSet<usize>,
-    parts: Vec<Vec<u8>>,
 }
 
 /// How the columns that the stream sends for a relation match those of a table.
@@ -50,14 +51,13 @@ impl Changes {
         Self {
             batch: Batch::new(start),
             lowest_floor: floors.iter().copied().min().unwrap_or_default(),
-            floors,
+            row_writes: RowWrites::new(floors),
             relations: HashMap::default(),
             encoders: HashMap::default(),
             tracked: Arc::default(),
             marks: GatheredMarks::default(),
             just_described: None,
             torn: BTreeSet::new(),
-            parts: Vec::new(),
         }
     }
 
@@ -157,48 +157,56 @@ impl Changes {
         }
     }
 
-    fn change(&mut self, change: &Change<'_>, source: Option<u32>, commit_lsn: Lsn, tables: &mut Tables) {
+    /// Whether the open transaction may be deferred. Otherwise it is being sent again, and some bucket has it.
+    pub fn may_defer(&self) -> bool {
+        self.batch.open().is_some_and(|open| self.row_writes.is_new_to_every_bucket(open.commit_lsn))
+    }
+
+    /// Takes the open transaction by its outline alone, and leaves its rows for later.
+    pub(super) fn defer(&mut self, mut committed: Committed, tables: &mut Tables) -> Result<Deferred> {
+        let commit_lsn = self.batch.open().map(|open| open.commit_lsn).unwrap_or_default();
+        let mut changed = BTreeSet::new();
+        for step in committed.take_outline() {
+            match step {
+                Step::Described(relation) => self.take(Message::Relation(relation), tables)?,
+                Step::Truncated(relations) => self.take(Message::Truncate(relations), tables)?,
+                Step::Changed(relation) => {
+                    let source = self.just_described.take();
+                    self.check(relation, source, commit_lsn, tables);
+                    changed.insert(relation);
+                }
+            }
+        }
+        self.take(committed.commit(), tables)?;
+        let encoders = changed.iter().filter_map(|oid| self.encoders_for(self.relations.get(oid)?, tables));
+        let encoders = encoders.map(|(oid, encoders)| (oid, (encoders.table, encoders.row))).collect();
+        Ok(Deferred::new(committed, encoders, self.row_writes.clone(), tables))
+    }
+
+    /// Suspends what a change of `relation` shows to be out of step. `source` is what was described just before it.
+    fn check(&mut self, relation: u32, source: Option<u32>, commit_lsn: Lsn, tables: &mut Tables) {
         // Even if we do not know the table: it may be in a manifest that the next probe will bring.
         self.batch.touch();
-        if let Some(partition) = source.filter(|&oid| oid != change.relation) {
-            self.suspend_hidden_tables(partition, change.relation, tables);
+        if let Some(partition) = source.filter(|&oid| oid != relation) {
+            self.suspend_hidden_tables(partition, relation, tables);
         }
-        let Some(&Encoders { table: number, row: ref encoder, ref marks }) =
-            self.encoders.get(&change.relation)
-        else {
-            return;
-        };
-        tables[number].meters.changes[change.operation as usize].inc();
+        let Some(encoders) = self.encoders.get(&relation) else { return };
         // A partition that nobody watched may since have been emptied or taken away without a trace.
-        let members = &tables[number].definition().shape.members;
+        let members = &tables[encoders.table].definition().shape.members;
         let watched = |oid| members.get(&oid).is_some_and(|member| member.watched_since <= commit_lsn);
-        if !encoder.agrees || !source.is_none_or(watched) {
-            tables.suspend(number, cause::SCHEMA, self.batch.frontier());
+        if !encoders.row.agrees || !source.is_none_or(watched) {
+            tables.suspend(encoders.table, cause::SCHEMA, self.batch.frontier());
         }
-        let old = change.old.as_deref();
-        let gone = old.map(|values| (Tuple { values, old: None }, false));
-        let present = change.new.as_deref().map(|values| (Tuple { values, old }, true));
+    }
+
+    fn change(&mut self, change: &Change<'_>, source: Option<u32>, commit_lsn: Lsn, tables: &mut Tables) {
+        self.check(change.relation, source, commit_lsn, tables);
+        let Some(&Encoders { table, ref row, ref marks }) = self.encoders.get(&change.relation) else { return };
         if let Some(marks) = marks {
-            marks.mark(change, self.marks.open(number));
+            marks.mark(change, self.marks.open(table));
         }
-        for (tuple, exists) in gone.into_iter().chain(present) {
-            if encoder.key(tuple, &mut self.parts).is_none() {
-                tables.suspend(number, cause::SCHEMA, self.batch.frontier());
-                continue;
-            }
-            let (table, bytes) = (&tables[number], &mut self.batch.bytes);
-            let start = bytes.len();
-            table.definition().shape.pattern.write(&self.parts, bytes);
-            let bucket = Bucket::of(&bytes[start..], self.floors.len() > 1);
-            if commit_lsn < self.floors[bucket.index()] {
-                bytes.truncate(start);
-                continue;
-            }
-            bucket.append_tag(bytes);
-            let key = start..bytes.len();
-            let action =
-                if exists { action(table, encoder, tuple, &self.parts, bytes) } else { Action::Delete };
-            self.batch.push(Write { table: number, bucket, key, action });
+        if !self.row_writes.gather(change, (table, &tables[table]), row, commit_lsn, &mut self.batch) {
+            tables.suspend(table, cause::SCHEMA, self.batch.frontier());
         }
     }
 
@@ -212,36 +220,4 @@ impl Changes {
             tables.suspend(number, cause::PUBLICATION, self.batch.frontier());
         }
     }
-}
-
-/// What becomes of the key of a row that exists. Its JSON, if any, is appended to `bytes`.
-fn action(
-    table: &Table,
-    encoder: &RowEncoder,
-    tuple: Tuple<'_>,
-    parts: &[Vec<u8>],
-    bytes: &mut Vec<u8>,
-) -> Action {
-    let (definition, start) = (table.definition(), bytes.len());
-    if definition.options.mode == Mode::Invalidate {
-        return Action::Delete;
-    }
-    if table.state.is_trusted() {
-        match encoder.row(tuple, table.cached.settings.max_row_size.try_into().unwrap_or(usize::MAX), bytes) {
-            Ok(()) => return Action::Set(start..bytes.len()),
-            Err(Unrendered::TooLarge) => {
-                table.meters.oversized_rows.inc();
-                return Action::Delete;
-            }
-            Err(Unrendered::NeedsPostgres) => {}
-        }
-    }
-    // A reload needs a fresh key, and cannot tell whether the row was cached or keep its expiry.
-    if definition.options.mode == Mode::UpdateIfCached
-        || definition.problem.is_some()
-        || table.cached.entry.paused
-    {
-        return Action::Delete;
-    }
-    Action::Reload(parts.iter().map(|part| String::from_utf8_lossy(part).into_owned()).collect())
 }

@@ -2,13 +2,14 @@
 //!
 //! Postgres sends a large transaction in blocks while it is still running, between other transactions, so
 //! that its commit holds nobody up. Each is spooled until it commits, and then replayed as if it had come
-//! whole, less what its aborted subtransactions did. So nothing after this module knows of streaming.
+//! whole, less what its aborted subtransactions did. A large one may be handed on to be replayed later.
 //!
 //! Postgres does not report the abort of a subtransaction that it had spilled to disk before sending it. So it
 //! is asked about each one at the replay, by when every abort has been recorded.
 
 use std::collections::{HashMap, HashSet};
 
+use super::outline::{Outline, Step};
 use super::pgoutput::{self, Change, Message, Operation, Streaming};
 use super::spool::{Replay, Spool};
 use crate::error::{Error, Kind, Result};
@@ -17,6 +18,8 @@ use crate::error::{Error, Kind, Result};
 pub(crate) const CANNOT_SPOOL: &str = "cannot_spool";
 /// Keeps the notes on aborted subtransactions to about 10 MB.
 const MOST_ABORTED: usize = 1 << 20;
+/// One that is smaller holds the stream up for less than a tenth of a second.
+const LARGE_BYTES: u64 = 4 << 20;
 
 pub(super) struct Reassembly {
     running: HashMap<u32, Running>,
@@ -29,11 +32,14 @@ pub(super) struct Reassembly {
 #[derive(Default)]
 struct Running {
     spool: Spool,
+    outline: Outline,
     aborted: HashSet<u32>,
 }
 
-struct Committed {
+pub(super) struct Committed {
     xid: u32,
+    /// Only if it is large.
+    outline: Option<Outline>,
     replay: Replay,
     aborted: HashSet<u32>,
     end_lsn: u64,
@@ -84,6 +90,7 @@ impl Reassembly {
             }
             Streaming::Part { subxid, tag, body } => {
                 let running = self.block.and_then(|xid| self.running.get_mut(&xid)).ok_or_else(malformed)?;
+                running.outline.push(subxid, tag, body).ok_or_else(malformed)?;
                 if running.spool.push(subxid, tag, body).await.map_err(cannot_spool)? {
                     self.check_limits()?;
                 }
@@ -97,9 +104,10 @@ impl Reassembly {
                 self.check_limits()?;
             }
             Streaming::Commit { xid, commit_lsn, end_lsn, commit_micros } => {
-                let Running { spool, aborted } = self.running.remove(&xid).ok_or_else(malformed)?;
+                let Running { spool, outline, aborted } = self.running.remove(&xid).ok_or_else(malformed)?;
+                let outline = Some(outline).filter(|outline| outline.is_whole() && spool.bytes_on_disk() > LARGE_BYTES);
                 let replay = spool.replay().await.map_err(cannot_spool)?;
-                self.committed = Some(Committed { xid, replay, aborted, end_lsn });
+                self.committed = Some(Committed { xid, outline, replay, aborted, end_lsn });
                 return Ok(Some(Message::Begin { commit_lsn, commit_micros, xid }));
             }
             Streaming::Ignored => {}
@@ -107,19 +115,59 @@ impl Reassembly {
         Ok(None)
     }
 
-    /// Hands on the next piece of the transaction that has committed. `find_aborted` picks the subtransactions
-    /// that have aborted from those that it is given.
+    /// Whether the transaction that has committed is large, and has an outline.
+    pub fn is_large(&self) -> bool {
+        self.committed.as_ref().is_some_and(|committed| committed.outline.is_some())
+    }
+
+    /// In place of [`Self::replay`].
+    pub fn take_committed(&mut self) -> Option<Committed> {
+        self.committed.take()
+    }
+
+    /// Hands on the next piece of the transaction that has committed, or its end.
     pub async fn replay(
         &mut self,
         find_aborted: impl AsyncFnOnce(Vec<u32>) -> Result<Vec<u32>>,
         mut take: impl FnMut(Message<'_>) -> Result<()>,
     ) -> Result<()> {
-        let Some(Committed { xid, replay, aborted, end_lsn }) = &mut self.committed else { return Ok(()) };
-        let Some(messages) = replay.next_piece().await.map_err(cannot_spool)? else {
-            let commit = Message::Commit { end_lsn: *end_lsn };
+        let Some(committed) = &mut self.committed else { return Ok(()) };
+        if !committed.next_piece(find_aborted, &mut take).await? {
+            take(committed.commit())?;
             self.committed = None;
-            return take(commit);
-        };
+        }
+        Ok(())
+    }
+
+    fn check_limits(&self) -> Result<()> {
+        if self.running.values().map(|running| running.spool.bytes_on_disk()).sum::<u64>() > self.most_bytes {
+            Err(cannot_spool("it is larger than max_retained_wal"))
+        } else if self.running.values().map(|running| running.aborted.len()).sum::<usize>() > MOST_ABORTED {
+            Err(cannot_spool("it has rolled back over a million subtransactions"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Committed {
+    pub fn take_outline(&mut self) -> Vec<Step> {
+        self.outline.take().unwrap_or_default().into_steps(&self.aborted).collect()
+    }
+
+    pub fn commit(&self) -> Message<'static> {
+        Message::Commit { end_lsn: self.end_lsn }
+    }
+
+    /// Gives false if there was none left. `find_aborted` picks the subtransactions that have aborted from those
+    /// that it is given.
+    pub async fn next_piece(
+        &mut self,
+        find_aborted: impl AsyncFnOnce(Vec<u32>) -> Result<Vec<u32>>,
+        mut take: impl FnMut(Message<'_>) -> Result<()>,
+    ) -> Result<bool> {
+        let Self { xid, replay, aborted, .. } = self;
+        let Some(messages) = replay.next_piece().await.map_err(cannot_spool)? else { return Ok(false) };
         let messages: Vec<_> = messages.filter(|(subxid, _)| !aborted.contains(subxid)).collect();
         let mut doubtful: Vec<_> =
             messages.iter().map(|&(subxid, _)| subxid).filter(|subxid| subxid != xid).collect();
@@ -141,17 +189,7 @@ impl Reassembly {
                 other => take(other)?,
             }
         }
-        Ok(())
-    }
-
-    fn check_limits(&self) -> Result<()> {
-        if self.running.values().map(|running| running.spool.bytes_on_disk()).sum::<u64>() > self.most_bytes {
-            Err(cannot_spool("it is larger than max_retained_wal"))
-        } else if self.running.values().map(|running| running.aborted.len()).sum::<usize>() > MOST_ABORTED {
-            Err(cannot_spool("it has rolled back over a million subtransactions"))
-        } else {
-            Ok(())
-        }
+        Ok(true)
     }
 }
 

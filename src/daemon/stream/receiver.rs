@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::changes::Changes;
 use super::confirm::Confirmations;
+use super::deferred::Deferred;
 use super::reassembly::Reassembly;
 use super::replication::{Event, Stream};
 use super::visibility::Visibility;
@@ -49,11 +50,21 @@ impl Receiver {
     pub async fn feed(
         &mut self,
         changes: &mut Changes,
+        deferred: &mut Option<Deferred>,
         tables: &mut Tables,
         visibility: &Visibility,
     ) -> Result<()> {
         self.last_heard = Instant::now();
-        while !changes.batch.is_full() {
+        while !changes.batch.is_full() && !deferred.as_ref().is_some_and(Deferred::holds_the_stream) {
+            if self.reassembly.is_large() && changes.may_defer() {
+                // One at a time. Its commit must be the last in the next write, which tells earlier from later.
+                if deferred.is_none()
+                    && let Some(committed) = self.reassembly.take_committed()
+                {
+                    *deferred = Some(changes.defer(committed, tables)?);
+                }
+                return Ok(());
+            }
             if self.reassembly.is_replaying() {
                 self.reassembly
                     .replay(

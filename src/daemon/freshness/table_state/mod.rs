@@ -17,6 +17,9 @@ use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::Entry;
 use crate::redis::state::TableRecord;
 
+/// The cause that `status` shows.
+const DEFERRED: &str = "a large transaction";
+
 /// When some trouble was noticed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Detection {
@@ -58,6 +61,8 @@ pub(crate) enum Event<'a> {
     CatalogChanged,
     /// Whether Redis is about to hold only part of a transaction on the table.
     Torn(bool),
+    /// Whether the checkpoint is about to be past a transaction whose rows of the table are still to be written.
+    Deferred(bool),
     /// A write is about to record `checkpoint`. `passed` is the newest probe that it has reached.
     Writing {
         checkpoint: Lsn,
@@ -86,6 +91,7 @@ pub(crate) struct TableState {
     is_cold: bool,
     /// A row in Redis may be a version that the transaction goes on to replace, and that nobody ever saw.
     is_torn: bool,
+    is_deferred: bool,
     epoch: u64,
     /// Random, so that no other leader's epochs are the same as ours.
     next_epoch: u64,
@@ -139,6 +145,7 @@ impl TableState {
             is_cold: entry.definition.options.warm
                 && record.is_some_and(|record| record.cold || !record.warm),
             is_torn: false,
+            is_deferred: false,
             epoch: record.and_then(|record| record.epoch).unwrap_or(seed),
             next_epoch: seed.wrapping_add(1),
             stamp,
@@ -165,6 +172,11 @@ impl TableState {
             Event::Changed(position) => self.stamp = self.stamp.max(position),
             Event::CatalogChanged => self.outdate_fresh_key(),
             Event::Torn(is_torn) => self.is_torn = is_torn,
+            Event::Deferred(is_deferred) => {
+                // Such a transaction moves no stamp and leaves no marks.
+                self.begin_epoch();
+                self.is_deferred = is_deferred && self.is_trusted();
+            }
         }
         Vec::new()
     }
@@ -202,6 +214,7 @@ impl TableState {
 
     fn suspend(&mut self, cause: &'static str, seen: Detection) -> Vec<Action> {
         self.is_cold = self.entry.as_ref().is_some_and(|entry| entry.definition.options.warm);
+        self.is_deferred = false;
         if let Some(suspension) = &mut self.suspension {
             suspension.seen = Detection { at: suspension.seen.at.max(seen.at), ..seen };
             suspension.found_in_order_by = None;
@@ -249,7 +262,7 @@ impl TableState {
             self.recorded.clone_from(&record);
             actions.push(Action::Record(record));
         }
-        if !self.is_trusted() || self.is_torn || self.facts().is_paused {
+        if !self.is_trusted() || self.is_torn || self.is_deferred || self.facts().is_paused {
             if std::mem::replace(&mut self.fresh_key, FreshKey::Revoked) != FreshKey::Revoked {
                 actions.push(Action::RevokeFreshKey);
             }
@@ -272,9 +285,10 @@ impl TableState {
     }
 
     fn record(&self) -> Option<TableRecord> {
+        let cause = self.suspension.as_ref().map(|suspension| suspension.cause);
         self.entry.as_ref().map(|entry| TableRecord {
             version: entry.version,
-            suspended: self.suspension.as_ref().map(|suspension| suspension.cause.to_owned()),
+            suspended: cause.or(self.is_deferred.then_some(DEFERRED)).map(str::to_owned),
             paused: entry.paused,
             cold: self.is_cold,
             warm: entry.definition.options.warm,
@@ -297,6 +311,10 @@ impl TableState {
     /// Whether the stream may write its rows.
     pub fn is_trusted(&self) -> bool {
         self.suspension.is_none()
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.is_deferred
     }
 
     /// Whether we have given it a fresh key, and not taken that back.

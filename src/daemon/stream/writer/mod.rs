@@ -4,11 +4,14 @@
 //! check shuts out a paused predecessor, makes a call that timed out harmless, and notices a Redis that was
 //! flushed or went back in time. After any failure the daemon starts again from what the state key says.
 
+mod headroom;
+
 use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
 use redis::Cmd;
 
+use self::headroom::Headroom;
 use super::batch::{Action, Write};
 use super::change_set::ChangeSetWrite;
 use crate::daemon::freshness::state_update::{FreshKeyWrite, StateUpdate};
@@ -37,15 +40,16 @@ pub(crate) struct KeyWrite<'a> {
     value: Option<(&'a [u8], Option<u64>)>,
     /// The number of the table whose change this is.
     table: Option<usize>,
+    is_of_large_transaction: bool,
 }
 
 impl<'a> KeyWrite<'a> {
     pub fn deletion(row: &'a TaggedKey) -> Self {
-        Self { bucket: row.bucket, key: &row.key, value: None, table: None }
+        Self { bucket: row.bucket, key: &row.key, value: None, table: None, is_of_large_transaction: false }
     }
 
     /// `bytes` are the batch's.
-    pub fn of(write: &Write, bytes: &'a [u8], tables: &Tables) -> Self {
+    pub fn of(write: &Write, bytes: &'a [u8], tables: &Tables, is_of_large_transaction: bool) -> Self {
         let table = &tables[write.table];
         let options = &table.definition().options;
         let value = match &write.action {
@@ -55,7 +59,7 @@ impl<'a> KeyWrite<'a> {
             )),
             _ => None,
         };
-        Self { bucket: write.bucket, key: &bytes[write.key.clone()], value, table: Some(write.table) }
+        Self { bucket: write.bucket, key: &bytes[write.key.clone()], value, table: Some(write.table), is_of_large_transaction }
     }
 }
 
@@ -72,6 +76,7 @@ pub(crate) struct Writer {
     owner: String,
     sequence: u64,
     bucket_states: Vec<BucketState>,
+    headroom: Headroom,
 }
 
 /// One bucket's share of a write.
@@ -93,6 +98,7 @@ impl Writer {
             owner: uuid::Uuid::new_v4().simple().to_string(),
             sequence: 0,
             bucket_states,
+            headroom: Headroom::default(),
         }
     }
 
@@ -103,6 +109,11 @@ impl Writer {
     /// The lowest checkpoint that a bucket has recorded.
     pub fn applied(&self) -> Lsn {
         self.bucket_states.iter().map(|bucket_state| bucket_state.applied).min().unwrap_or_default()
+    }
+
+    /// Has the rows of a bulk change that find no room only replace those that are cached. Gives how many.
+    pub async fn ration(&mut self, rows: &mut [KeyWrite<'_>]) -> u64 {
+        self.headroom.ration(&self.redis, rows).await
     }
 
     /// Writes to the buckets side by side. Gives whether Redis was too full to take the rows.
@@ -227,9 +238,10 @@ impl Job<'_> {
             .arg(sets.len())
             .arg(granted.len())
             .arg(change_sets.len());
-        for run in
-            sets.chunk_by(|(a, _), (b, _)| a.table == b.table).flat_map(|rows| rows.chunks(LONGEST_RUN))
-        {
+        let runs = sets.chunk_by(|(a, (_, a_ttl)), (b, (_, b_ttl))| {
+            a.table == b.table && a_ttl.is_some() == b_ttl.is_some()
+        });
+        for run in runs.flat_map(|rows| rows.chunks(LONGEST_RUN)) {
             call.arg(run.len()).arg(run.first().and_then(|(_, (_, ttl_ms))| *ttl_ms).unwrap_or(0));
             for (_, (json, _)) in run {
                 call.arg(json);
