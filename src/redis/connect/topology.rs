@@ -5,7 +5,7 @@
 //! and a sweep must notice a slot that moved. It also opens its own sockets, so it cannot check a certificate
 //! as [`crate::net::tls`] does, or read a renewed one.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -29,7 +29,8 @@ pub(crate) struct Redis {
 enum Topology {
     Single(Node),
     Sentinel { node: Node, address: Address, sentinels: Box<Sentinels> },
-    Cluster { nodes: Vec<Node>, slots: Slots },
+    /// `members` are the URL's, where the next connection looks if its seeds are gone.
+    Cluster { nodes: Vec<Node>, slots: Slots, members: Arc<Mutex<Vec<Member>>> },
 }
 
 impl Redis {
@@ -50,7 +51,7 @@ impl Redis {
                     url.seeds.first().map_or_else(|| dialer.clone(), |s| dialer.introduced_by(s));
                 let others = members.iter().map(|member| (introduced.clone(), &member.address, Some(member)));
                 let attempts =
-                    seeds.chain(others).map(|(dialer, seed, member)| through_node(dialer, seed, member));
+                    seeds.chain(others).map(|(dialer, seed, member)| through_node(url, dialer, seed, member));
                 let attempts = attempts.collect();
                 net::first_success(attempts).await
             }
@@ -98,12 +99,20 @@ impl Redis {
     }
 
     /// False once Sentinel names another primary. The old one may go on accepting writes for seconds.
+    /// Of a Cluster it learns the present members, since by the next connection all that it began with may be gone.
     pub async fn still_current(&self) -> bool {
         match &*self.topology {
             Topology::Sentinel { address, sentinels, .. } => {
                 sentinels.primary().await.is_none_or(|primary| primary == *address)
             }
-            _ => true,
+            Topology::Cluster { nodes, slots, members } => {
+                let index = fastrand::usize(..nodes.len());
+                if let Ok(now) = ask_slots(&nodes[index], &slots.primaries[index]).await {
+                    *lock(members) = now.members;
+                }
+                true
+            }
+            Topology::Single(_) => true,
         }
     }
 }
@@ -122,13 +131,12 @@ async fn through_sentinel(
 
 /// `remembered` is the Cluster member last seen at this address, if the URL does not name it. The address may
 /// since have been given to a server of another Cluster, which must not be taken for ours.
-async fn through_node(dialer: Dialer, seed: &Address, remembered: Option<&Member>) -> Result<Topology> {
+async fn through_node(url: &RedisUrl, dialer: Dialer, seed: &Address, remembered: Option<&Member>) -> Result<Topology> {
     let (node, role) = dialer.open(seed).await?;
     if !role.cluster && remembered.is_none() {
         return primary((node, role)).map(Topology::Single);
     }
-    let reply: Vec<_> = node.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
-    let slots = Slots::read(&reply, seed).map_err(|error| node.with_address(error))?;
+    let slots = ask_slots(&node, seed).await?;
     if remembered.is_some_and(|member| slots.members.iter().all(|now| now.id != member.id)) {
         return Err(node.with_address(Error::redis("it has left the cluster")));
     }
@@ -137,7 +145,12 @@ async fn through_node(dialer: Dialer, seed: &Address, remembered: Option<&Member
         primary(if *address == *seed { (node.clone(), role) } else { dialer.open(address).await? })
     });
     let nodes = try_join_all(opened.collect::<Vec<_>>()).await?;
-    Ok(Topology::Cluster { nodes, slots })
+    Ok(Topology::Cluster { nodes, slots, members: url.members.clone() })
+}
+
+async fn ask_slots(node: &Node, address: &Address) -> Result<Slots> {
+    let reply: Vec<_> = node.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
+    Slots::read(&reply, address).map_err(|error| node.with_address(error))
 }
 
 fn primary((node, role): (Node, ServerRole)) -> Result<Node> {

@@ -10,19 +10,21 @@ pub(super) async fn rig() -> Rig<Cluster> {
     Rig::on(pg, redis).await
 }
 
+/// Has nodes say that they are at these ports.
+pub(super) async fn announce<'a>(cluster: &Cluster, ports: impl Iterator<Item = (&'a Redis, u16)>) {
+    for (node, port) in ports {
+        node.run(&["CONFIG", "SET", "cluster-announce-port", &port.to_string()]).await;
+        for other in &cluster.nodes {
+            let view = || other.query::<String>(&["CLUSTER", "NODES"]);
+            until("the node hears of the port", || async { view().await.contains(&format!(":{port}@")) }).await;
+        }
+    }
+}
+
 /// Has each primary announce a proxy in its place.
 pub(super) async fn proxies(rig: &mut Rig<Cluster>) -> Vec<Proxy> {
     let proxies = join_all(rig.redis.primaries().iter().map(|primary| Proxy::to(primary.port))).await;
-    for (primary, proxy) in rig.redis.primaries().iter().zip(&proxies) {
-        primary.run(&["CONFIG", "SET", "cluster-announce-port", &proxy.port.to_string()]).await;
-    }
-    for node in &rig.redis.nodes {
-        until("the node hears of the proxies", || async {
-            let view: String = node.query(&["CLUSTER", "NODES"]).await;
-            proxies.iter().all(|proxy| view.contains(&format!(":{}@", proxy.port)))
-        })
-        .await;
-    }
+    announce(&rig.redis, rig.redis.primaries().into_iter().zip(proxies.iter().map(|proxy| proxy.port))).await;
     rig.redis_url = rig.redis.primary(0).url_via(proxies[0].port);
     proxies
 }

@@ -1,6 +1,6 @@
 //! A Redis Cluster that fails over or reshards.
 
-use super::cluster::{proxies, rig};
+use super::cluster::{announce, proxies, rig};
 use super::*;
 
 /// Enough for every bucket to hold some.
@@ -85,4 +85,23 @@ async fn keys_that_move_behind_a_sweep_are_swept_too() {
 
     rig.until_fresh("t").await;
     assert_eq!(rig.redis.keys("walcache:t:*").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn the_daemon_finds_members_that_it_has_met_only_since_it_connected() {
+    let mut rig = rig().await;
+    let mut proxies = Vec::new();
+    for node in &rig.redis.nodes {
+        proxies.push(Proxy::to(node.port).await);
+    }
+    announce(&rig.redis, rig.redis.nodes.iter().zip(proxies.iter().map(|proxy| proxy.port))).await;
+    rig.redis_url = rig.redis.nodes[0].url_via(proxies[0].port);
+    let _daemon = rig.start(["t"]).await;
+
+    announce(&rig.redis, rig.redis.nodes.iter().map(|node| (node, node.port))).await;
+    let questions = Vec::from_iter(proxies.iter().map(|proxy| proxy.count_requests("SLOTS")));
+    until("the daemon has asked twice", || async { questions.iter().map(|it| it.get()).sum::<usize>() > 1 }).await;
+    proxies.iter().for_each(Proxy::refuse);
+    write_rows(&rig, ROWS, "new").await;
+    until_all_cached(&rig, "new").await;
 }
