@@ -12,13 +12,14 @@ use super::units::{Size, Span, Tolerance};
 use crate::error::{Error, Result};
 
 pub(crate) const DEFAULT_PROXY: &str = "127.0.0.1:6543";
+const VARIABLE: &str = "WALCACHE_PROXY";
 
 #[derive(Clone, Default, clap::Args, Deserialize)]
 #[command(next_help_heading = "Proxy")]
 #[serde(default, deny_unknown_fields, expecting = "a section, [proxy]")]
 pub(crate) struct ProxyOptions {
     /// Where applications connect [default: 127.0.0.1:6543]
-    #[arg(id = "proxy", long = "proxy", value_name = "ADDRESS", env = "WALCACHE_PROXY")]
+    #[arg(id = "proxy", long = "proxy", value_name = "ADDRESS", env = VARIABLE)]
     #[arg(num_args = 0..=1, default_missing_value = "")]
     listen: Option<String>,
     /// Where to serve the proxy's /metrics, /healthz and /readyz
@@ -74,7 +75,9 @@ pub(crate) struct ProxySettings {
 impl Config {
     pub fn proxy(&self, given: ProxyOptions) -> Result<ProxySettings> {
         let file = self.proxy.clone();
-        let listen = given.listen.filter(|address| !address.is_empty()).or(file.listen);
+        // `--proxy` with no address hides the variable from the parser.
+        let addresses = [given.listen, std::env::var(VARIABLE).ok(), file.listen];
+        let listen = addresses.into_iter().flatten().find(|address| !address.is_empty());
         let seconds = |span: Option<Span>, default| span.map_or(Duration::from_secs(default), |span| span.0);
         let settings = ProxySettings {
             listen: address("listen", listen.as_deref().unwrap_or(DEFAULT_PROXY))?,
@@ -96,6 +99,13 @@ impl Config {
             login_timeout: seconds(given.login_timeout.or(file.login_timeout), 30),
             shutdown_timeout: seconds(given.shutdown_timeout.or(file.shutdown_timeout), 20),
         };
+        if self.postgres.leads_to(settings.listen) {
+            return Err(Error::usage(format!(
+                "Postgres's URL has the proxy's own address, {}, which is for applications: give walcache Postgres's \
+                 address, in WALCACHE_POSTGRES",
+                settings.listen
+            )));
+        }
         if !settings.listen.ip().is_loopback() && settings.tls.is_none() && !settings.allow_plaintext {
             return Err(Error::usage(format!(
                 "other machines can reach the proxy at {}, so it needs TLS: give --proxy-tls-certificate and \

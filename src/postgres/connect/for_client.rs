@@ -1,5 +1,7 @@
 //! Sockets on which the proxy's clients log in as themselves.
 
+use std::net::{SocketAddr, ToSocketAddrs};
+
 use tokio::net::lookup_host;
 
 use super::conninfo::{Conninfo, Host};
@@ -9,6 +11,13 @@ use crate::error::Result;
 use crate::net::{self, Address};
 
 impl Conninfo {
+    /// Whether one of its hosts is a socket that listens at `listen` on this machine.
+    pub fn leads_to(&self, listen: SocketAddr) -> bool {
+        let hosts = self.hosts.iter().filter(|host| host.port == listen.port());
+        let addresses = hosts.filter_map(|host| (host.address.host()?, host.port).to_socket_addrs().ok());
+        addresses.flatten().any(|at| at == listen || at.ip().is_loopback() && listen.ip().is_unspecified())
+    }
+
     /// To the first host that answers.
     pub async fn open_any_for_client(&self) -> Result<(Endpoint, Transport)> {
         let endpoint = |host: &Host| Endpoint {

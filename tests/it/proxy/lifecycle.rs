@@ -75,6 +75,9 @@ async fn run_serves_as_a_proxy_with_settings_from_the_file_and_the_environment()
     rig.cli(&["proxy", "--proxy", "6543"]).await.failure(2, &["not an address"]);
     rig.cli(&["proxy", "--proxy-tls-key", "key.pem"]).await.failure(2, &["tls_certificate"]);
     rig.cli(&["proxy", "--proxy-allow-stale", "1h"]).await.failure(2, &["above max_staleness"]);
+    let mut through_itself = rig.command(&["proxy", "--postgres", &rig.pg.url_via(1), "--proxy"]);
+    through_itself.env("WALCACHE_PROXY", "127.0.0.1:1");
+    run(through_itself, "").await.failure(2, &["the proxy's own address, 127.0.0.1:1"]);
     assert!(both.terminate().await.success());
 }
 
