@@ -8,7 +8,7 @@ use crate::error::Result;
 pub(super) const HOSTED: &str =
     "(A hosted service refuses that, and has a setting for it: see docs/hosting.md.)";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Outcome {
     Passed,
     Warned,
@@ -39,7 +39,10 @@ impl Report {
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (outcome, text) in &self.0 {
+        // The worst come last, where they do not scroll away.
+        let mut findings = Vec::from_iter(&self.0);
+        findings.sort_by_key(|(outcome, _)| *outcome);
+        for (outcome, text) in findings {
             let word = match outcome {
                 Outcome::Passed => "passed",
                 Outcome::Warned => "WARNED",
