@@ -45,7 +45,7 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
     for statement in &top.statements {
         say(describe(statement))?;
     }
-    if let Some(best) = top.to_configure.first() {
+    if let Some(best) = top.to_configure.first().filter(|best| best.reads > 1) {
         say(format!(
             "\nAdding {} to the configuration would save the most: up to {} reads, and {:.0} ms in Postgres.",
             printable(&best.tables.join(" and ")),
