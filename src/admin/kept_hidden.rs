@@ -5,13 +5,14 @@
 
 use super::desired::Desired;
 use super::shape::shape_of;
+use crate::config::Config;
 use crate::error::Result;
 use crate::postgres::catalog::{Catalog, Table};
 use crate::postgres::session::Query;
 use crate::protocol::manifest::{Definition, Manifest, Options};
 
 /// Adds to `desired` what `manifest` hides. The manifest must be locked, or another daemon could hide more meanwhile.
-pub(crate) async fn apply(postgres: &impl Query, manifest: &Manifest, desired: &mut Desired) -> Result<()> {
+pub(crate) async fn apply(postgres: &impl Query, config: &Config, manifest: &Manifest, desired: &mut Desired) -> Result<()> {
     let restricted: Vec<_> =
         manifest.tables.iter().filter(|(_, entry)| hides_something(&entry.definition.options)).collect();
     if restricted.is_empty() {
@@ -19,6 +20,16 @@ pub(crate) async fn apply(postgres: &impl Query, manifest: &Manifest, desired: &
     }
     let names: Vec<_> = desired.names().into_iter().chain(Desired::of(manifest).names()).collect();
     let catalog = Catalog::read(postgres, &names, None).await?;
+    // A schema that is new to a pattern starts from what the pattern's other schemas hide.
+    for (_, options) in desired.tables.iter_mut().filter(|(label, _)| !manifest.tables.contains_key(*label)) {
+        let pattern_of = |options: &Options| config.patterns_for(&options.table).next().map(|it| it.typed.clone());
+        let Some(pattern) = pattern_of(options) else { continue };
+        let mut others = restricted.iter().map(|(_, entry)| &entry.definition);
+        if let Some(other) = others.find(|other| pattern_of(&other.options).as_ref() == Some(&pattern)) {
+            let merged = merge(other, options, catalog.table(&options.table));
+            *options = without_what_needs_them(merged, options, &catalog);
+        }
+    }
     for (label, entry) in restricted {
         let old = &entry.definition;
         // A renamed table takes its secrets along.

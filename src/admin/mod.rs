@@ -16,6 +16,7 @@ pub(crate) mod preflight;
 pub(crate) mod prerequisites;
 pub(crate) mod publication;
 pub(crate) mod repair;
+pub(crate) mod schema_patterns;
 pub(crate) mod setup;
 pub(crate) mod shape;
 pub(crate) mod slot;

@@ -1,6 +1,6 @@
 //! Holds a configuration against the database, and changes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio_postgres::types::Type;
 
@@ -8,7 +8,7 @@ use super::desired::{Desired, require_understood};
 use super::manifest_diff::current_shape;
 use super::shape::provisional_shape;
 use super::waiting::{Waiting, WaitingTable};
-use super::{conflicts, migrations};
+use super::{conflicts, migrations, schema_patterns};
 use crate::config::{Config, WantedTable};
 use crate::error::{Error, Result};
 use crate::postgres::catalog::{self, Catalog, Table};
@@ -28,6 +28,8 @@ pub(crate) struct Preflight {
     pub shapes: BTreeMap<String, Result<Shape, String>>,
     /// The new tables that are missing or unfit.
     pub waiting: Waiting,
+    /// The full names of the tables that patterns stand for.
+    pub matched: BTreeSet<String>,
     /// What is wrong with the configuration as a whole.
     pub refusals: Vec<String>,
     /// Each table in `desired`, by its name in the configuration.
@@ -46,6 +48,7 @@ impl Preflight {
             catalog: Catalog::default(),
             shapes: BTreeMap::new(),
             waiting: Waiting::new(),
+            matched: BTreeSet::new(),
             refusals: Vec::new(),
             labels: BTreeMap::new(),
         };
@@ -59,9 +62,12 @@ impl Preflight {
                 config.schema
             ));
         }
-        preflight.look_up_names(session, config).await?;
+        let mut wanted = schema_patterns::expand(session, config).await?;
+        preflight.matched = wanted.iter().map(|table| table.typed.clone()).collect();
+        wanted.extend(config.tables.iter().filter(|table| table.pattern.is_none()).cloned());
+        preflight.look_up_names(session, &wanted).await?;
         preflight.catalog = preflight.desired.catalog(session).await?;
-        preflight.take_shapes(config);
+        preflight.take_shapes(&wanted);
         let Self { manifest, desired, catalog, shapes, .. } = &preflight;
         let conflicts = [
             manifest.as_ref().and_then(|old| conflicts::changed_names(&old.settings, &desired.settings)),
@@ -72,10 +78,10 @@ impl Preflight {
         Ok(preflight)
     }
 
-    async fn look_up_names(&mut self, session: &Session, config: &Config) -> Result<()> {
-        let candidates: Vec<_> = config.tables.iter().flat_map(|wanted| wanted.candidates.clone()).collect();
+    async fn look_up_names(&mut self, session: &Session, tables: &[WantedTable]) -> Result<()> {
+        let candidates: Vec<_> = tables.iter().flat_map(|wanted| wanted.candidates.clone()).collect();
         let catalog = Catalog::read(session, &candidates, None).await?;
-        for wanted in &config.tables {
+        for wanted in tables {
             let is_known =
                 |name: &&TableName| catalog.table(name).is_some() || self.entry(&name.to_string()).is_some();
             let Some(name) = wanted.candidates.iter().find(is_known) else {
@@ -90,14 +96,14 @@ impl Preflight {
                 .insert(name.to_string(), options.clone())
                 .is_some_and(|other| other != options)
             {
-                self.refusals.push(format!("{name} is configured twice, under two spellings: keep one"));
+                self.refusals.push(format!("{name} is configured twice, under two spellings or patterns: keep one"));
             }
         }
         Ok(())
     }
 
-    fn take_shapes(&mut self, config: &Config) {
-        for wanted in &config.tables {
+    fn take_shapes(&mut self, tables: &[WantedTable]) {
+        for wanted in tables {
             let label = self.labels.get(&wanted.typed);
             let Some((label, options)) = label.and_then(|label| self.desired.tables.get_key_value(label))
             else {

@@ -80,7 +80,7 @@ pub(crate) async fn apply(session: &Session, preflight: &Preflight, config: &Con
     let write = async {
         let old = store.lock().await?;
         if let Some(old) = old.as_ref().filter(|_| by == By::Daemon) {
-            kept_hidden::apply(session, old, &mut desired).await?;
+            kept_hidden::apply(session, config, old, &mut desired).await?;
         }
         store.configure(old.as_ref(), &desired).await?;
         waiting::write(&store, &preflight.waiting).await?;

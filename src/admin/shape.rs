@@ -220,7 +220,7 @@ fn cached_columns<'a>(
     Ok(table.allowed(options, known))
 }
 
-/// The stream finds a row's group by spelling its values, so it must have them, and equal ones must be spelled alike.
+/// The stream marks a change by spelling these columns' values, so it must have them, and equal ones must be spelled alike.
 fn check_grouping(
     table: &Table,
     grouping: &[String],
@@ -230,7 +230,7 @@ fn check_grouping(
     let name = &table.table;
     if grouping.is_empty() || grouping.iter().collect::<BTreeSet<_>>().len() < grouping.len() {
         return Err(format!(
-            "the grouping {grouping:?} in `lists` of {name} must name one or more columns, each once"
+            "the item {grouping:?} in `lists` of {name} must name one or more columns, each once"
         ));
     }
     for named in grouping {
@@ -245,12 +245,12 @@ fn check_grouping(
         } else if column.generated.is_some() {
             "is generated, so the stream does not carry it"
         } else if !catalog.has_one_spelling(column) {
-            "has a type or collation in which equal values can be spelled differently, so a change could miss its group"
+            "has a type or collation in which equal values can be spelled differently, so a change could go unnoticed"
         } else {
             continue;
         };
         return Err(format!(
-            "the column {named:?} of {name} {flaw}: take it out of `lists`; lists by it work with no grouping"
+            "the column {named:?} of {name} {flaw}: take it out of `lists`; reads by it are cached all the same"
         ));
     }
     Ok(())

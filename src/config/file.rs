@@ -56,7 +56,7 @@ pub(super) struct TableSection {
 #[derive(Clone, Deserialize)]
 #[serde(
     untagged,
-    expecting = "a grouping must be a column or a list of columns, as in lists = [\"customer_id\", [\"shop_id\", \"status\"]]"
+    expecting = "each item must be a column or a list of columns, as in lists = [\"customer_id\", [\"shop_id\", \"status\"]]"
 )]
 pub(super) enum Grouping {
     Column(String),
@@ -173,8 +173,8 @@ mod tests {
         for (text, shown) in [
             ("wants = 'no'", "line 1: expected true or false"),
             ("[tables.t]\nlists = 'a'", "line 2: expected a list"),
-            ("[tables.t]\nlists = [['a', 1]]", "line 2: a grouping must be a column or a list"),
-            ("[tables.t]\nlists = [{ column = 'a' }]", "line 2: a grouping must be"),
+            ("[tables.t]\nlists = [['a', 1]]", "line 2: each item must be a column or a list"),
+            ("[tables.t]\nlists = [{ column = 'a' }]", "line 2: each item must be"),
             ("[tables.t]\nmax_staleness = '500ms'", "line 2: the duration \"500ms\" is out of range"),
             ("[tables.t]\nwants = false", "general settings go above"),
             ("lists = ['a']", "below its [tables.NAME]"),

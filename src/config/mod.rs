@@ -3,6 +3,7 @@
 mod file;
 mod flags;
 mod proxy;
+mod schema_pattern;
 mod units;
 mod url;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 use file::{DEFAULT_FILE, File, Grouping, TableSection};
 pub(crate) use flags::Flags;
 pub(crate) use proxy::{DEFAULT_PROXY, ProxyOptions, ProxySettings};
+use schema_pattern::SchemaPattern;
 use url::url;
 
 use crate::error::{Error, Result};
@@ -62,14 +64,25 @@ impl Draft {
 }
 
 /// A configured table whose name has not been looked up yet.
+#[derive(Clone)]
 pub(crate) struct WantedTable {
     pub typed: String,
     pub candidates: Vec<TableName>,
+    pub pattern: Option<SchemaPattern>,
     section: TableSection,
     default_ttl: Duration,
 }
 
 impl WantedTable {
+    /// One of the tables that its pattern stands for.
+    pub fn for_table(&self, table: &TableName) -> Self {
+        Self { typed: table.sql(), candidates: vec![table.clone()], pattern: None, ..self.clone() }
+    }
+
+    fn matches(&self, table: &TableName) -> bool {
+        self.pattern.as_ref().is_some_and(|pattern| pattern.matches(table))
+    }
+
     pub fn template(&self) -> Option<&str> {
         self.section.key.as_ref().map(|template| template.0.as_str())
     }
@@ -157,6 +170,16 @@ impl Config {
         Ok(())
     }
 
+    pub fn has_patterns(&self) -> bool {
+        self.tables.iter().any(|table| table.pattern.is_some())
+    }
+
+    /// The patterns that configure a table. None does if it has a section of its own.
+    pub fn patterns_for(&self, table: &TableName) -> impl Iterator<Item = &WantedTable> {
+        let has_section = self.tables.iter().any(|wanted| wanted.candidates.contains(table));
+        self.tables.iter().filter(move |wanted| !has_section && wanted.matches(table))
+    }
+
     fn check_bounds(&self) -> Result<()> {
         let general = self.settings.max_staleness();
         let is_higher = |table: &&WantedTable| table.section.max_staleness.is_some_and(|own| own.0 > general);
@@ -170,7 +193,12 @@ impl Config {
     }
 
     fn check_columns(&self) -> Result<()> {
-        for WantedTable { typed, section, .. } in &self.tables {
+        for WantedTable { typed, section, pattern, .. } in &self.tables {
+            if pattern.is_some() && section.key.is_some() {
+                return Err(Error::usage(format!(
+                    "{typed} stands for many tables, whose keys would overlap under one template: take `key` out"
+                )));
+            }
             if let Some(both) = section.columns.iter().flatten().find(|name| section.exclude.contains(name)) {
                 return Err(Error::usage(format!(
                     "{typed} has {both:?} in both `columns` and `exclude`: take it out of one"
@@ -207,7 +235,8 @@ fn tables(
     default_ttl: Duration,
 ) -> Result<Vec<WantedTable>> {
     let wanted = |(typed, section): (String, _)| {
-        Ok(WantedTable { candidates: TableName::candidates(&typed)?, typed, section, default_ttl })
+        let candidates = TableName::candidates(&typed)?;
+        Ok(WantedTable { pattern: SchemaPattern::of(&typed, &candidates), candidates, typed, section, default_ttl })
     };
     let in_file: Vec<_> = sections.into_iter().map(wanted).collect::<Result<_>>()?;
     if named.is_empty() {
@@ -216,10 +245,20 @@ fn tables(
     let from_flag = |typed: String| {
         let mut table = wanted((typed, TableSection::default()))?;
         let same = |name: &TableName| in_file.iter().find(|other| other.candidates.contains(name));
-        if let Some(other) = table.candidates.iter().find_map(same) {
+        let matching = |name: &TableName| in_file.iter().find(|other| other.matches(name));
+        let names = || table.candidates.iter();
+        if let Some(other) = names().find_map(same).or_else(|| names().find_map(matching)) {
             table.section = other.section.clone();
         }
         Ok(table)
     };
-    named.into_iter().map(from_flag).collect()
+    let mut flagged: Vec<_> = named.into_iter().map(from_flag).collect::<Result<_>>()?;
+    let is_covered = |table: &WantedTable| {
+        table.candidates.iter().any(|name| {
+            flagged.iter().any(|flag| flag.matches(name)) && flagged.iter().all(|flag| !flag.candidates.contains(name))
+        })
+    };
+    let covered: Vec<_> = in_file.into_iter().filter(is_covered).collect();
+    flagged.extend(covered);
+    Ok(flagged)
 }

@@ -213,7 +213,7 @@ impl Supervisor {
         setup::apply(session, &preflight, config, setup::By::Daemon).await?;
         self.set_up_as = Some(Store { session, schema: &config.schema }.read().await?);
         self.new_tables = JoinSet::new();
-        self.new_tables.spawn(new_tables::run(self.context.clone(), preflight.waiting));
+        self.new_tables.spawn(new_tables::run(self.context.clone(), preflight.waiting, preflight.matched));
         Ok(config.settings.clone())
     }
 

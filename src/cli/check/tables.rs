@@ -33,6 +33,13 @@ pub(super) async fn check(
     for refusal in &preflight.refusals {
         report.add(Failed, "configuration", refusal);
     }
+    for wanted in &config.tables {
+        let Some(pattern) = &wanted.pattern else { continue };
+        match preflight.desired.tables.values().filter(|options| pattern.matches(&options.table)).count() {
+            0 => report.add(Warned, &wanted.typed, "no schema has such a table yet: correct the name if one should"),
+            count => report.add(Passed, &wanted.typed, format!("tables that it stands for: {count}")),
+        }
+    }
     for table in preflight.waiting.values() {
         report.add(Failed, &format!("table {}", table.options.table), &table.reason);
     }
@@ -176,12 +183,12 @@ impl Checker<'_> {
             let how = if table.is_partitioned() { "" } else { " CONCURRENTLY" };
             let fix = format!("CREATE INDEX{how} ON {} ({});", table.table.sql(), quoted.join(", "));
             let detail = format!(
-                "the grouping ({grouping}) has no index, so each miss of its lists scans the table:\n{fix}"
+                "({grouping}) in `lists` has no index, so each miss of its lists scans the table:\n{fix}"
             );
             self.report.add(Warned, subject, detail);
             return Ok(());
         };
-        self.report.add(Passed, subject, format!("the grouping ({grouping}) has the index {index}"));
+        self.report.add(Passed, subject, format!("({grouping}) in `lists` has the index {index}"));
         Ok(())
     }
 }

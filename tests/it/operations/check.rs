@@ -71,9 +71,9 @@ async fn it_says_whether_a_grouping_has_an_index() {
     rig.pg.sql("create index on t (id, v); create index on t (v) where id > 5").await;
     rig.configure(Config::new().table("t", "lists = ['v']"));
     let without = report(&rig, 0).await;
-    assert_mentions(&without, &["WARNED  table t: the grouping (v) has no index"]);
+    assert_mentions(&without, &["WARNED  table t: (v) in `lists` has no index"]);
     follow_advice(&rig, &without, "CREATE INDEX").await;
-    assert_mentions(&report(&rig, 0).await, &["passed  table t: the grouping (v) has the index t_v_idx1"]);
+    assert_mentions(&report(&rig, 0).await, &["passed  table t: (v) in `lists` has the index t_v_idx1"]);
 }
 
 #[tokio::test]

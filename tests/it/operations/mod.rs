@@ -9,6 +9,7 @@ mod old_files;
 mod other_database;
 mod reconfiguring;
 mod restores;
+mod schema_patterns;
 mod slots;
 mod temporary_slot;
 mod unwritable;
