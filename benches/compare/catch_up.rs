@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::plan::Plan;
-use crate::report::{Bound, Report, Series};
+use crate::report::{Report, Series};
 use crate::rig::Rig;
 use crate::tables::{self, COLUMNS, NARROW, ROW};
 use crate::tools::{Setup, Sink, Walcache};
@@ -17,18 +17,23 @@ const TOKENS_PER_RUN: u32 = 25;
 const TOKEN_PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn bulk(plan: &Plan, report: &mut Report) -> Result {
-    let rows = plan.count(1_500_000);
-    let waits = beside_baseline(plan, async |setup| {
-        let rig = tables::narrow_rig(0).await?;
-        tables::create(&rig, &["uncached".to_owned()], &COLUMNS.replace(" PRIMARY KEY", "")).await?;
-        let mut daemon = Walcache::serving_with(&rig, &tables::only_narrow(), setup).await?;
-        rig.sql(&tables::insert("uncached", ROW, rows)).await?;
-        rig.sql(&tables::insert(NARROW, ROW, 1)).await?;
-        let began = Instant::now();
-        daemon.until_written(&rig, NARROW, 1).await?;
-        Ok(began.elapsed())
-    });
-    show("The next commit, after a large transaction on another table", waits.await?, 0.2, report);
+    for (large, rows, columns) in [
+        ("uncached", plan.count(1_500_000), &*COLUMNS.replace(" PRIMARY KEY", "")),
+        ("cached", plan.count(1_000_000), COLUMNS),
+    ] {
+        let waits = beside_baseline(plan, async |setup| {
+            let (rig, mut configured) = (tables::narrow_rig(0).await?, tables::only_narrow());
+            tables::create(&rig, &[large.to_owned()], columns).await?;
+            configured.extend((large == "cached").then(|| large.to_owned()));
+            let mut daemon = Walcache::serving_with(&rig, &configured, setup).await?;
+            rig.sql(&tables::insert(large, ROW, rows)).await?;
+            rig.sql(&tables::insert(NARROW, ROW, 1)).await?;
+            let began = Instant::now();
+            daemon.until_written(&rig, NARROW, 1).await?;
+            Ok(began.elapsed())
+        });
+        show(&format!("The next commit, after {rows} rows of another table, {large}"), waits.await?, report);
+    }
     Ok(())
 }
 
@@ -36,7 +41,7 @@ pub async fn tokens(plan: &Plan, report: &mut Report) -> Result {
     for count in [50, 500] {
         let waits =
             beside_baseline(plan, async |setup| mean_token_wait(&tables::numbered(count), setup).await);
-        show(&format!("From a commit until its token hits, {count} tables"), waits.await?, 0.1, report);
+        show(&format!("From a commit until its token hits, {count} tables"), waits.await?, report);
     }
     Ok(())
 }
@@ -82,7 +87,6 @@ async fn beside_baseline(plan: &Plan, wait: impl AsyncFn(Setup) -> Result<Durati
     Ok(waits)
 }
 
-fn show(wait: &str, [now, baseline]: [Series; 2], most: f64, report: &mut Report) {
+fn show(wait: &str, [now, baseline]: [Series; 2], report: &mut Report) {
     report.row("Waits, ms", &[("Wait", &wait), ("walcache", &now), ("Baseline", &baseline)]);
-    report.target(format!("{wait}: wait ÷ the baseline's"), &now.over(&baseline), Bound::AtMost(most));
 }

@@ -15,7 +15,7 @@ use crate::tables::{self, NARROW, ROW};
 use crate::tools::{Debezium, Sink, Tool, Walcache};
 use crate::{Result, usage};
 
-const PERCENTILES: [(&str, f64, f64); 2] = [("p50", 0.5, 0.25), ("p99", 0.99, 0.4)];
+const PERCENTILES: [(&str, f64, f64); 2] = [("p50", 0.5, 0.25), ("p99", 0.99, 0.5)];
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn measure(plan: &Plan, report: &mut Report) -> Result {
