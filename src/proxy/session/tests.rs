@@ -17,6 +17,7 @@ fn logged_in() -> Session {
     let mut session = Session::new(Pipe::default(), Pipe::default(), true);
     session.downstream.room().extend_from_slice(LOGGED_IN);
     assert!(advance(&mut session).is_none());
+    session.events = Events::default();
     session
 }
 

@@ -3,7 +3,9 @@
 mod daemon;
 mod freshness;
 mod harm;
+mod large_transactions;
 mod load;
+mod own_bounds;
 mod postgres;
 mod races;
 mod reasons;

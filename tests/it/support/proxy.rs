@@ -37,7 +37,6 @@ struct State {
     traps: Vec<Trap>,
     longest_delay: Duration,
     counters: Vec<(Vec<u8>, Counter)>,
-    reply_delay: Duration,
 }
 
 #[derive(Default)]
