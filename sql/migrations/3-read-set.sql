@@ -173,7 +173,7 @@ BEGIN
                     part := jsonb_build_object('column', key->i);
                     outputs := outputs || spelling_of(part->>'column', jsonb_path_query_first(shape, find_column, part)::text::oid);
                 END LOOP;
-                outputs := ARRAY[array_to_string(outputs, $join$ || ' ' || $join$)];
+                outputs := ARRAY[CASE WHEN key = '[]' THEN 'NULL::text' ELSE array_to_string(outputs, $join$ || ' ' || $join$) END];
                 FOR i IN 0 .. least(jsonb_array_length(gives), 256) - 1 LOOP
                     EXIT WHEN gives_only_key;
                     type_oid := jsonb_path_query_first(shape, find_column, gives->i)::text;
@@ -214,6 +214,10 @@ BEGIN
             -- A value that is not of its type, a lock, a privilege that the caller has only through a view.
             members := NULL;
         END;
+        -- With no primary key, nothing says which row has changed.
+        IF key = '[]' THEN
+            members := NULL;
+        END IF;
         IF marked_column IS NULL THEN
             whole := whole || label;
         ELSE

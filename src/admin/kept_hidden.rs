@@ -12,7 +12,12 @@ use crate::postgres::session::Query;
 use crate::protocol::manifest::{Definition, Manifest, Options};
 
 /// Adds to `desired` what `manifest` hides. The manifest must be locked, or another daemon could hide more meanwhile.
-pub(crate) async fn apply(postgres: &impl Query, config: &Config, manifest: &Manifest, desired: &mut Desired) -> Result<()> {
+pub(crate) async fn apply(
+    postgres: &impl Query,
+    config: &Config,
+    manifest: &Manifest,
+    desired: &mut Desired,
+) -> Result<()> {
     let restricted: Vec<_> =
         manifest.tables.iter().filter(|(_, entry)| hides_something(&entry.definition.options)).collect();
     if restricted.is_empty() {
@@ -22,7 +27,8 @@ pub(crate) async fn apply(postgres: &impl Query, config: &Config, manifest: &Man
     let catalog = Catalog::read(postgres, &names, None).await?;
     // A schema that is new to a pattern starts from what the pattern's other schemas hide.
     for (_, options) in desired.tables.iter_mut().filter(|(label, _)| !manifest.tables.contains_key(*label)) {
-        let pattern_of = |options: &Options| config.patterns_for(&options.table).next().map(|it| it.typed.clone());
+        let pattern_of =
+            |options: &Options| config.patterns_for(&options.table).next().map(|it| it.typed.clone());
         let Some(pattern) = pattern_of(options) else { continue };
         let mut others = restricted.iter().map(|(_, entry)| &entry.definition);
         if let Some(other) = others.find(|other| pattern_of(&other.options).as_ref() == Some(&pattern)) {

@@ -96,7 +96,8 @@ impl Preflight {
                 .insert(name.to_string(), options.clone())
                 .is_some_and(|other| other != options)
             {
-                self.refusals.push(format!("{name} is configured twice, under two spellings or patterns: keep one"));
+                self.refusals
+                    .push(format!("{name} is configured twice, under two spellings or patterns: keep one"));
             }
         }
         Ok(())

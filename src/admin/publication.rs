@@ -63,7 +63,7 @@ impl Step {
     }
 }
 
-/// What it takes for all of `tables` to be published.
+/// What it takes for all of `tables` to be published. Each must have a shape.
 pub(crate) fn additions<'a>(
     name: &str,
     catalog: &Catalog,
@@ -90,7 +90,14 @@ pub(crate) fn additions<'a>(
             Some(_) => steps.push(removal(name, &table.table)),
             None => {}
         }
-        let sql = format!("ALTER PUBLICATION {quoted} ADD TABLE ONLY {}", table.table.sql());
+        let mut sql = format!("ALTER PUBLICATION {quoted} ADD TABLE ONLY {}", table.table.sql());
+        if table.primary_key().is_none() && is_unwritable_if_published(table, catalog) {
+            // The application's reads queue behind this lock.
+            sql = format!(
+                "SET LOCAL lock_timeout = '200ms'; ALTER TABLE {} REPLICA IDENTITY FULL; {sql}",
+                table.table.sql()
+            );
+        }
         steps.push(Step { sql, table: Some(table.table.clone()), done: Some("duplicate_object") });
     }
     steps

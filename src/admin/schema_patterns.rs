@@ -9,7 +9,8 @@ use crate::protocol::name::TableName;
 
 /// Each with the settings of its pattern, and under its full name.
 pub(crate) async fn expand(postgres: &impl Query, config: &Config) -> Result<Vec<WantedTable>> {
-    let names: Vec<_> = config.tables.iter().flat_map(|table| &table.pattern).flat_map(|it| &it.names).collect();
+    let names: Vec<_> =
+        config.tables.iter().flat_map(|table| &table.pattern).flat_map(|it| &it.names).collect();
     if names.is_empty() {
         return Ok(Vec::new());
     }

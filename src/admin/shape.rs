@@ -23,8 +23,11 @@ pub(crate) fn shape_of(
     let name = &options.table;
     let table =
         catalog.table(name).ok_or_else(|| format!("{name} does not exist: create it, or stop caching it"))?;
-    let primary_key = usable_primary_key(table, catalog)?;
-    let key_columns = table.key_columns(primary_key);
+    check_kind(table, catalog)?;
+    let key_columns = match table.primary_key() {
+        Some(index) => usable_key(table, index, catalog)?,
+        None => check_without_key(table, options, catalog).map(|()| Vec::new())?,
+    };
     for member in &table.members {
         check_member(table, member, &key_columns, catalog)?;
     }
@@ -96,8 +99,8 @@ fn columns(table: &Table, catalog: &Catalog, is_cached: impl Fn(&Attribute) -> b
     described.collect()
 }
 
-fn usable_primary_key<'a>(table: &'a Table, catalog: &Catalog) -> Result<&'a Index, String> {
-    let (name, sql) = (&table.table, table.table.sql());
+fn check_kind(table: &Table, catalog: &Catalog) -> Result<(), String> {
+    let name = &table.table;
     if !matches!(table.kind, 'r' | 'p') {
         return Err(format!(
             "{name} is a view or another relation that sends no changes: cache the tables behind it"
@@ -114,11 +117,31 @@ fn usable_primary_key<'a>(table: &'a Table, catalog: &Catalog) -> Result<&'a Ind
             root.table
         ));
     }
-    let Some(index) = table.primary_key() else {
+    Ok(())
+}
+
+/// The stream tells that such a table has changed, which is enough for statements. It has no row keys.
+fn check_without_key(table: &Table, options: &Options, catalog: &Catalog) -> Result<(), String> {
+    let (name, sql) = (&table.table, table.table.sql());
+    // From version 18, a full identity with a generated column makes updates fail too.
+    let can_be_given_one =
+        !table.is_partitioned() && table.columns.iter().all(|column| column.generated.is_none());
+    if is_unwritable_if_published(table, catalog) && !(can_be_given_one && options.full_identity) {
+        let other_way = if can_be_given_one { ", or set full_identity = true" } else { "" };
         return Err(format!(
-            "{name} has no primary key, and publishing it would make its UPDATEs fail: ALTER TABLE {sql} ADD PRIMARY KEY (...)"
+            "{name} has no primary key, and publishing it would make its UPDATEs fail: ALTER TABLE {sql} ADD PRIMARY KEY (...){other_way}"
         ));
-    };
+    }
+    if options.key.is_some() || options.hash_key || options.warm || !options.lookups.is_empty() {
+        return Err(format!(
+            "{name} has no primary key, so its rows are not cached: add one, or take out `key`, `hash_key`, `warm` and `lookups`"
+        ));
+    }
+    Ok(())
+}
+
+fn usable_key<'a>(table: &'a Table, index: &Index, catalog: &Catalog) -> Result<Vec<&'a Attribute>, String> {
+    let name = &table.table;
     if !index.immediate {
         return Err(format!(
             "{name} has a DEFERRABLE primary key, and publishing it would make its UPDATEs fail: make the key NOT DEFERRABLE"
@@ -132,7 +155,7 @@ fn usable_primary_key<'a>(table: &'a Table, catalog: &Catalog) -> Result<&'a Ind
             column.name
         ));
     }
-    Ok(index)
+    Ok(table.key_columns(index))
 }
 
 fn check_member(
@@ -165,7 +188,7 @@ fn check_member(
     let covers_key = match member.identity {
         'd' | 'f' => true,
         'i' => key_columns.iter().all(|column| member.identity_columns.contains(&column.name)),
-        _ => false,
+        _ => key_columns.is_empty(),
     };
     if !covers_key {
         Err(format!(
@@ -190,7 +213,8 @@ fn has_generated_identity(table: &Table, member: &Relation, catalog: &Catalog) -
         && table.columns.iter().any(|column| column.generated.is_some() && is_in_identity(column))
 }
 
-/// Whether being published makes the table's `UPDATE`s and `DELETE`s fail. [`shape_of`] refuses every such table.
+/// Whether being published makes the table's `UPDATE`s and `DELETE`s fail. [`shape_of`] refuses every such table,
+/// unless it may be given a full identity first.
 pub(crate) fn is_unwritable_if_published(table: &Table, catalog: &Catalog) -> bool {
     let lacks_identity = |member: &Relation| match member.identity {
         'd' => table.primary_key().is_none_or(|key| !key.immediate),

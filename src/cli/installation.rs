@@ -88,7 +88,7 @@ impl<'a> Installation<'a> {
                 passed_over.push(format!("{label} was left out, because it is suspended: {problem}"));
             } else if entry.paused {
                 passed_over.push(format!("{label} was left out, because it is paused: resume it first"));
-            } else {
+            } else if !entry.definition.shape.primary_key.is_empty() || !named.is_empty() {
                 let source = Source::new(database.clone(), &entry.definition.options.table.sql(), None);
                 sources.push((cached_table, source));
             }

@@ -251,9 +251,10 @@ impl TableStatus {
         };
         let condition = facts.condition(freshness.is_some());
         let have_stamps = freshness.is_some_and(|freshness| freshness.have_stamps);
+        let has_key = !entry.definition.shape.primary_key.is_empty();
         let kinds = [
-            ("rows", freshness.is_some()),
-            ("lists", have_stamps && !entry.definition.row_security),
+            ("rows", freshness.is_some() && has_key),
+            ("lists", have_stamps && has_key && !entry.definition.row_security),
             ("queries", have_stamps && !entry.definition.row_security),
         ];
         let reason = match condition {

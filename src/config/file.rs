@@ -49,6 +49,7 @@ pub(super) struct TableSection {
     pub hash_key: bool,
     pub lookups: Vec<String>,
     pub warm: bool,
+    pub full_identity: bool,
     pub lists: Vec<Grouping>,
     pub max_staleness: Option<Span>,
 }

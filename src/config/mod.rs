@@ -100,6 +100,7 @@ impl WantedTable {
             hash_key: section.hash_key,
             lookups: section.lookups,
             warm: section.warm,
+            full_identity: section.full_identity,
             lists: section.lists.into_iter().map(Grouping::into_columns).collect(),
             max_staleness_ms: section.max_staleness.map(|bound| bound.0.as_millis() as u64),
             kept_hidden: Vec::new(),
@@ -236,7 +237,13 @@ fn tables(
 ) -> Result<Vec<WantedTable>> {
     let wanted = |(typed, section): (String, _)| {
         let candidates = TableName::candidates(&typed)?;
-        Ok(WantedTable { pattern: SchemaPattern::of(&typed, &candidates), candidates, typed, section, default_ttl })
+        Ok(WantedTable {
+            pattern: SchemaPattern::of(&typed, &candidates),
+            candidates,
+            typed,
+            section,
+            default_ttl,
+        })
     };
     let in_file: Vec<_> = sections.into_iter().map(wanted).collect::<Result<_>>()?;
     if named.is_empty() {
@@ -255,7 +262,8 @@ fn tables(
     let mut flagged: Vec<_> = named.into_iter().map(from_flag).collect::<Result<_>>()?;
     let is_covered = |table: &WantedTable| {
         table.candidates.iter().any(|name| {
-            flagged.iter().any(|flag| flag.matches(name)) && flagged.iter().all(|flag| !flag.candidates.contains(name))
+            flagged.iter().any(|flag| flag.matches(name))
+                && flagged.iter().all(|flag| !flag.candidates.contains(name))
         })
     };
     let covered: Vec<_> = in_file.into_iter().filter(is_covered).collect();

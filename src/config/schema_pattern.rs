@@ -23,7 +23,8 @@ impl SchemaPattern {
     pub fn matches(&self, table: &TableName) -> bool {
         let [first, between @ .., last] = &self.pieces[..] else { return false };
         let rest = table.schema.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-        let rest = rest.and_then(|rest| between.iter().try_fold(rest, |rest, it| Some(rest.split_once(it)?.1)));
+        let rest =
+            rest.and_then(|rest| between.iter().try_fold(rest, |rest, it| Some(rest.split_once(it)?.1)));
         rest.is_some() && self.names.contains(&table.name)
     }
 }

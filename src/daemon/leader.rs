@@ -178,7 +178,9 @@ impl Leader {
         let late = self.deferred.as_ref().map(|it| (&it.batch, it.ready_writes(&self.tables)));
         // Before the state update can resume a table: what was gathered up to now may be from before its trouble.
         let mut keys: Vec<_> = swept.iter().map(KeyWrite::deletion).collect();
-        keys.extend(writes.iter().map(|write| KeyWrite::of(write, &batch.bytes, &self.tables, batch.is_piece())));
+        keys.extend(
+            writes.iter().map(|write| KeyWrite::of(write, &batch.bytes, &self.tables, batch.is_piece())),
+        );
         if let Some((batch, writes)) = &late {
             keys.extend(writes.iter().map(|write| KeyWrite::of(write, &batch.bytes, &self.tables, true)));
         }

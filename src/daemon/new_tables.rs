@@ -60,11 +60,13 @@ async fn look(
         Some(session) => session,
         None => admin::connect(&config.postgres).await?,
     };
-    let now: Matched = schema_patterns::expand(&session, config).await?.into_iter().map(|it| it.typed).collect();
+    let now: Matched =
+        schema_patterns::expand(&session, config).await?.into_iter().map(|it| it.typed).collect();
     let mut found = None;
     if !ours.is_empty() || now != *matched {
         let preflight = Preflight::take(&session, config).await?;
-        found = Some((take_up(&session, config, &preflight, ours.clone(), matched).await?, preflight.matched));
+        found =
+            Some((take_up(&session, config, &preflight, ours.clone(), matched).await?, preflight.matched));
     }
     *kept = Some(session);
     Ok(found)
@@ -79,7 +81,9 @@ async fn take_up(
 ) -> Result<Waiting> {
     let store = Store { session, schema: &config.schema };
     keep_listed(&store, &mut ours).await?;
-    let stands = |(typed, table): (&String, &WaitingTable)| preflight.admit(typed).err().as_ref() == Some(&table.reason);
+    let stands = |(typed, table): (&String, &WaitingTable)| {
+        preflight.admit(typed).err().as_ref() == Some(&table.reason)
+    };
     if preflight.matched == *matched && ours.iter().all(stands) {
         return Ok(ours);
     }

@@ -120,6 +120,7 @@ fn objection(
 fn options(table: &Table, statistics: &Statistics, catalog: &Catalog) -> Result<Options, String> {
     let judge = |options: &Options| shape_of("walcache", options, catalog, None);
     let mut options = plain(table.table.clone());
+    options.full_identity = is_join_table(table);
     let primary_key = judge(&options)?.primary_key;
     let (secrets, shown): (Vec<_>, Vec<_>) = table.columns.iter().partition(|column| {
         is_secret(
@@ -158,6 +159,15 @@ fn options(table: &Table, statistics: &Statistics, catalog: &Catalog) -> Result<
     judge(&options).map(|_| options)
 }
 
+/// As Rails and Prisma make them: narrow, so that a full identity adds little WAL, and joined by many statements.
+fn is_join_table(table: &Table) -> bool {
+    let ids = [Type::INT2, Type::INT4, Type::INT8, Type::UUID].map(|id| id.oid());
+    let is_id = |column: &Attribute| {
+        ids.contains(&column.type_oid) || column.name.ends_with("_id") || ["A", "B"].contains(&&*column.name)
+    };
+    table.primary_key().is_none() && (2..=3).contains(&table.columns.len()) && table.columns.iter().all(is_id)
+}
+
 fn plain(table: TableName) -> Options {
     Options {
         table,
@@ -169,6 +179,7 @@ fn plain(table: TableName) -> Options {
         hash_key: false,
         lookups: Vec::new(),
         warm: false,
+        full_identity: false,
         lists: Vec::new(),
         max_staleness_ms: None,
         kept_hidden: Vec::new(),

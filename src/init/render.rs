@@ -67,6 +67,13 @@ fn section(proposed: &Proposed) -> String {
         strings(options.columns.as_deref().unwrap_or_default()),
         "It seems to hold credentials, so a new column stays out until it is listed here.",
     );
+    if options.full_identity {
+        set(
+            "full_identity",
+            "true".into(),
+            "A join table with no primary key: walcache gives it REPLICA IDENTITY FULL.",
+        );
+    }
     if options.hash_key {
         set("hash_key", "true".into(), "The primary key looks like a secret, so keys carry its SHA-256.");
     }

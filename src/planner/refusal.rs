@@ -13,5 +13,8 @@ pub(super) fn unsupported(what: &str) -> Refusal {
 }
 
 pub(super) fn volatile(what: &str) -> Refusal {
-    refuse(Reason::Volatile, format!("{what} depends on more than rows: where you can, pass its value as a parameter"))
+    refuse(
+        Reason::Volatile,
+        format!("{what} depends on more than rows: where you can, pass its value as a parameter"),
+    )
 }

@@ -196,7 +196,8 @@ async fn describe(
     is_whole: bool,
 ) -> Result<Row> {
     let distinct: BTreeSet<_> = tables.iter().collect();
-    let (schemas, names): (Vec<_>, Vec<_>) = distinct.iter().map(|table| (&table.schema, &table.name)).unzip();
+    let (schemas, names): (Vec<_>, Vec<_>) =
+        distinct.iter().map(|table| (&table.schema, &table.name)).unzip();
     let params: Params = &[
         (&schemas, Type::TEXT_ARRAY),
         (&names, Type::TEXT_ARRAY),

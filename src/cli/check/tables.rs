@@ -36,7 +36,11 @@ pub(super) async fn check(
     for wanted in &config.tables {
         let Some(pattern) = &wanted.pattern else { continue };
         match preflight.desired.tables.values().filter(|options| pattern.matches(&options.table)).count() {
-            0 => report.add(Warned, &wanted.typed, "no schema has such a table yet: correct the name if one should"),
+            0 => report.add(
+                Warned,
+                &wanted.typed,
+                "no schema has such a table yet: correct the name if one should",
+            ),
             count => report.add(Passed, &wanted.typed, format!("tables that it stands for: {count}")),
         }
     }
@@ -98,7 +102,11 @@ impl Checker<'_> {
     ) -> Result<()> {
         let subject = format!("table {}", table.table);
         let key = shape.primary_key.join(", ");
-        self.report.add(Passed, &subject, format!("primary key ({key}), which its replica identity covers"));
+        let detail = match &*key {
+            "" => "no primary key, so statements on it are cached, but no row is".to_owned(),
+            key => format!("primary key ({key}), which its replica identity covers"),
+        };
+        self.report.add(Passed, &subject, detail);
         self.access(&subject, options, shape, table, tried).await?;
         if self.preflight.catalog.version >= 180_000
             && table.columns.iter().any(|column| column.generated.is_some())
@@ -195,6 +203,9 @@ impl Checker<'_> {
 
 /// Runs the statements of a miss, of each lookup and of `warm`. They are given no keys, so they read no row.
 async fn run_queries(pool: &Pool, catalog: &Catalog, table: &Table, options: &Options) -> Result<()> {
+    if table.primary_key().is_none() {
+        return Ok(());
+    }
     let table_sql = TableSql::of(pool, catalog, table, None, None).await?;
     let (zero, no_keys, null) = (0i64, Text("{}"), None::<Text<&str>>);
     let params = |value, types: &[Type]| {

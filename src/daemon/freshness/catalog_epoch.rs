@@ -20,7 +20,8 @@ pub(super) async fn current(
     marker: &str,
     last: Option<CatalogEpoch>,
 ) -> Result<CatalogEpoch> {
-    let catalog = fingerprint(session, manifest.tables.values().map(|entry| &entry.definition.options.table)).await?;
+    let catalog =
+        fingerprint(session, manifest.tables.values().map(|entry| &entry.definition.options.table)).await?;
     // Another version of the daemon may plan differently.
     let parts = [env!("CARGO_PKG_VERSION"), marker, &catalog, &planned_from(manifest)];
     let fingerprint = short_digest(parts.map(Some));
@@ -29,7 +30,10 @@ pub(super) async fn current(
 }
 
 /// Changes with anything in the catalog that a statement on these tables may rest on.
-pub(super) async fn fingerprint(session: &Session, tables: impl Iterator<Item = &TableName>) -> Result<String> {
+pub(super) async fn fingerprint(
+    session: &Session,
+    tables: impl Iterator<Item = &TableName>,
+) -> Result<String> {
     let names: Vec<_> = tables.map(|table| &table.name).collect();
     session.value(include_str!("../../../sql/catalog_fingerprint.sql"), &[(&names, Type::TEXT_ARRAY)]).await
 }

@@ -170,7 +170,9 @@ impl Prober {
         self.count += 1;
         let point = ProbePoint { number: self.count, began, clocks, position };
         Ok(Probe {
-            own_bound_point: self.has_own_bounds().then(|| ProbePoint { clocks: own_clocks, ..point.clone() }),
+            own_bound_point: self
+                .has_own_bounds()
+                .then(|| ProbePoint { clocks: own_clocks, ..point.clone() }),
             point,
             snapshot: vitals.0,
             manifest: self.manifest.clone(),
@@ -192,7 +194,8 @@ impl Prober {
             let tables = Group::OwnBound.tables(&self.manifest);
             let tables: Vec<_> = tables.map(|options| options.table.clone()).collect();
             let mut revision = self.manifest_revision.clone();
-            manifest::read_if_changed(&self.session, &self.context.config.schema, Some(&[]), &mut revision).await?;
+            manifest::read_if_changed(&self.session, &self.context.config.schema, Some(&[]), &mut revision)
+                .await?;
             let digest = Catalog::digest(&self.session, &tables, &self.manifest.settings.publication).await?
                 + &catalog_epoch::fingerprint(&self.session, tables.iter()).await?;
             let last = self.own_bound_digest.replace((digest.clone(), vitals));

@@ -270,7 +270,10 @@ impl Tables {
         if is_reviewed {
             for number in 0..self.list.len() {
                 let group = self.list[number].group() as usize;
-                self.tell(number, Event::Writing { checkpoint, passed: passed[group].as_ref(), renew: renew[group] });
+                self.tell(
+                    number,
+                    Event::Writing { checkpoint, passed: passed[group].as_ref(), renew: renew[group] },
+                );
             }
             self.needs_review = false;
         }

@@ -201,7 +201,9 @@ impl Changes {
 
     fn change(&mut self, change: &Change<'_>, source: Option<u32>, commit_lsn: Lsn, tables: &mut Tables) {
         self.check(change.relation, source, commit_lsn, tables);
-        let Some(&Encoders { table, ref row, ref marks }) = self.encoders.get(&change.relation) else { return };
+        let Some(&Encoders { table, ref row, ref marks }) = self.encoders.get(&change.relation) else {
+            return;
+        };
         if let Some(marks) = marks {
             marks.mark(change, self.marks.open(table));
         }

@@ -56,7 +56,8 @@ impl Outline {
 
     /// A change stays even if it was rolled back, since it stands for the relation's later ones too.
     pub fn into_steps(self, aborted: &HashSet<u32>) -> impl Iterator<Item = Step> {
-        let stands = |(subxid, step): &(u32, Step)| matches!(step, Step::Changed(_)) || !aborted.contains(subxid);
+        let stands =
+            |(subxid, step): &(u32, Step)| matches!(step, Step::Changed(_)) || !aborted.contains(subxid);
         self.steps.into_iter().filter(stands).map(|(_, step)| step)
     }
 }

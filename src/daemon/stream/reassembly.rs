@@ -105,7 +105,8 @@ impl Reassembly {
             }
             Streaming::Commit { xid, commit_lsn, end_lsn, commit_micros } => {
                 let Running { spool, outline, aborted } = self.running.remove(&xid).ok_or_else(malformed)?;
-                let outline = Some(outline).filter(|outline| outline.is_whole() && spool.bytes_on_disk() > LARGE_BYTES);
+                let outline =
+                    Some(outline).filter(|outline| outline.is_whole() && spool.bytes_on_disk() > LARGE_BYTES);
                 let replay = spool.replay().await.map_err(cannot_spool)?;
                 self.committed = Some(Committed { xid, outline, replay, aborted, end_lsn });
                 return Ok(Some(Message::Begin { commit_lsn, commit_micros, xid }));

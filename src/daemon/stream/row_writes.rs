@@ -52,7 +52,8 @@ impl RowWrites {
             }
             bucket.append_tag(bytes);
             let key = start..bytes.len();
-            let action = if exists { action(table, encoder, tuple, &self.parts, bytes) } else { Action::Delete };
+            let action =
+                if exists { action(table, encoder, tuple, &self.parts, bytes) } else { Action::Delete };
             batch.push(Write { table: number, bucket, key, action });
         }
         fits
@@ -68,7 +69,7 @@ fn action(
     bytes: &mut Vec<u8>,
 ) -> Action {
     let (definition, start) = (table.definition(), bytes.len());
-    if definition.options.mode == Mode::Invalidate {
+    if definition.options.mode == Mode::Invalidate || parts.is_empty() {
         return Action::Delete;
     }
     if table.state.is_trusted() {

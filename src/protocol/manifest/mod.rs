@@ -147,6 +147,9 @@ pub(crate) struct Options {
     pub hash_key: bool,
     pub lookups: Vec<String>,
     pub warm: bool,
+    /// If the table has no primary key, walcache may give it `REPLICA IDENTITY FULL`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub full_identity: bool,
     /// Columns that are tracked from the start. Under the name `lists`, readers of 0.2 would expect group stamps.
     #[serde(default, rename = "tracked")]
     pub lists: Vec<Vec<String>>,
@@ -193,6 +196,7 @@ pub(crate) enum Mode {
 pub(crate) struct Shape {
     pub oid: u32,
     pub columns: Vec<Column>,
+    /// Empty if it has none. Then statements on it are cached, but no row is.
     pub primary_key: Vec<String>,
     pub pattern: Pattern,
     /// A digest of everything else in the catalog that the cached rows depend on.

@@ -28,9 +28,17 @@ pub(crate) struct Redis {
 
 enum Topology {
     Single(Node),
-    Sentinel { node: Node, address: Address, sentinels: Box<Sentinels> },
+    Sentinel {
+        node: Node,
+        address: Address,
+        sentinels: Box<Sentinels>,
+    },
     /// `members` are the URL's, where the next connection looks if its seeds are gone.
-    Cluster { nodes: Vec<Node>, slots: Slots, members: Arc<Mutex<Vec<Member>>> },
+    Cluster {
+        nodes: Vec<Node>,
+        slots: Slots,
+        members: Arc<Mutex<Vec<Member>>>,
+    },
 }
 
 impl Redis {
@@ -131,7 +139,12 @@ async fn through_sentinel(
 
 /// `remembered` is the Cluster member last seen at this address, if the URL does not name it. The address may
 /// since have been given to a server of another Cluster, which must not be taken for ours.
-async fn through_node(url: &RedisUrl, dialer: Dialer, seed: &Address, remembered: Option<&Member>) -> Result<Topology> {
+async fn through_node(
+    url: &RedisUrl,
+    dialer: Dialer,
+    seed: &Address,
+    remembered: Option<&Member>,
+) -> Result<Topology> {
     let (node, role) = dialer.open(seed).await?;
     if !role.cluster && remembered.is_none() {
         return primary((node, role)).map(Topology::Single);

@@ -47,7 +47,10 @@ async fn it_says_which_kinds_of_read_can_hit() {
     let _daemon =
         rig.start(Config::from(["t"]).table("u", "lists = ['a', ['a', 'b']]\nexclude = ['secret']")).await;
     let u = status(&rig).await["tables"][2].take();
-    assert_eq!([&u["serves"], &u["groupings"]], [&json!(["rows", "lists", "queries"]), &json!([["a"], ["a", "b"]])]);
+    assert_eq!(
+        [&u["serves"], &u["groupings"]],
+        [&json!(["rows", "lists", "queries"]), &json!([["a"], ["a", "b"]])]
+    );
     assert_mentions(
         &rig.cli(&["status"]).await.success(),
         &["rows, lists, queries", "rows, lists (a; a + b), queries\n"],

@@ -16,7 +16,8 @@ pub(super) async fn announce<'a>(cluster: &Cluster, ports: impl Iterator<Item = 
         node.run(&["CONFIG", "SET", "cluster-announce-port", &port.to_string()]).await;
         for other in &cluster.nodes {
             let view = || other.query::<String>(&["CLUSTER", "NODES"]);
-            until("the node hears of the port", || async { view().await.contains(&format!(":{port}@")) }).await;
+            until("the node hears of the port", || async { view().await.contains(&format!(":{port}@")) })
+                .await;
         }
     }
 }

@@ -100,7 +100,8 @@ async fn the_daemon_finds_members_that_it_has_met_only_since_it_connected() {
 
     announce(&rig.redis, rig.redis.nodes.iter().map(|node| (node, node.port))).await;
     let questions = Vec::from_iter(proxies.iter().map(|proxy| proxy.count_requests("SLOTS")));
-    until("the daemon has asked twice", || async { questions.iter().map(|it| it.get()).sum::<usize>() > 1 }).await;
+    until("the daemon has asked twice", || async { questions.iter().map(|it| it.get()).sum::<usize>() > 1 })
+        .await;
     proxies.iter().for_each(Proxy::refuse);
     write_rows(&rig, ROWS, "new").await;
     until_all_cached(&rig, "new").await;

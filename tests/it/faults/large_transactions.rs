@@ -41,7 +41,8 @@ async fn commit_behind_it(scene: &Scene, proxy: &Proxy, later: &str) -> Hold {
 async fn later_commits_are_served_before_its_last_row_and_are_not_undone_by_it() {
     let (scene, _daemon, proxy) = scene().await;
     scene.plant_canary("big").await;
-    let later = format!("{CHANGE_ROWS}; update big set v = 'later' where id = 1; delete from big where id = 7000");
+    let later =
+        format!("{CHANGE_ROWS}; update big set v = 'later' where id = 1; delete from big where id = 7000");
     let last_piece = commit_behind_it(&scene, &proxy, &later).await;
     assert_eq!(scene.read("t", 1).await, (Source::Cache, row(1, "new")));
     assert_eq!(scene.read("big", 2).await, (Source::Postgres, row(2, "Final")));
@@ -57,7 +58,8 @@ async fn later_commits_are_served_before_its_last_row_and_are_not_undone_by_it()
 async fn it_outdates_the_results_of_its_table() {
     let (scene, _daemon, _proxy) = scene().await;
     let cache = scene.cache().await;
-    let read = || async { cache.query::<Value>("select v from big where id = 1", ()).with_outcome().await.unwrap() };
+    let read =
+        || async { cache.query::<Value>("select v from big where id = 1", ()).with_outcome().await.unwrap() };
     until("the result is cached", || async { read().await.1.is_hit() }).await;
     scene.pg.sql(&large_transaction()).await;
     until_eq(row(1, "Final"), || scene.row("big:1")).await;

@@ -12,7 +12,11 @@ const OTHERS: usize = 400;
 async fn its_bound_holds_while_the_others_are_left_alone() {
     let rig = Rig::new().await;
     let others = Vec::from_iter((0..OTHERS).map(|number| format!("other{number}")));
-    rig.pg.sql(&String::from_iter(others.iter().map(|name| format!("create table {name} (like t including all);")))).await;
+    rig.pg
+        .sql(&String::from_iter(
+            others.iter().map(|name| format!("create table {name} (like t including all);")),
+        ))
+        .await;
     let config = Config::from(others).table("t", "max_staleness = '1s'").set("max_staleness", "10m");
     let (scene, _daemon) = Scene::on(rig, config).await;
 
@@ -27,7 +31,8 @@ async fn its_bound_holds_while_the_others_are_left_alone() {
     assert!(general.len() < 8, "the others were renewed {} times", general.len());
 
     // Neither sends anything through the stream.
-    let catalog_epoch = || async { scene.raw("~fresh:t").await.map(|it| it.rsplit(' ').next().map(str::to_owned)) };
+    let catalog_epoch =
+        || async { scene.raw("~fresh:t").await.map(|it| it.rsplit(' ').next().map(str::to_owned)) };
     scene.pg.sql("alter table t add extra int default 1").await;
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert_eq!(scene.read("t", 1).await.1["extra"], 1);

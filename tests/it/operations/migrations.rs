@@ -13,7 +13,10 @@ async fn at_first_version() -> Rig {
 
 fn latest() -> String {
     let steps = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/sql/migrations")).unwrap();
-    format!("walcache schema {}", steps.count())
+    // A step may have several files.
+    let numbers =
+        steps.map(|step| step.unwrap().file_name().to_str()?.split('-').next()?.parse::<u32>().ok());
+    format!("walcache schema {}", numbers.flatten().max().unwrap())
 }
 
 #[tokio::test]

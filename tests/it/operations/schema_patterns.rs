@@ -3,7 +3,11 @@
 use super::*;
 
 async fn add_tenant(rig: &Rig, schema: &str) {
-    rig.pg.sql(&format!("create schema {schema}; create table {schema}.users (id int primary key, secret text)")).await;
+    rig.pg
+        .sql(&format!(
+            "create schema {schema}; create table {schema}.users (id int primary key, secret text)"
+        ))
+        .await;
 }
 
 #[tokio::test]
@@ -17,7 +21,8 @@ async fn schemas_are_taken_up_as_they_come_and_forgotten_as_they_go() {
     add_tenant(&rig, "tenant_b").await;
     for table in ["tenant_a.users", "tenant_b.users", "tenant_own.users"] {
         until_streamed(&rig, table).await;
-        let row = rig.row(&format!("{table}:{}", rig.pg.one(&format!("select max(id) from {table}")).await)).await;
+        let row =
+            rig.row(&format!("{table}:{}", rig.pg.one(&format!("select max(id) from {table}")).await)).await;
         assert_eq!(row.get("secret").is_some(), table == "tenant_own.users", "{table}");
     }
     assert_eq!(status_of(&rig, "other.users").await, "");

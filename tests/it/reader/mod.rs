@@ -6,6 +6,7 @@ mod changes;
 mod costs;
 mod exact;
 mod excluded;
+mod join_tables;
 mod keys;
 mod lists;
 mod local;

@@ -73,7 +73,9 @@ impl Want {
         };
         // The manifest does not say how many values a lookup takes. Its query will.
         let fits = |parts: &Parts| {
-            (kind != Kind::Rows || parts.len() == shape.primary_key.len()) && key::check_size(parts).is_ok()
+            !parts.is_empty()
+                && (kind != Kind::Rows || parts.len() == shape.primary_key.len())
+                && key::check_size(parts).is_ok()
         };
         let parsed = published.iter().filter_map(|key| serde_json::from_str(key.get()).ok());
         let keys: Vec<_> = parsed.filter(fits).collect();

@@ -30,12 +30,16 @@ impl Headroom {
         }
         self.0.retain(|_, (_, asked_at)| asked_at.elapsed() < BELIEVED_FOR);
         let mut refused = 0;
-        for row in rows.iter_mut().filter(|row| row.is_of_large_transaction || counts[&row.table] >= BULK_ROWS) {
+        for row in
+            rows.iter_mut().filter(|row| row.is_of_large_transaction || counts[&row.table] >= BULK_ROWS)
+        {
             let Some((json, ttl_ms @ Some(_))) = &mut row.value else { continue };
             let index = redis.node_index(row.bucket.slot());
             let left = match self.0.get_mut(&index) {
                 Some((left, _)) => left,
-                None => &mut self.0.entry(index).or_insert((room(&redis.nodes()[index]).await, Instant::now())).0,
+                None => {
+                    &mut self.0.entry(index).or_insert((room(&redis.nodes()[index]).await, Instant::now())).0
+                }
             };
             match left.checked_sub((row.key.len() + json.len() + OVERHEAD) as u64) {
                 Some(rest) => *left = rest,

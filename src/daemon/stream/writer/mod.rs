@@ -59,7 +59,13 @@ impl<'a> KeyWrite<'a> {
             )),
             _ => None,
         };
-        Self { bucket: write.bucket, key: &bytes[write.key.clone()], value, table: Some(write.table), is_of_large_transaction }
+        Self {
+            bucket: write.bucket,
+            key: &bytes[write.key.clone()],
+            value,
+            table: Some(write.table),
+            is_of_large_transaction,
+        }
     }
 }
 
