@@ -2,6 +2,7 @@
 -- The description is left out if its digest is still $4. Unless $5, so are the other tables of the publication.
 -- Plain catalog reads only: functions such as pg_partition_tree or pg_get_expr lock the table, and one
 -- migration would then stall the probe for every table.
+-- Each catalog that is read here must be in catalog_versions.sql too.
 WITH RECURSIVE wanted AS (
     SELECT c.oid, n.nspname, c.relname, c.relkind, c.relrowsecurity, c.relnamespace, c.relispartition
     FROM unnest($1::text[], $2::text[]) w (nspname, relname)

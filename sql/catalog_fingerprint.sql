@@ -1,5 +1,6 @@
 -- Changes with anything in the catalog that a plan, or a role's right to a cached table, rests on. $1 are the cached
 -- tables' names. Any change of a catalog row gives it a new xmin; OIDs from 16384 on are the user's own.
+-- Each catalog that is read here must be in catalog_versions.sql too.
 WITH schemas AS MATERIALIZED (
     SELECT oid, xmin FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'
 ), types AS MATERIALIZED (

@@ -32,8 +32,6 @@ use crate::redis::state::CatalogEpoch;
 
 const USUAL_PAUSE: Duration = Duration::from_millis(200);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
-/// With many tables a look at the catalog is slow, and may then take only one part in this many of the time.
-const DUTY: u32 = 30;
 const BUSY_CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -72,6 +70,8 @@ pub(crate) struct Prober {
     manifest_revision: Option<String>,
     catalog: Catalog,
     catalog_digest: Option<String>,
+    /// Taken before the catalog was last read.
+    catalog_versions: Option<String>,
     catalog_epoch: Option<CatalogEpoch>,
     read_under: Option<Vitals>,
     /// A digest of all that the tables with a bound of their own rest on. It was taken before a look at all
@@ -107,6 +107,7 @@ impl Prober {
             manifest_revision: None,
             catalog: Catalog::default(),
             catalog_digest: None,
+            catalog_versions: None,
             catalog_epoch,
             read_under: None,
             own_bound_digest: None,
@@ -120,7 +121,6 @@ impl Prober {
 
     /// Probes until something is wrong. A probe that is not taken up in time is replaced by the next.
     pub async fn run(mut self, probes: watch::Sender<Probe>) -> Result<()> {
-        let pause = |took: Duration, bound: Duration| (took * DUTY).max(USUAL_PAUSE).min(bound / 5);
         let (mut ended, mut took, mut own_took) = (Instant::now(), Duration::ZERO, Duration::ZERO);
         loop {
             let due = ended + pause(took, Group::General.bound(&self.manifest));
@@ -155,10 +155,7 @@ impl Prober {
         let vitals = self.vitals().await?;
         let catalog_epoch = match self.catalog_epoch.clone() {
             Some(epoch) if self.read_under.as_ref() == Some(&vitals) => epoch,
-            last => {
-                self.follow_catalog().await?;
-                catalog_epoch::current(&self.session, &self.manifest, &self.marker, last).await?
-            }
+            last => self.read_catalog(last).await?,
         };
         if self.catalog_epoch.as_ref() != Some(&catalog_epoch) {
             self.own_bound_digest = None;
@@ -178,6 +175,19 @@ impl Prober {
             manifest: self.manifest.clone(),
             catalog_epoch,
         })
+    }
+
+    /// Gives the catalog epoch.
+    async fn read_catalog(&mut self, last: Option<CatalogEpoch>) -> Result<CatalogEpoch> {
+        let versions =
+            Some(self.session.value(include_str!("../../../sql/catalog_versions.sql"), &[]).await?);
+        let manifest_changed = self.read_manifest().await?;
+        if let Some(last) = last.as_ref().filter(|_| !manifest_changed && versions == self.catalog_versions) {
+            return Ok(last.clone());
+        }
+        self.catalog_versions = versions;
+        self.follow_catalog(manifest_changed).await?;
+        catalog_epoch::current(&self.session, &self.manifest, &self.marker, last).await
     }
 
     fn has_own_bounds(&self) -> bool {
@@ -268,8 +278,7 @@ impl Prober {
         Ok((Snapshot::parse(row.try_get(0)?)?, row.try_get(4)?))
     }
 
-    async fn follow_catalog(&mut self) -> Result<()> {
-        let manifest_changed = self.read_manifest().await?;
+    async fn follow_catalog(&mut self, manifest_changed: bool) -> Result<()> {
         let desired = Desired::of(&self.manifest);
         let publication = Some(desired.settings.publication.as_str());
         match Catalog::read_if_changed(&self.session, &desired.names(), publication, &mut self.catalog_digest)
@@ -284,7 +293,7 @@ impl Prober {
             Store { session: &self.session, schema: &self.context.config.schema }.follow_catalog().await?;
             self.read_manifest().await?;
             // The update saw a later catalog than the one kept here.
-            self.catalog_digest = None;
+            (self.catalog_digest, self.catalog_versions) = (None, None);
         }
         self.needs_repair = repair::is_needed(&self.manifest, &self.catalog);
         Ok(())
@@ -301,5 +310,32 @@ impl Prober {
             return Err(Error::postgres("an older manifest has been restored"));
         }
         Ok(changed.map(|manifest| self.manifest = Arc::new(manifest)).is_some())
+    }
+}
+
+/// Probes take a hundredth of the time, or a thirtieth where that would leave DDL unseen for more than a second.
+fn pause(took: Duration, bound: Duration) -> Duration {
+    (took * 100).clamp(USUAL_PAUSE, Duration::from_secs(1)).max(took * 30).min(bound / 5)
+}
+
+#[cfg(test)]
+mod tests {
+    /// Otherwise a change to it would go unseen until another came.
+    #[test]
+    fn every_catalog_that_a_probe_reads_has_its_versions_watched() {
+        let watched = include_str!("../../../sql/catalog_versions.sql");
+        let read =
+            [include_str!("../../../sql/catalog.sql"), include_str!("../../../sql/catalog_fingerprint.sql")]
+                .concat();
+        let words: Vec<_> = read.split_whitespace().collect();
+        let catalogs = words.windows(2).filter(|pair| {
+            matches!(pair[0], "FROM" | "JOIN") && pair[1].starts_with("pg_") && !pair[1].contains('(')
+        });
+        // A range changes only with its type.
+        for catalog in
+            catalogs.map(|pair| pair[1].trim_end_matches([')', ','])).filter(|name| *name != "pg_range")
+        {
+            assert!(watched.contains(&format!("FROM {catalog}")), "{catalog}");
+        }
     }
 }
