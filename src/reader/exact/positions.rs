@@ -8,6 +8,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use futures_util::FutureExt;
 use tokio::time::Instant;
+use tokio_postgres::types::Type;
 
 use super::rule::{Position, TokenRule};
 use crate::error::{Error, Result};
@@ -48,9 +49,21 @@ impl Positions {
     /// It connects when the first token is needed.
     pub fn start(conninfo: Conninfo, schema: &str) -> Self {
         let shared = Arc::new(Shared::default());
-        let sql = format!("SELECT {}.position()", quote(schema));
+        let sql = format!(
+            "SELECT CASE WHEN pg_catalog.pg_current_snapshot()::pg_catalog.text OPERATOR(pg_catalog.=) $1 THEN NULL \
+             ELSE {}.position() END",
+            quote(schema)
+        );
         let rule = TokenRule::default();
-        let asker = Asker { shared: shared.clone(), conninfo, sql, session: None, rule, write_count: 0 };
+        let asker = Asker {
+            shared: shared.clone(),
+            conninfo,
+            sql,
+            session: None,
+            settled: None,
+            rule,
+            write_count: 0,
+        };
         Self { shared, batcher: Batcher::start(asker, TIMEOUT) }
     }
 
@@ -100,6 +113,8 @@ struct Asker {
     conninfo: Conninfo,
     sql: String,
     session: Option<Session>,
+    /// The session's last answer, if nothing can change it but a commit. Seeing that there was none costs far less.
+    settled: Option<String>,
     rule: TokenRule,
     /// How many of the process's writes the tokens so far have covered.
     write_count: u64,
@@ -145,15 +160,23 @@ impl Asker {
 
     async fn ask(&mut self) -> Result<String> {
         // Postgres may have closed an idle connection, so a failure on an old one does not count.
-        if let Some(session) = &self.session
-            && let Ok(text) = session.value(&self.sql, &[]).await
+        if let Some(session) = self.session.take()
+            && let Ok(text) = self.ask_on(session).await
         {
             return Ok(text);
         }
-        self.session = None;
-        let session = Session::new(self.conninfo.connect(&[]).boxed().await?, TIMEOUT);
-        let text = session.value(&self.sql, &[]).await?;
-        self.session = Some(session);
+        self.settled = None;
+        self.ask_on(Session::new(self.conninfo.connect(&[]).boxed().await?, TIMEOUT)).await
+    }
+
+    async fn ask_on(&mut self, session: Session) -> Result<String> {
+        let snapshot = self.settled.as_deref().and_then(Position::parse).map(|position| position.snapshot);
+        let text: Option<String> = session.value(&self.sql, &[(&snapshot, Type::TEXT)]).await?;
+        let text = text.or(self.settled.take()).unwrap_or_default();
+        // Behind a pooler, Postgres can restart with no end to our connection.
+        let is_settled =
+            session.connection.direct && Position::parse(&text).is_some_and(|it| it.safe == it.insert);
+        (self.settled, self.session) = (is_settled.then(|| text.clone()), Some(session));
         Ok(text)
     }
 }
