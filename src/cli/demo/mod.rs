@@ -139,11 +139,9 @@ impl Shop {
 
         say("\n7. A cached list follows an insert made in plain SQL.")?;
         step("rust", "orders.list().eq(\"customer_id\", 168).desc(\"id\")")?;
-        list_orders(&cache, 168).await?;
-        list_orders(&cache, 168).await?;
+        wait("a hit", async || list_orders(&cache, 168).await).await?;
         self.change("INSERT INTO orders (customer_id) VALUES (168)", "walcache:orders:5001").await?;
-        list_orders(&cache, 168).await?;
-        list_orders(&cache, 168).await?;
+        wait("a hit", async || list_orders(&cache, 168).await).await?;
 
         say("\n8. A key expires. This table's TTL is 2 s, less up to a tenth.")?;
         let key = "walcache:order_lines:42:1";
@@ -214,14 +212,16 @@ async fn read(cache: &Cache, table: &str, id: i64) -> Result<()> {
     step("", row.as_deref().map_or("None", RawValue::get))
 }
 
-async fn list_orders(cache: &Cache, customer: i64) -> Result<()> {
+/// Gives whether it was a hit.
+async fn list_orders(cache: &Cache, customer: i64) -> Result<bool> {
     let hits = || cache.stats().lists.get("orders").map_or(0, |stats| stats.hits);
     let orders = cache.table::<serde_json::Value>("orders").map_err(failed)?;
     let (hits_before, began) = (hits(), Instant::now());
     let rows = orders.list().eq("customer_id", customer).desc("id").await.map_err(failed)?;
     let outcome = outcome(began, hits() > hits_before);
     let ids: Vec<_> = rows.iter().filter_map(|row| row["id"].as_i64()).collect();
-    step("", format!("orders {ids:?}: {outcome}"))
+    step("", format!("orders {ids:?}: {outcome}"))?;
+    Ok(hits() > hits_before)
 }
 
 fn outcome(began: Instant, is_hit: bool) -> String {
