@@ -149,7 +149,7 @@ impl<T: Topology> Run<T> {
         self.judge_reads().await;
         for table in TABLES {
             let is_served = async |token| self.is_served(table, Some(token)).await;
-            until_with_token(&self.rig.pg, &self.auditor, &format!("{table} has caught up"), is_served).await;
+            until_with_token(&self.rig, &self.auditor, &format!("{table} has caught up"), is_served).await;
             self.compare_keys(table).await;
         }
     }

@@ -36,27 +36,17 @@ async fn status_and_the_metric_agree_that_a_stalled_table_is_stale() {
     scene.pg.hold_commit(&writer, CHANGE_ROWS, stalled).await;
 }
 
-/// The write to `tick` has the daemon publish a later position before its next look at the catalog.
+/// The stream says nothing of either, so a token cannot wait for it.
 #[tokio::test]
-async fn a_token_is_not_covered_while_its_write_bypasses_the_stream() {
+async fn a_write_that_bypasses_the_stream_is_seen_by_the_next_probe() {
     let (scene, _daemon) = Scene::on(Rig::new().await, Config::from(["t"]).set("max_staleness", "60s")).await;
-    let cache = scene.cache().await;
     let swap = "alter table t rename to old; create table t (like old including all); drop table old; insert into t select 1, '@'";
     for (round, bypass) in
-        ["alter publication walcache drop table t; update t set v = '@'", swap].repeat(2).iter().enumerate()
+        ["alter publication walcache drop table t; update t set v = '@'", swap].iter().enumerate()
     {
+        scene.pg.sql(&bypass.replace('@', &round.to_string())).await;
         scene.until_served("t").await;
-        scene
-            .pg
-            .sql(&format!("{}; insert into tick default values", bypass.replace('@', &round.to_string())))
-            .await;
-        let token = cache.token().await.unwrap();
-        until("the token's read is a hit", || async {
-            let Ok((source, seen)) = scene.try_read("t", 1, Some(token.clone())).await else { return false };
-            assert_eq!(seen, row(1, &round.to_string()), "{bypass}");
-            source == Source::Cache
-        })
-        .await;
+        assert_eq!(scene.read("t", 1).await, (Source::Cache, row(1, &round.to_string())), "{bypass}");
     }
 }
 

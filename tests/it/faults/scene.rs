@@ -102,7 +102,7 @@ impl Scene {
 
     pub async fn until_all_served(&self, tables: &[&str]) {
         let waiting = RefCell::new(Vec::from_iter(tables.iter().flat_map(|table| IDS.map(|id| (table, id)))));
-        until_with_token(&self.pg, &self.cache, &format!("{tables:?} are served"), async |token| {
+        until_with_token(&self.rig, &self.cache, &format!("{tables:?} are served"), async |token| {
             for (table, id) in waiting.take() {
                 let read = self.try_read(table, id, Some(token.clone())).await;
                 // Row 1 must be a hit even if it is absent, or an empty table would pass unseen.

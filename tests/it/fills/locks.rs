@@ -79,6 +79,8 @@ where
 #[tokio::test]
 async fn reads_of_a_missing_table_share_their_look_at_the_catalog() {
     let rig = Rig::new().await;
+    rig.configure(["t"]);
+    rig.cli(&["setup"]).await.success();
     let cache = Cache::connect(&rig.postgres_url, &rig.redis_url).await.unwrap();
     let later = cache.table::<Value>("later").unwrap();
     rig.pg.set("log_statement", "all").await;
