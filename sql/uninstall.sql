@@ -1,5 +1,5 @@
 -- By name and without CASCADE, so that nothing of anyone else's goes with them.
-DROP FUNCTION IF EXISTS {schema}.read_set(text, text), {schema}.read_values(jsonb, jsonb, oid),
+DROP FUNCTION IF EXISTS {schema}.read_set(text, text, text), {schema}.read_values(jsonb, jsonb, oid),
     {schema}.spell(anyelement), {schema}.spelling_of(text, oid), {schema}.estimate(text);
 DROP FUNCTION IF EXISTS {schema}.session(), {schema}.describe_session(name[]), {schema}.position();
 DROP FUNCTION IF EXISTS {schema}.token(), {schema}.wal_position();

@@ -68,8 +68,10 @@ END $$;
 --
 -- A scan has a "table", and "limits" that all of its members meet. Each limit has a "column", and "values" (a number
 -- stands for an input), or "null", or the "slot" in which an earlier scan's "gives" left one column of its members.
--- The first limit that has "marks" and can be followed gives the marks.
-CREATE OR REPLACE FUNCTION {schema}.read_set(scans text, inputs text) RETURNS text LANGUAGE plpgsql STABLE
+-- The first limit that has "marks" and can be followed gives the marks. A scan "serves" the tables whose marks need
+-- it, and is skipped if `only_tables`, a JSON array, names none of them.
+CREATE OR REPLACE FUNCTION {schema}.read_set(scans text, inputs text, only_tables text DEFAULT NULL) RETURNS text
+LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, {schema}, pg_temp SET lock_timeout = '20ms' SET row_security = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -81,6 +83,7 @@ DECLARE
 
     steps jsonb;
     given jsonb;
+    wanted text[];
     -- A plan has at most 512. Their numbers are masked, so that no other can make this array huge.
     slots text[] := '{}';
     whole text[] := '{}';
@@ -111,17 +114,24 @@ DECLARE
     members text[];
     room integer;
 BEGIN
-    IF octet_length(scans) > 262144 OR octet_length(inputs) > 1048576 THEN
+    IF octet_length(scans) > 262144 OR octet_length(inputs) > 1048576 OR octet_length(only_tables) > 65536 THEN
         RETURN '{}';
     END IF;
     steps := scans;
     given := inputs;
+    IF only_tables::jsonb <> 'null' THEN
+        wanted := ARRAY(SELECT jsonb_array_elements_text(only_tables::jsonb));
+    END IF;
     IF jsonb_array_length(steps) > 32 THEN
         RETURN '{}';
     END IF;
     FOR s IN 0 .. jsonb_array_length(steps) - 1 LOOP
         step := steps->s;
         label := step->>'table';
+        IF NOT step->'serves' ?| wanted THEN
+            whole := whole || label;
+            CONTINUE;
+        END IF;
         marked_column := NULL;
         members := NULL;
         filters := '{}';
@@ -153,7 +163,8 @@ BEGIN
                     WHEN type_oid IN (20, 21, 23) THEN format('%I = ANY (%L::bigint[])', column_name, texts)
                     ELSE format('%I::%3$s = ANY (%2$L::%3$s[])', column_name, texts, type_oid::regtype)
                 END;
-                IF marked_column IS NULL AND part ? 'marks' AND cardinality(mark_values) + cardinality(texts) <= most_marks THEN
+                IF marked_column IS NULL AND part ? 'marks' AND (label = ANY (wanted)) IS NOT FALSE
+                    AND cardinality(mark_values) + cardinality(texts) <= most_marks THEN
                     marked_column := column_name || CASE WHEN part ? 'null' THEN ' is null' ELSE '' END;
                     marked_values := texts;
                     mark_tables := mark_tables || array_fill(label, ARRAY[cardinality(texts) + 1]);

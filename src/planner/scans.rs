@@ -127,13 +127,16 @@ pub(super) fn arrange(scans: &[Scan], may_track: MayTrack<'_>) -> Walk {
     let whole: BTreeSet<_> =
         (0..scans.len()).filter(|it| !is_followed(it)).map(|it| &scans[it].table).collect();
     // A table that is read whole needs no marks, but its members may still lead to another's.
-    let mut sources = BTreeSet::new();
+    let (mut sources, mut served) = (BTreeSet::new(), vec![BTreeSet::new(); scans.len()]);
     steps.reverse();
     steps.retain(|step| {
-        let is_needed =
-            !whole.contains(&scans[step.scan].table) || sources.iter().any(|(it, _)| *it == step.scan);
-        sources.extend(step.limits.iter().filter(|_| is_needed).filter_map(|limit| limit.source()));
-        is_needed
+        served[step.scan].extend(Some(&scans[step.scan].table).filter(|table| !whole.contains(table)));
+        let tables = served[step.scan].clone();
+        for source in step.limits.iter().filter(|_| !tables.is_empty()).filter_map(|limit| limit.source()) {
+            served[source.0].extend(&tables);
+            sources.insert(source);
+        }
+        !tables.is_empty()
     });
     steps.reverse();
     let slots = Vec::from_iter(sources);
@@ -161,7 +164,9 @@ pub(super) fn arrange(scans: &[Scan], may_track: MayTrack<'_>) -> Walk {
         let gives = slots.iter().zip(1..).filter(|((source, _), _)| *source == step.scan);
         let gives: Vec<_> =
             gives.map(|((_, column), slot)| json!({"column": column, "slot": slot})).collect();
-        described.push(json!({"table": scan.table, "limits": limits, "gives": gives}));
+        described.push(
+            json!({"table": scan.table, "limits": limits, "gives": gives, "serves": served[step.scan]}),
+        );
     }
     let read_set = (!tracked.is_empty()).then(|| ReadSet { inputs, eager, scans: described.into() });
     Walk { read_set, tracked: tracked.into_iter().collect(), summaries }

@@ -32,7 +32,7 @@ pub(crate) struct Job<'a> {
     pub guard: Guard,
     /// The query that describes the session, and the epoch for which a connection may remember its answer.
     pub describe: Option<(&'a str, &'a str)>,
-    pub read_set: Option<(&'a str, [&'a str; 2])>,
+    pub read_set: Option<(&'a str, [&'a str; 3])>,
 }
 
 pub(crate) struct Answer {
@@ -57,9 +57,9 @@ impl Pool {
         self.with_session(User::Application, |pooled| async move {
             let began = Instant::now();
             let describing = job.describe.map(|(sql, epoch)| description(&pooled, sql, epoch));
-            let reading_set = job.read_set.map(|(sql, [scans, inputs])| {
+            let reading_set = job.read_set.map(|(sql, arguments)| {
                 let pooled = &pooled;
-                async move { text(pooled, sql, &[(&scans, Type::TEXT), (&inputs, Type::TEXT)]).await }
+                async move { text(pooled, sql, &arguments.each_ref().map(|it| (it as _, Type::TEXT))).await }
             });
             let work = async {
                 let (description, marks, rows) = join3(

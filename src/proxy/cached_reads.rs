@@ -243,7 +243,7 @@ impl<'a> CachedReads<'a> {
         }
         let mut marks = None;
         if let Some(call) = ticket.read_set() {
-            sockets.session.ask(&call.sql, &[&call.scans, &call.inputs]);
+            sockets.session.ask(&call.sql, &[&call.scans, &call.inputs, &call.tables]);
             let answer = self.answer(sockets).await?;
             marks = answer.as_ref().and_then(|answer| Some(answer.row()?.pop()??.to_owned()));
         }

@@ -50,7 +50,8 @@ impl Trip {
         let plain = Job { sql, params, guard, describe: None, read_set: None };
         if let Some((ticket, session)) = &self.ticket {
             let (question, epoch) = (session.question(), session.epoch().to_string());
-            let read_set = ticket.read_set().map(|call| (&*call.sql, [&*call.scans, call.inputs.as_str()]));
+            let read_set =
+                ticket.read_set().map(|call| (&*call.sql, [&*call.scans, &call.inputs, &call.tables]));
             match pool.run(Job { describe: Some((question.sql(), &epoch)), read_set, ..plain }).await {
                 // Through a pooler they share a transaction, and the cache's trouble must not be the caller's.
                 Err(error) if error.has_code(IN_FAILED_TRANSACTION) => {}

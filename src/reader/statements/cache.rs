@@ -12,6 +12,7 @@ use super::hit::Planned;
 use super::installation::Keyspace;
 use super::lookup::{Lookup, Pass, Read};
 use super::outbox::Outbox;
+use super::plans::KnownPlan;
 use super::session::{Epoch, Session, SessionQuestion, Standing};
 use super::statement::{Statement, StatementState, States};
 use super::store::{EntryName, Store};
@@ -61,8 +62,10 @@ impl StatementCache {
             outbox: Outbox::start(keyspace.clone()),
             keyspace,
             probe_wanted_at: Mutex::default(),
-            read_set_sql: format!("SELECT {schema}.read_set($1::pg_catalog.text, $2::pg_catalog.text)")
-                .into(),
+            read_set_sql: format!(
+                "SELECT {schema}.read_set($1::pg_catalog.text, $2::pg_catalog.text, $3::pg_catalog.text)"
+            )
+            .into(),
             session_sql: format!("SELECT {schema}.session()").into(),
             states: States::default(),
             redis_timeout,
@@ -185,7 +188,9 @@ impl Shared {
 }
 
 fn is_planned(state: &StatementState, session: &Session) -> bool {
-    state.plan.load().as_ref().is_some_and(|known| known.body.is_ok() && known.epoch == *session.epoch())
+    // That refusal comes only once all else has passed. Pools test a connection with `SELECT 1`.
+    let only_reads = |known: &KnownPlan| matches!(known.body, Ok(_) | Err((Route::NoTable, _)));
+    state.plan.load().as_ref().is_some_and(|known| only_reads(known) && known.epoch == *session.epoch())
 }
 
 fn uncounted(route: Route) -> Lookup {

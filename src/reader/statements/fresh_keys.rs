@@ -1,6 +1,7 @@
 //! Reads the position key and the fresh keys in the home bucket, once for all the reads that wait.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -22,6 +23,8 @@ pub(super) struct WatchedTable {
     /// As keys spell it.
     pub label: String,
     pub last: ArcSwap<Observation>,
+    /// It has been seen to change. Most tables never are, and finding their marks would be wasted.
+    pub is_written: AtomicBool,
 }
 
 pub(super) type Tables = Arc<[Arc<WatchedTable>]>;
@@ -51,7 +54,11 @@ impl FreshKeys {
     pub fn table(&self, label: &str) -> Arc<WatchedTable> {
         let long_ago = Instant::now().checked_sub(Duration::from_secs(3600)).unwrap_or_else(Instant::now);
         let unseen = Observation { sent_at: long_ago, expires: long_ago, fresh: None };
-        let new = Arc::new(WatchedTable { label: label.to_owned(), last: ArcSwap::from_pointee(unseen) });
+        let new = Arc::new(WatchedTable {
+            label: label.to_owned(),
+            last: ArcSwap::from_pointee(unseen),
+            is_written: AtomicBool::new(false),
+        });
         self.tables.get_or_insert_with(label, || Ok::<_, ()>(new.clone())).unwrap_or(new)
     }
 
@@ -128,7 +135,11 @@ impl Reader {
                 Ok(Value::Int(ms)) => Duration::from_millis(ms.clamp(0, 1000).unsigned_abs()),
                 _ => Duration::ZERO,
             };
-            table.last.store(Arc::new(Observation { sent_at, expires: sent_at + life, fresh }));
+            let stamp = fresh.as_ref().map(|fresh| fresh.stamp);
+            let before = table.last.swap(Arc::new(Observation { sent_at, expires: sent_at + life, fresh }));
+            if before.fresh.as_ref().zip(stamp).is_some_and(|(before, stamp)| before.stamp != stamp) {
+                table.is_written.store(true, Relaxed);
+            }
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::entry::Entry;
 use super::flights::Lead;
 use super::fresh_keys::WatchedTable;
 use super::hit::{Planned, Stale};
-use super::lookup::{Hit, Lookup};
+use super::lookup::{Freshness, Hit, Lookup};
 use super::ticket::{Pending, ReadSetCall, Ticket};
 use super::values::Values;
 use super::verdict::may_share;
@@ -102,6 +102,21 @@ impl Planned<'_> {
         Ok(stale.is_none())
     }
 
+    fn read_set_call(&self) -> Option<ReadSetCall> {
+        let read_set = self.body.plan.read_set.as_ref();
+        let read_set = read_set.filter(|it| it.eager || self.state.takes_read_sets.load(Relaxed))?;
+        // An explicit list outlives other rows from its first read. A whole application's reads would pay too much.
+        let needs_all = read_set.eager && matches!(self.read.freshness, Freshness::Bounded { .. });
+        let written = self.body.tables.iter().filter(|table| table.is_written.load(Relaxed));
+        let tables = (!needs_all).then(|| Vec::from_iter(written.map(|table| &table.label)));
+        tables.as_ref().is_none_or(|tables| !tables.is_empty()).then(|| ReadSetCall {
+            sql: self.shared.read_set_sql.clone(),
+            scans: self.body.scans.clone(),
+            inputs: self.values().as_inputs(&read_set.inputs),
+            tables: serde_json::json!(tables).to_string(),
+        })
+    }
+
     fn ticket(&self, key: TaggedKey, lead: Option<Lead>, stale: Option<Stale>) -> Result<Ticket, Route> {
         let (shared, state) = (self.shared, self.state);
         let stamps = self.body.tables.iter().map(|table| {
@@ -112,23 +127,18 @@ impl Planned<'_> {
         let stamps = stamps.collect::<Result<Vec<_>, _>>()?;
         if let Some(index) = stale.and_then(|stale| stale.table) {
             state.takes_read_sets.store(true, Relaxed);
+            self.body.tables[index].is_written.store(true, Relaxed);
             state.tally.outdated_by(&self.body.tables[index].label);
             // Stamps only rise, so their sum changes whenever one does.
             let sum = stamps.iter().fold(0, |sum: u64, (_, stamp)| sum.wrapping_add(stamp.0));
             state.backoff.outdated(sum, Instant::now());
         }
-        let is_of_use = || !shared.change_sets.is_refused() && stamps.iter().all(|it| it.1.0 < HIGHEST_SCORE);
-        let read_set = self.body.plan.read_set.as_ref();
-        let read_set = read_set.filter(|it| (it.eager || state.takes_read_sets.load(Relaxed)) && is_of_use());
+        let is_of_use = !shared.change_sets.is_refused() && stamps.iter().all(|it| it.1.0 < HIGHEST_SCORE);
         Ok(Ticket::new(Pending {
             shared: shared.clone(),
             state: state.clone(),
             known: self.known.clone(),
-            read_set: read_set.map(|read_set| ReadSetCall {
-                sql: shared.read_set_sql.clone(),
-                scans: self.body.scans.clone(),
-                inputs: self.values().as_inputs(&read_set.inputs),
-            }),
+            read_set: is_of_use.then(|| self.read_set_call()).flatten(),
             name: Some(self.name.owned()),
             key,
             stamps,

@@ -41,6 +41,8 @@ pub(crate) struct ReadSetCall {
     pub sql: Arc<str>,
     pub scans: Arc<str>,
     pub inputs: String,
+    /// As JSON: the tables that need marks, or null for all.
+    pub tables: String,
 }
 
 impl Ticket {

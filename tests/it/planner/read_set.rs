@@ -59,6 +59,22 @@ async fn call(session: &Session, scans: &str, inputs: &str) -> Value {
 }
 
 #[tokio::test]
+async fn only_the_tables_that_are_asked_for_get_marks_and_only_what_leads_to_them_is_read() {
+    let scene = Scene::new().await;
+    let (session, scans) = (scene.database.pg.connect().await, scene.scans(FAMILY).await.to_string());
+    let only = async |table: &str| {
+        let arguments = [&*scans, r#"[[0, "a"]]"#, &json!([table]).to_string()].map(literal).join(", ");
+        serde_json::from_str::<Value>(&session.one(&format!("select walcache.read_set({arguments})")).await)
+            .unwrap()
+    };
+    session.sql("begin").await;
+    assert_eq!(only("parents").await, json!({"parents": scene.marks(&["from:code", "code=a", "=1"])}));
+    let locks = "select count(*) from pg_locks where relation = '\"Kids; --\"'::regclass";
+    assert_eq!(session.number(locks).await, 0);
+    assert_eq!(only(KIDS).await, json!({KIDS: scene.marks(&["from:parent", "parent=1", "=2020-01-02 5"])}));
+}
+
+#[tokio::test]
 async fn values_are_read_as_the_caller_would_but_spelled_as_the_stream_does() {
     let scene = Scene::new().await;
     let pg = &scene.database.pg;
