@@ -4,8 +4,6 @@ import argparse
 import os
 import re
 import resource
-import shutil
-import signal
 import statistics
 import subprocess
 import sys
@@ -86,10 +84,6 @@ CASES = [
 ]
 
 
-def program(name: str) -> str:
-    return shutil.which(name) or f"/usr/sbin/{name}"
-
-
 class PgBouncer(sandbox.Process):
     user = sandbox.UNPRIVILEGED
 
@@ -100,32 +94,7 @@ class PgBouncer(sandbox.Process):
             f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = any\n"
             "pool_mode = session\ndefault_pool_size = 40\n"
         )
-        self.command = [program("pgbouncer"), "conf"]
-
-
-class Pgpool(sandbox.Process):
-    user, stop_signal = sandbox.UNPRIVILEGED, signal.SIGINT
-
-    def __init__(self, postgres_port: int) -> None:
-        super().__init__()
-        folders = ["socket_dir", "unix_socket_directories", "pcp_socket_dir", "logdir", "memqcache_oiddir"]
-        settings = dict.fromkeys(folders, str(self.folder)) | {
-            "backend_clustering_mode": "raw",
-            "listen_addresses": "127.0.0.1",
-            "port": self.port,
-            "pcp_listen_addresses": "",
-            "pid_file_name": self.folder / "pid",
-            "backend_hostname0": "127.0.0.1",
-            "backend_port0": postgres_port,
-            "backend_weight0": 1,
-            "num_init_children": 40,
-            "pool_passwd": "",
-            "sr_check_period": 0,
-            "memory_cache_enabled": "on",
-        }
-        (self.folder / "conf").write_text("".join(f"{name} = '{value}'\n" for name, value in settings.items()))
-        (self.folder / "pcp").touch()
-        self.command = [program("pgpool"), "-n", "-f", self.folder / "conf", "-F", self.folder / "pcp"]
+        self.command = [sandbox.program("pgbouncer"), "conf"]
 
 
 def pgbench(case: Case, port: int, seconds: int, clients: int | None = None) -> float:
@@ -192,7 +161,7 @@ def main() -> None:
         theirs = {
             "Postgres": postgres.port,
             "PgBouncer": servers.enter_context(PgBouncer(postgres.port)).port,
-            "Pgpool": servers.enter_context(Pgpool(postgres.port)).port,
+            "Pgpool": servers.enter_context(sandbox.Pgpool(postgres.port)).port,
         }
         print(f"Statements a second: medians of {options.rounds} rounds of {options.seconds} s, with no writes.")
         print(f"Everything shares {os.cpu_count()} cores.\n")

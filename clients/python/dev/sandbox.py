@@ -46,6 +46,10 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def program(name: str) -> str:
+    return shutil.which(name) or f"/usr/sbin/{name}"
+
+
 def postgres_program(name: str) -> Path:
     on_path = [Path(found).resolve().parent] if (found := shutil.which("initdb")) else []
     installed = sorted((folder for home in _POSTGRES_HOMES for folder in Path("/").glob(home)), reverse=True)
@@ -166,3 +170,28 @@ class Proxy(Process):
 
     def resident_mib(self) -> float:
         return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.process.pid)])) / 1024
+
+
+class Pgpool(Process):
+    user, stop_signal = UNPRIVILEGED, signal.SIGINT
+
+    def __init__(self, postgres_port: int) -> None:
+        super().__init__()
+        folders = ["socket_dir", "unix_socket_directories", "pcp_socket_dir", "logdir", "memqcache_oiddir"]
+        settings = dict.fromkeys(folders, str(self.folder)) | {
+            "backend_clustering_mode": "raw",
+            "listen_addresses": "127.0.0.1",
+            "port": self.port,
+            "pcp_listen_addresses": "",
+            "pid_file_name": self.folder / "pid",
+            "backend_hostname0": "127.0.0.1",
+            "backend_port0": postgres_port,
+            "backend_weight0": 1,
+            "num_init_children": 40,
+            "pool_passwd": "",
+            "sr_check_period": 0,
+            "memory_cache_enabled": "on",
+        }
+        (self.folder / "conf").write_text("".join(f"{name} = '{value}'\n" for name, value in settings.items()))
+        (self.folder / "pcp").touch()
+        self.command = [program("pgpool"), "-n", "-f", self.folder / "conf", "-F", self.folder / "pcp"]
