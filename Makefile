@@ -9,7 +9,7 @@ debug_daemon = WALCACHE=$(abspath $(or $(WALCACHE),target/debug/walcache))
 release_daemon = WALCACHE=$(abspath $(or $(WALCACHE),target/release/walcache))
 
 .PHONY: help demo demo-django test test-rust test-python test-node test-features test-upgrade test-matrix soak fuzz lint
-.PHONY: test-clients bench bench-proxy bench-python bench-node bench-overload dist
+.PHONY: test-clients bench bench-proxy bench-python bench-node bench-overload bench-apps dist
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -91,6 +91,13 @@ bench-overload: ## Measure each reader and the proxy under overload, a crawler a
 	$(call build,--release)
 	cd clients/node && npm ci && npm run --silent build
 	$(release_daemon) scripts/python bench-overload $(BENCH)
+
+bench-apps: ## Measure django-oscar, Redmine, Drizzle and sysbench beside other caches, on Debian; BENCH as above
+	@scripts/install postgres redis pgpool python node redmine sysbench
+	$(call build,--release)
+	cd clients/node && npm ci && npm run --silent build
+	cd benches/apps/forum && npm install --no-package-lock
+	$(release_daemon) scripts/python bench-apps $(BENCH)
 
 dist: ## Build the binary's archive and wheel and the readers' packages into dist/; PROFILE=dev is quicker
 	@scripts/dist

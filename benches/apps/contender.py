@@ -1,0 +1,114 @@
+"""One copy of an application, with its own Postgres and whatever caches for it."""
+
+import subprocess
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+
+import psutil
+import psycopg
+from sandbox import ENVIRONMENT, WALCACHE, Daemon, Pgpool, Process, Proxy, Redis
+
+from application import Application, Request, Site
+from relay import APPLICATION_READ, Repeats, relay
+from template import Template
+
+UNCACHED = "no cache"
+# A second uncached copy, whose answers are looked at on their way. That slows it, so it is never timed.
+WATCHED = "watched"
+
+
+def _cpu_seconds(parent: psutil.Process) -> float:
+    """Of a process and its children, both those that run and those that have ended."""
+    while True:
+        children = parent.children()
+        with suppress(psutil.NoSuchProcess):
+            seconds = sum(sum(process.cpu_times()[:4]) for process in [parent, *children])
+            # A child that ended meanwhile may have been counted twice.
+            if parent.children() == children:
+                return float(seconds)
+
+
+class Contender(ExitStack):
+    def __init__(self, name: str, application: Application, template: Template) -> None:
+        super().__init__()
+        self.name, self._application, self._template = name, application, template
+        self.repeats, self._cookies = Repeats(), template.cookies()
+        self.config = ""
+        self._parts: dict[str, Process] = {}
+        self._clients = ExitStack()
+
+    def start_servers(self) -> None:
+        self._parts["postgres"] = self._postgres = self.enter_context(self._template.postgres())
+        self._statistics = self.enter_context(psycopg.connect(self._postgres.url(), autocommit=True))
+        self._script = self.enter_context(psycopg.connect(self._postgres.url("app"), autocommit=True))
+        if self.name in ("reader", "proxy", "cachalot"):
+            self._parts["redis"] = self._redis = self.enter_context(Redis())
+        if self.name in ("reader", "proxy"):
+            self.config = self.walcache("init", "--print")
+        self.push(self._clients)
+
+    def walcache(self, *arguments: str) -> str:
+        urls = {"WALCACHE_POSTGRES": self._postgres.url("app"), "WALCACHE_REDIS": self._redis.url}
+        return subprocess.check_output(
+            [WALCACHE, *arguments], env=ENVIRONMENT | urls, cwd=self._redis.folder, text=True
+        )
+
+    def connect(self, round_trip: float) -> None:
+        """Starts afresh all that talks to Postgres or Redis, at that distance from them."""
+        self._clients.close()
+        start = self._clients.enter_context
+        port, redis_url = self._postgres.port, ""
+        if self.name == WATCHED:
+            self.repeats = Repeats()
+            port = start(relay(port, repeats=self.repeats))
+        elif round_trip:
+            port = start(relay(port, round_trip))
+        if "redis" in self._parts:
+            redis_port = start(relay(self._redis.port, round_trip)) if round_trip else self._redis.port
+            redis_url = f"redis://127.0.0.1:{redis_port}"
+        urls = f"postgres://postgres@127.0.0.1:{port}/app", redis_url
+        if self.config:
+            self._parts["daemon"] = start(Daemon(*urls, self.config))
+        if self.name in ("proxy", "pgpool"):
+            self._parts["proxy"] = start(Proxy(*urls) if self.name == "proxy" else Pgpool(port))
+            port = self._parts["proxy"].port
+        self._site = Site(self._template.files, port, redis_url, self.name)
+        self._server = start(self._application.server(self._site))
+
+    def ask(self, request: Request) -> tuple[float, str]:
+        """The seconds that it took, and the page."""
+        if request.sql:
+            self._script.execute(request.sql)
+        began = time.perf_counter()
+        page = self._server.ask(request, self._cookies[request.user])
+        return time.perf_counter() - began, page
+
+    def cpu(self) -> Counter[str]:
+        """Microseconds so far, by part."""
+        pids = {name: part.process.pid for name, part in self._parts.items()}
+        return Counter({name: round(_cpu_seconds(psutil.Process(pid)) * 1e6) for name, pid in pids.items()})
+
+    def reset_counts(self) -> None:
+        self._statistics.execute("select pg_stat_statements_reset()")
+        self.repeats.reads = self.repeats.unchanged = 0
+        self._earlier_hits = self._pgpool_hits() if self.name == "pgpool" else 0
+
+    def _pgpool_hits(self) -> int:
+        with psycopg.connect(self._site.database_url, autocommit=True) as connection:
+            return int(connection.execute("show pool_cache").fetchall()[0][0])
+
+    def reads(self, asked: int) -> int:
+        """How many reached Postgres, of the reads that the application asked for."""
+        # Pgpool passes on the Bind of a hit, which Postgres counts as a call.
+        if self.name == "pgpool":
+            return asked - (self._pgpool_hits() - self._earlier_hits)
+        return sum(calls for _, calls, _, is_read in self.statements() if is_read)
+
+    def statements(self) -> list[tuple[str, int, float, bool]]:
+        """Each one's text, calls and milliseconds, and whether it is one of the application's reads."""
+        query = """
+            select query, calls, total_plan_time + total_exec_time, userid = 'app'::regrole and query ~* %s
+            from pg_stat_statements where dbid = (select oid from pg_database where datname = 'app') order by 3 desc
+        """
+        return self._statistics.execute(query, [APPLICATION_READ]).fetchall()
