@@ -15,10 +15,8 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-import chart
 import contender
 import page
 import psycopg
@@ -41,7 +39,7 @@ def timings(ask: Ask, rounds: int, reads: Mapping[str, tuple[str, str]]) -> dict
 
 def compare(
     ask: Ask, rounds: int, title: str, reads: Mapping[str, tuple[str, str]], *ratios: tuple[str, str, str]
-) -> dict[str, float]:
+) -> None:
     results = timings(ask, rounds, reads)
     medians = {label: statistics.median(micros) for label, micros in results.items()}
     print(f"\n{title}")
@@ -50,11 +48,9 @@ def compare(
     for above, below, target in ratios:
         ratio = statistics.median(a / b for a, b in zip(results[above], results[below], strict=True))
         print(f"  {f'{above} / {below}':<44}{ratio:9.2f}    {target}")
-    return medians
 
 
-def latency(ask: Ask, rounds: int, chart_file: Path | None) -> None:
-    panels = {}
+def latency(ask: Ask, rounds: int) -> None:
     for title, read, target in [
         ("Product.objects.get(pk=...)", "get", "target: at most 0.7"),
         ("A related list of 20", "list", "target: at most 1"),
@@ -62,9 +58,7 @@ def latency(ask: Ask, rounds: int, chart_file: Path | None) -> None:
         ("The five pages, each once", "pages", ""),
     ]:
         ratios = ("walcache", "cacheops", target), ("walcache", "no cache", "")
-        panels[title] = compare(ask, rounds, title, {name: (name, read) for name in CONTENDERS}, *ratios)
-    if chart_file:
-        chart_file.write_text(chart.draw(panels))
+        compare(ask, rounds, title, {name: (name, read) for name in CONTENDERS}, *ratios)
     reads = {"no cache": ("no cache", "get"), "outside cached()": ("walcache", "get outside")}
     compare(ask, rounds, "A read outside cached()", reads, ("outside cached()", "no cache", "target: at most 1.05"))
     for title, read in (
@@ -151,7 +145,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=20, help="turns that each contender takes at each read")
     parser.add_argument("--ttl", type=int, default=3, help="seconds, for the hit rate")
     parser.add_argument("--only", choices=["latency", "pages", "exact", "hit-rate"])
-    parser.add_argument("--chart", type=Path, help="draw the first four measures into this SVG file")
     options = parser.parse_args()
     print(", ".join(f"{name} {version(name)}" for name in ("django", "django-cacheops", "psycopg", "redis")))
     with ExitStack() as stack:
@@ -165,7 +158,7 @@ def main() -> None:
 
         stack.enter_context(Daemon(postgres.url(), redis.url, ask("walcache", contender.set_up)))
         if options.only in (None, "latency"):
-            latency(ask, options.rounds, options.chart)
+            latency(ask, options.rounds)
         if options.only in (None, "pages"):
             pages(ask, postgres.url())
         if options.only in (None, "exact"):
