@@ -54,18 +54,18 @@ class Contender(ExitStack):
             [WALCACHE, *arguments], env=ENVIRONMENT | urls, cwd=self._redis.folder, text=True
         )
 
-    def connect(self, round_trip: float) -> None:
-        """Starts afresh all that talks to Postgres or Redis, at that distance from them."""
+    def connect(self, delay: float) -> None:
+        """Starts afresh all that talks to Postgres or Redis, behind relays if there is a delay."""
         self._clients.close()
         start = self._clients.enter_context
         port, redis_url = self._postgres.port, ""
         if self.name == WATCHED:
             self.repeats = Repeats()
             port = start(relay(port, repeats=self.repeats))
-        elif round_trip:
-            port = start(relay(port, round_trip))
+        elif delay:
+            port = start(relay(port, delay))
         if "redis" in self._parts:
-            redis_port = start(relay(self._redis.port, round_trip)) if round_trip else self._redis.port
+            redis_port = start(relay(self._redis.port, delay)) if delay else self._redis.port
             redis_url = f"redis://127.0.0.1:{redis_port}"
         urls = f"postgres://postgres@127.0.0.1:{port}/app", redis_url
         if self.config:

@@ -3,9 +3,14 @@
 import asyncio
 import re
 import selectors
+import statistics
 import threading
+import timeit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+
+import redis
+from sandbox import Redis
 
 Watcher = Callable[[bytes], None]
 # Neither the catalog nor walcache's own questions. It suits both Python and Postgres.
@@ -65,8 +70,8 @@ def _messages(handle: Callable[[bytes, bytes], None], pending: bytearray) -> Wat
 
 
 @contextmanager
-def relay(port: int, round_trip: float = 0, repeats: Repeats | None = None) -> Iterator[int]:
-    """Gives a port that leads to `port`."""
+def relay(port: int, delay: float = 0, repeats: Repeats | None = None) -> Iterator[int]:
+    """Gives a port that leads to `port`, and holds what passes for half of `delay` each way."""
     # epoll would round each delay up to a whole millisecond.
     loop = asyncio.SelectorEventLoop(selectors.SelectSelector())
 
@@ -75,9 +80,9 @@ def relay(port: int, round_trip: float = 0, repeats: Repeats | None = None) -> I
             while data := await source.read(1 << 20):
                 if watch:
                     watch(data)
-                loop.call_later(round_trip / 2, sink.write, data)
+                loop.call_later(delay / 2, sink.write, data)
                 await sink.drain()
-        loop.call_later(round_trip / 2, sink.close)
+        loop.call_later(delay / 2, sink.close)
 
     async def serve(from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
         from_server, to_server = await asyncio.open_connection("127.0.0.1", port)
@@ -96,3 +101,20 @@ def relay(port: int, round_trip: float = 0, repeats: Repeats | None = None) -> I
         if connections := asyncio.all_tasks(loop):
             loop.run_until_complete(asyncio.wait(connections, timeout=5))
         loop.close()
+
+
+def delay_for(round_trip: float) -> float:
+    """The delay with which a relay adds that much to a round trip, since it also takes some time itself."""
+
+    def ping(port: int) -> float:
+        with redis.Redis("127.0.0.1", port) as client:
+            return statistics.median(timeit.repeat(client.ping, number=1, repeat=200))
+
+    def added(delay: float) -> float:
+        with relay(server.port, delay) as port:
+            return ping(port) - ping(server.port)
+
+    with Redis() as server:
+        delay = max(2 * round_trip - added(round_trip), 0)
+        print(f"The relays add {added(delay) * 1000:.2f} ms to a round trip.")
+    return delay

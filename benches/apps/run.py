@@ -9,6 +9,7 @@ import difflib
 import json
 import re
 import sys
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from application import Application, Dice, Request
 from contender import UNCACHED, WATCHED, Contender
 from forum import Forum
 from oltp import Oltp
+from relay import delay_for
 from report import Result, summarize, table
 from shop import Shop
 from template import Template
@@ -125,7 +127,8 @@ def run(application: Application, options: argparse.Namespace) -> Iterator[Resul
 
         def start(round_trip: float, warm_up: float) -> None:
             requests = application.requests(dice, round(warm_up * application.pace), 5)
-            together(contenders, lambda contender: contender.connect(round_trip))
+            delay = delay_for(round_trip) if round_trip else 0
+            together(contenders, lambda contender: contender.connect(delay))
             together(contenders, lambda contender: [contender.ask(request)[0] for request in requests])
 
         round_trip = None
@@ -137,7 +140,7 @@ def run(application: Application, options: argparse.Namespace) -> Iterator[Resul
                 round_trip = phase.round_trip
             count = round(options.requests * phase.length * application.pace)
             requests = application.requests(dice, count, phase.writes_in_100, phase.with_sql)
-            print(f"{application.title}: phase {name}, {len(requests)} requests.", flush=True)
+            print(f"{time.strftime('%X')} {application.title}: phase {name}, {len(requests)} requests.", flush=True)
             yield from measure(application, contenders, name, requests)
             for contender in contenders[:-1] if options.top else []:
                 explain(contender, options.top)
