@@ -10,6 +10,7 @@ SECRET_KEY = "only for this benchmark"
 ALLOWED_HOSTS = ["bench.test"]
 SITE_ID = 1
 TIME_ZONE = "UTC"
+DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 ROOT_URLCONF = "shop.urls"
 STATIC_URL, MEDIA_URL, MEDIA_ROOT = "/static/", "/media/", _files / "media"
 EMAIL_BACKEND = "django.core.mail.backends.dummy.EmailBackend"
