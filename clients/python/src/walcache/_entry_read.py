@@ -114,7 +114,9 @@ class EntryRead:
     def _has_changed(self, kept: _Kept | None) -> bool:
         """Whether another's miss has ended since this read looked."""
         now: _Kept | None = self._database.store.get(self._key)
-        return now is not None and now is not kept and now.entry.is_current(self._fresh_keys)
+        if now is None or now is kept:
+            return False
+        return self._is_of_epoch(now.entry) and now.entry.is_current(self._fresh_keys)
 
     async def _find(self, entry: Entry | None) -> Entry | None:
         """Begins with an entry that the process has, if any."""
