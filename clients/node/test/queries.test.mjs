@@ -21,6 +21,7 @@ const rig = await startRig(
   create table unlisted (id int primary key); create view recent as select * from orders where id > 40;
   create table people (id int primary key, secret text); insert into people values (1, 'hunter1');
   create table guarded (id int primary key); alter table guarded enable row level security;
+  create table pairs (a int, b int); insert into pairs values (1, 2);
   create table log (id serial primary key);
   create function write_log() returns int language sql as 'insert into log default values returning id';
   create function tenant() returns text stable language sql as $$ select current_setting('app.tenant', true) $$;
@@ -28,7 +29,14 @@ const rig = await startRig(
   create role app login; grant select on orders to app;`,
   {
     max_row_size: "10KB",
-    tables: { ...SHOP_TABLES, orders: {}, people: { exclude: ["secret"] }, guarded: {}, log: {} },
+    tables: {
+      ...SHOP_TABLES,
+      orders: {},
+      people: { exclude: ["secret"] },
+      guarded: {},
+      log: {},
+      pairs: { full_identity: true },
+    },
   },
 );
 const wants = await rig.wants({ after });
@@ -56,6 +64,41 @@ test("a join outlives changes to other rows, and follows its own", async (t) => 
       outcome: "miss",
     });
   }
+});
+
+test("marks are taken only of tables that have been seen to change", async (t) => {
+  const pool = recordingPool(t, rig.postgres.url);
+  const cache = rig.cache(t, { postgres: pool });
+  const text = "select name, rank from orders join customers c on c.id = customer_id where c.id = 1";
+  await untilHit(cache, () => cache.query(text));
+  const query = t.mock.method(pool.Client.prototype, "query");
+  await cache.after(await rig.applied("update customers set name = name || '!' where id = 1")).query(text);
+  const calls = query.mock.calls.map(({ arguments: [call] }) => call).filter(({ text }) => text?.includes("read_set"));
+  assert.deepEqual(
+    calls.map(({ values }) => values[2]),
+    ['["customers"]'],
+  );
+});
+
+test("a read of no table costs no question about the session", async (t) => {
+  const pool = recordingPool(t, rig.postgres.url, { max: 1 });
+  const cache = rig.cache(t, { postgres: pool });
+  const [ping, count] = ["select 1", "select count(*) from orders"].map((text) => () => cache.pool.query(text));
+  await untilCounted(cache, "no_table", ping);
+  await untilHit(cache, count);
+  pool.sent.length = 0;
+  for (const read of [ping, count]) await read();
+  assert.equal(pool.sent.filter((text) => text.includes("session()")).length, 0);
+});
+
+test("a table with no primary key serves only statements", async (t) => {
+  const cache = rig.cache(t);
+  for (const b of [2, 3]) {
+    assert.deepEqual((await untilHit(cache, () => cache.pool.query("select b from pairs where a = 1"))).rows, [{ b }]);
+    await rig.sql("update pairs set b = b + 1");
+  }
+  for (const read of [(pairs) => pairs.get(1), (pairs) => pairs.list()])
+    await assert.rejects(read(cache.table("pairs")), /no primary key/);
 });
 
 test("a row that leaves while a miss is under way outdates its entry", async (t) => {

@@ -71,6 +71,35 @@ def test_a_join_outlives_other_rows_and_follows_its_own(site, local):
         assert routes(cache, lambda: cache.query(LINES, [1])) == (site.sql(LINES, [1]), {"misses"}), change
 
 
+def test_marks_are_taken_only_of_tables_that_have_been_seen_to_change(site):
+    cache, sql = site.cache(site.logged_url), f"{LINES}, o.rank"
+    until_hit(cache, lambda: cache.query(sql, [1]))
+    site.sql("update products set name = 'renamed' where id = 1")
+    site.catch_up()
+    with site.statements() as count:
+        assert routes(cache, lambda: cache.query(sql, [1])) == (site.sql(sql, [1]), {"misses"})
+        assert count("""$3 = '["products"]'""") == 1
+
+
+def test_an_entry_of_an_earlier_catalog_epoch_is_one_miss(site):
+    cache, sql = site.cache(), "select max(id) from lines"
+    until_hit(cache, lambda: cache.query(sql))
+    until_sent(cache)
+    catalog = (keys := cache._engine.database.keys).catalog
+    site.sql("create function unrelated() returns int return 1")
+    until(lambda: cache.query(sql) and keys.catalog != catalog)
+    assert until_hit(cache, lambda: cache.query(sql)) == [{"max": 6}]
+    assert cache.stats()["misses"] == 2
+
+
+def test_a_read_of_no_table_is_sent_alone(site):
+    cache = site.cache(site.logged_url)
+    until(lambda: routes(cache, lambda: cache.query("select 1"))[1] == {"no_table"})
+    with site.statements() as count:
+        cache.query("select 1")
+        assert count() == 1
+
+
 def test_random_writes_never_leave_a_stale_result(site):
     cache, rng = site.cache(), random.Random(22)
     learn_read_set(site, cache)
@@ -174,7 +203,8 @@ def test_a_statement_that_writes_is_an_error(site, sql, params, sqlstate):
 
 def test_a_statement_cannot_alter_the_pools_session(site):
     cache = site.cache(pool_size=1)
-    cache.query("select set_config('search_path', 'nowhere', false)")
+    sql = "select set_config('search_path', 'nowhere', false)"
+    until(lambda: routes(cache, lambda: cache.query(sql))[1] == {"volatile"})
     assert until_hit(cache, lambda: cache.query("select count(*) from orders")) == [{"count": 6}]
 
 

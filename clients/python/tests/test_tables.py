@@ -209,6 +209,18 @@ def test_the_tenants_that_a_pool_sets_share_no_miss(site, stack):
     assert (own["id"], other) == (1, None)
 
 
+def test_a_table_with_no_primary_key_serves_only_statements(site):
+    site.sql("create table pairs (a int, b int); insert into pairs values (1, 2)")
+    site.start("[tables.pairs]\nfull_identity = true")
+    cache = site.cache(exact=True)
+    for b in 2, 3:
+        assert until_hit(cache, lambda: cache.query("select b from pairs where a = 1")) == [{"b": b}]
+        site.sql("update pairs set b = b + 1")
+    for read in (pairs := cache.table("pairs")).list, lambda: pairs.get(1):
+        with pytest.raises(walcache.TableError, match="no primary key"):
+            read()
+
+
 def test_without_a_manifest_no_hidden_column_is_shown(site):
     site.sql("create table t (id int primary key, secret text); insert into t values (1, 'x')")
     site.start('[tables.t]\nexclude = ["secret"]')

@@ -49,7 +49,7 @@ export function readsClock({ times }: Plan, values: Values): boolean {
   });
 }
 
-/** The two arguments of `read_set`. */
+/** The first two arguments of `read_set`. */
 export function readSetArguments({ inputs, scans }: NonNullable<Plan["read_set"]>, values: Values): string[] {
   const given = inputs.map((place) => valueAt(values, place));
   const texts = given.map((input) => (input[1] === null || isString(input[1]) ? input : null));

@@ -10,7 +10,7 @@ import type { Shape } from "./plans.js";
 import type { Store, Unusable } from "./store.js";
 
 /** One statement with its values, in one session. `key` has no tag. */
-export type Lookup = Values & Readonly<{ key: string; shape: Shape; plan: Plan; session: Session }>;
+export type Lookup = Values & Readonly<{ key: string; shape: Shape; plan: Plan; session: Session; isExact: boolean }>;
 
 /** No entry counts. `freshes` were read before the statement that will make one. */
 export type Missing = Readonly<{ freshes: readonly Fresh[]; outdatedBy?: readonly string[] }>;
@@ -86,10 +86,15 @@ export class Entries {
   async #readSet(connection: Connection, lookup: Lookup): Promise<Record<string, unknown>> {
     const { read_set } = lookup.plan;
     if (!read_set || !(read_set.eager || lookup.shape.takesReadSets) || !this.store.checksMarks) return {};
-    const call = `SELECT ${this.schema}.read_set($1::text, $2::text)`;
+    // An explicit list outlives other rows from its first read. A whole application's reads would pay too much.
+    const needsAll = read_set.eager && !lookup.isExact;
+    const tables = needsAll ? null : lookup.plan.tables.filter((table) => this.store.isWritten(table));
+    if (tables?.length === 0) return {};
+    const call = `SELECT ${this.schema}.read_set($1::text, $2::text, $3::text)`;
+    const values = [...readSetArguments(read_set, lookup), JSON.stringify(tables)];
     // A timeout, say, which ends the caller's transaction if there is one.
     const failed = (error: Error) => (connection.transaction === "none" ? null : Promise.reject(error));
-    return membersOf(await connection.value(call, readSetArguments(read_set, lookup)).catch(failed));
+    return membersOf(await connection.value(call, values).catch(failed));
   }
 
   #keep(key: string, entry: Entry, text: string): void {
@@ -107,6 +112,7 @@ export class Entries {
       const before = dependency.stamp;
       if (before === fresh.stamp) return undefined;
       shape.takesReadSets = true;
+      this.store.noteWritten(table);
       const members = marksToCheck(dependency, fresh);
       if (!members || !isUntouched(members, await this.store.scores(table, members), before, fresh.stamp)) return table;
       // This spares the next hit the question, and keeps the entry inside the change set's span.

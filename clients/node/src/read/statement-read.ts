@@ -80,7 +80,7 @@ class StatementRead {
     // Only the last part has no fixed form, so no two lists join into one text.
     const id = sha256([store.manifest.salt, ENTRY_KIND, session.digest, textDigest, values].join());
     const key = store.key("query:", short(id));
-    return { key, shape: this.#shape as Shape, plan, session, parameters, constants };
+    return { key, shape: this.#shape as Shape, plan, session, parameters, constants, isExact: this.demand.isExact };
   }
 
   #assume(session: Session): void {
@@ -139,7 +139,8 @@ class StatementRead {
   }
 
   #runOn(connection: Connection, query: Query): Promise<QueryResult> {
-    const isPlanned = !!this.#shape?.plan && "tables" in this.#shape.plan;
+    const plan = this.#shape?.plan;
+    const isPlanned = !!plan && ("tables" in plan || plan.refusal === "no_table");
     if (this.call === "query" && !isPlanned) return connection.runReadOnly(query);
     const isHarmless = this.call !== "pool" || (isPlanned && connection.known?.digest === this.#session?.digest);
     return connection.run(query, isHarmless);

@@ -25,6 +25,8 @@ export class Store {
   applied?: Position;
   /** Holds nothing that a caller is given, so that none can change what another gets. */
   readonly local?: LRUCache<string, object>;
+  /** The fresh keys of the tables that have been seen to change. Finding the marks of others would be wasted. */
+  readonly #written = new Set<string>();
   #home?: Position;
   #homeReadAt = -Infinity;
   #noMarksUntil = 0;
@@ -58,6 +60,14 @@ export class Store {
 
   key(kind: string, rest = ""): string {
     return `${this.settings.prefix}:~${kind}${rest}`;
+  }
+
+  isWritten(table: string): boolean {
+    return this.#written.has(this.key("fresh:", table + this.homeTag));
+  }
+
+  noteWritten(table: string): void {
+    this.#written.add(this.key("fresh:", table + this.homeTag));
   }
 
   isWorthAsking(postgresMs: number): boolean {
@@ -137,6 +147,8 @@ export class Store {
     if (tag === this.homeTag) [this.#home, this.#homeReadAt] = [applied, sentAt];
     // Redis counts in whole milliseconds. A value that is read with no PTTL is newer than the one that was timed.
     const freshes = new Map(freshKeys.map((key) => [key, parseFresh(values.get(key), applied)]));
+    for (const [key, fresh] of freshes)
+      if (fresh && (this.#freshes.get(key)?.fresh ?? fresh).stamp !== fresh.stamp) this.#written.add(key);
     timed.forEach((key, at) => this.#freshes.set(key, { sentAt, expiresAt: sentAt + (timesToLive[at] ?? 0) - 1 }));
     for (const [key, fresh] of freshes) Object.assign(this.#freshes.get(key) ?? {}, { fresh });
     return { values, freshes };

@@ -171,6 +171,7 @@ class EntryRead:
                     self._database.read_sets_resume_at = time.monotonic() + _NO_ZMSCORE_SECONDS
         if outdated_by:
             self.outdated_by, self._known.was_outdated = outdated_by, True
+            self._database.keys.written.update(outdated_by)
         elif changed:
             # The next hit then needs no ZMSCORE, and a popular entry stays inside the change set's span.
             entry.tables = [t._replace(stamp=fresh.stamp) for t, fresh in zip(tables, self._fresh_keys, strict=True)]
@@ -202,11 +203,15 @@ class EntryRead:
         read_set, is_allowed = self._plan.read_set, time.monotonic() > self._database.read_sets_resume_at
         if not (read_set and is_allowed and (read_set.eager or self._known.was_outdated)):
             return None
-        if any(fresh.stamp >= MAX_SCORE for fresh in self._fresh_keys):
+        # An explicit list outlives other rows from its first read. A whole application's reads would pay too much.
+        needs_all = read_set.eager and not self._read.is_exact
+        tables = None if needs_all else [name for name in self._plan.tables if name in self._database.keys.written]
+        if tables == [] or any(fresh.stamp >= MAX_SCORE for fresh in self._fresh_keys):
             return None
         inputs = encode([value_of(number, *self._values) for number in read_set.inputs]).decode()
         schema = quote(self._database.schema).replace("%", "%%")
-        return f"SELECT {schema}.read_set(%s::text, %s::text)", [bytes(read_set.scans).decode(), inputs]
+        arguments = [bytes(read_set.scans).decode(), inputs, encode(tables).decode()]
+        return f"SELECT {schema}.read_set(%s::text, %s::text, %s::text)", arguments
 
     def _keep(self, entry: Entry, encoded: bytes) -> None:
         expires = time.monotonic() + self._plan.ttl_ms / 1000

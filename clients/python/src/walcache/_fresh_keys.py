@@ -33,6 +33,8 @@ class FreshKeys:
     def __init__(self, redis: Redis, *, keeps_young: bool, doubt_manifest: Callable[[], None]) -> None:
         self._redis, self._keeps_young, self._doubt_manifest = redis, keeps_young, doubt_manifest
         self._sightings: dict[tuple[str, str], Sighting] = {}
+        self.written: set[str] = set()
+        """The tables that have been seen to change. Most never are, and finding their marks would be wasted."""
         self._flights = Flights(redis.io)
         self.position: PositionKey | None = None
         """The home bucket's, as it was last read."""
@@ -91,7 +93,10 @@ class FreshKeys:
         self.catalog = fresh.epoch.catalog
         # Redis counts whole milliseconds, so the key may have up to one less to live.
         sighting = Sighting(fresh, fresh.reached(position), sent, sent + (ttl - 1) / 1000 if type(ttl) is int else sent)
-        if self._sightings.setdefault((table.name, tag), sighting).sent < sent:
+        before = self._sightings.setdefault((table.name, tag), sighting)
+        if before.fresh.stamp != fresh.stamp:
+            self.written.add(table.name)
+        if before.sent < sent:
             self._sightings[table.name, tag] = sighting
         return sighting
 

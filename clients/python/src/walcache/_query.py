@@ -22,7 +22,7 @@ class Query:
         self._known: KnownText | None = None
         self._is_admitted = False
         self.is_planned = False
-        """Whether the daemon has found that the statement only reads rows."""
+        """Whether the daemon has found that the statement neither writes nor alters the session."""
 
     async def run(self, statement: Statement | Route, execute: Callable[[Fill | None], Awaitable[T]]) -> Result | T:
         """`execute` sends the statement to Postgres, and completes the fill if its result may be stored."""
@@ -98,9 +98,9 @@ class Query:
         self._known, self.is_planned = known, False
         if not plan or plan.catalog != catalog or (plan.refusal and now - known.plan_read_at > REFUSAL_SECONDS):
             return None
+        self.is_planned = plan.refusal in (None, Route.NO_TABLE.value)
         if plan.refusal:
             raise Bypass(Route(plan.refusal))
-        self.is_planned = True
         if not self._is_admitted:
             if not known.backoff.admits(self._database.wants.recent.recurs(statement.quick_hash()), now):
                 raise Bypass(Route.BACKED_OFF)
