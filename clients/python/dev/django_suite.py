@@ -71,7 +71,7 @@ class Runner(DiscoverRunner):
             return
         settings.WALCACHE = {"REDIS": redis.url, "REDIS_TIMEOUT": 5}
         _hooks.install()
-        _repeat_reads(lambda: Counter((now := stats())["fallbacks"], hits=now["hits"], misses=now["misses"]))
+        _repeat_reads(lambda: Counter({"hits": (now := stats())["hits"], "misses": now["misses"], **now["fallbacks"]}))
         self.stack.enter_context(cached())
 
     def teardown_databases(self, old_config: Any, **_: Any) -> None:
@@ -101,8 +101,10 @@ def _repeat_reads(reads: Callable[[], Counter[str]]) -> None:
             return compiler.query.clone().get_compiler(compiler.using, wrapper, compiler.elide_empty)
 
         logged = len(wrapper.queries_log)
+        # Compiling a sorted union changes parts that its clones share.
+        may_repeat = not (wrapper.in_atomic_block or (compiler.query.combinator and compiler.query.order_by))
         with suppress(Exception):
-            for attempt in range(0 if wrapper.in_atomic_block else _ATTEMPTS):
+            for attempt in range(_ATTEMPTS if may_repeat else 0):
                 if counted(twin(), result_type, *args, **kwargs)[1] not in _PASSING:
                     break
                 time.sleep(0.002 * attempt)
