@@ -10,7 +10,8 @@ import psycopg
 from sandbox import ENVIRONMENT, WALCACHE, Daemon, Pgpool, Process, Proxy, Redis
 
 from application import Application, Request, Site
-from relay import APPLICATION_READ, Repeats, relay
+from relay import relay
+from repeats import APPLICATION_READ, Repeats
 from template import Template
 
 UNCACHED = "no cache"
@@ -91,7 +92,7 @@ class Contender(ExitStack):
 
     def reset_counts(self) -> None:
         self._statistics.execute("select pg_stat_statements_reset()")
-        self.repeats.reads = self.repeats.unchanged = 0
+        self.repeats.reset_counts()
         self._earlier_hits = self._pgpool_hits() if self.name == "pgpool" else 0
 
     def _pgpool_hits(self) -> int:

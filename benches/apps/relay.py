@@ -1,7 +1,6 @@
-"""TCP relays on the loopback interface: one that adds a delay, and one that looks at Postgres's answers."""
+"""A TCP relay on the loopback interface, which can add a delay or look at Postgres's answers."""
 
 import asyncio
-import re
 import selectors
 import statistics
 import threading
@@ -12,61 +11,7 @@ from contextlib import contextmanager, suppress
 import redis
 from sandbox import Redis
 
-Watcher = Callable[[bytes], None]
-# Neither the catalog nor walcache's own questions. It suits both Python and Postgres.
-APPLICATION_READ = r"^\W*(select|with)(?![\w\W]*(walcache|pg_|pgpool))[\w\W]*\sfrom\s"
-_IS_READ = re.compile(APPLICATION_READ.encode(), re.IGNORECASE)
-
-
-class Repeats:
-    """Counts reads, and those whose answer was the same as the last for that statement with those values."""
-
-    def __init__(self) -> None:
-        self.reads = self.unchanged = 0
-        self._answers: dict[int, int] = {}
-
-    def watchers(self) -> tuple[Watcher, Watcher]:
-        """For the two directions of one connection, whose client waits for each answer before it asks again."""
-        prepared: dict[bytes, bytes] = {}
-        rows: list[bytes] = []
-        text = values = b""
-
-        def sent(kind: bytes, body: bytes) -> None:
-            nonlocal text, values
-            if kind == b"Q":
-                text, values = body, b""
-            elif kind == b"P":
-                name, statement, _ = body.split(b"\0", 2)
-                prepared[name] = statement
-            elif kind == b"B":
-                _, name, values = body.split(b"\0", 2)
-                text = prepared[name]
-
-        def received(kind: bytes, body: bytes) -> None:
-            nonlocal text
-            if kind == b"D":
-                rows.append(body)
-            elif kind == b"Z":
-                if _IS_READ.match(text):
-                    key, answer = hash((text, values)), hash(tuple(rows))
-                    self.reads += 1
-                    self.unchanged += self._answers.get(key) == answer
-                    self._answers[key] = answer
-                text = b""
-                rows.clear()
-
-        # A client's first message has no letter for its kind, so it is given one.
-        return _messages(sent, bytearray(b"\0")), _messages(received, bytearray())
-
-
-def _messages(handle: Callable[[bytes, bytes], None], pending: bytearray) -> Watcher:
-    def feed(data: bytes) -> None:
-        pending.extend(data)
-        while len(pending) >= 5 and len(pending) >= (end := 1 + int.from_bytes(pending[1:5], "big")):
-            handle(bytes(pending[:1]), bytes(pending[5:end]))
-            del pending[:end]
-
-    return feed
+from repeats import Repeats, Watch
 
 
 @contextmanager
@@ -75,7 +20,9 @@ def relay(port: int, delay: float = 0, repeats: Repeats | None = None) -> Iterat
     # epoll would round each delay up to a whole millisecond.
     loop = asyncio.SelectorEventLoop(selectors.SelectSelector())
 
-    async def pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter, watch: Watcher | None) -> None:
+    async def pump(
+        source: asyncio.StreamReader, sink: asyncio.StreamWriter, watch: Callable[[bytes], None] | None
+    ) -> None:
         with suppress(OSError):
             while data := await source.read(1 << 20):
                 if watch:
@@ -86,7 +33,8 @@ def relay(port: int, delay: float = 0, repeats: Repeats | None = None) -> Iterat
 
     async def serve(from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
         from_server, to_server = await asyncio.open_connection("127.0.0.1", port)
-        sent, received = repeats.watchers() if repeats else (None, None)
+        watch = Watch(repeats) if repeats else None
+        sent, received = (watch.from_client, watch.from_server) if watch else (None, None)
         await asyncio.gather(pump(from_client, to_server, sent), pump(from_server, to_client, received))
 
     server = loop.run_until_complete(asyncio.start_server(serve, "127.0.0.1", 0))

@@ -27,6 +27,8 @@ class Result:
     """Without the background work that it did while other contenders had their turns."""
     postgres_share: float
     """Of its CPU with no cache."""
+    postgres_floor: float
+    """The share that would be left if the reads within the limit cost nothing, and nor did the cache."""
     differing: int
     p50_ms: float
     p99_ms: float
@@ -55,6 +57,7 @@ def _cells(result: Result) -> dict[str, str]:
         "Spared": f"{result.spared:.1%}",
         "Limit": f"{result.limit:.1%}",
         "Postgres": f"{cpu['postgres']} ({result.postgres_share:.0%})",
+        "Floor": f"{result.postgres_floor:.0%}",
         "In its turns": f"{result.cpu_ms_in_turns['postgres']:.2f}",
         **{part.title(): cpu.get(part, "") for part in ("redis", "daemon", "proxy")},
         "p50": f"{result.p50_ms:.1f}",

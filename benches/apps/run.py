@@ -102,6 +102,7 @@ def measure(
             cpu_ms={part: micros / 1000 / len(requests) for part, micros in whole[name].items()},
             cpu_ms_in_turns={part: micros / 1000 / len(requests) for part, micros in cpu[name].items()},
             postgres_share=whole[name]["postgres"] / whole[UNCACHED]["postgres"],
+            postgres_floor=1 - repeats.unchanged_cpu / whole[WATCHED]["postgres"],
             differing=differing[name],
             **summarize([request.kind for request in requests], seconds[name], seconds[UNCACHED]),
         )
