@@ -99,6 +99,11 @@ class OrmRead(Read):
                 self.database.usual_session, self._runtime.usual_login = session, _login(self._wrapper)
         return session
 
+    async def expect(self, tables: list[str]) -> None:
+        # With nothing kept in the process, each read has a trip of its own anyway.
+        if self._runtime.settings.local:
+            await self._runtime.recent_tables.refresh(self.database, tables)
+
     def _reusable_token(self) -> Token | None:
         allow_stale = self.allow_stale()
         since = self.arrived if allow_stale else max(self._request.since, self.arrived - TOKEN_SECONDS)
