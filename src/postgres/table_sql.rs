@@ -107,9 +107,14 @@ impl TableSql {
         let definition = cached_table.as_ref().map(|cached_table| &cached_table.entry.definition);
         let columns = match (definition, schema) {
             (Some(definition), _) => table.allowed(&definition.options, Some(&definition.shape)),
-            (None, Some(schema)) if manifest.is_none() => {
-                last_known.ok_or_else(|| not_set_up(&label, schema))?.still_in(table)
-            }
+            (None, Some(schema)) if manifest.is_none() => match last_known {
+                Some(known) => known.still_in(table),
+                // An administrator has run the script, whose grants hide columns until a daemon has first started.
+                None if matches!(state, ManifestState::Present { .. }) && !table.denied.is_empty() => {
+                    table.granted()
+                }
+                None => return Err(not_set_up(&label, schema)),
+            },
             (None, _) => table.granted(),
         };
         let writer = Writer { catalog, table, primary_key, columns: &columns, manifest: state };
