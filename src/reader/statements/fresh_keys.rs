@@ -1,5 +1,6 @@
 //! Reads the position key and the fresh keys in the home bucket, once for all the reads that wait.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -18,6 +19,9 @@ use crate::reader::batcher::{Batcher, Responder};
 use crate::reader::route::Route;
 
 const MOST_TABLES: usize = 10_000;
+/// A page reads many tables in turn, so the keys of those that were lately asked for are read along.
+const MOST_READ_ALONG: usize = 64;
+const READ_ALONG_FOR: Duration = Duration::from_secs(10);
 
 pub(super) struct WatchedTable {
     /// As keys spell it.
@@ -47,7 +51,10 @@ struct PositionKey {
 impl FreshKeys {
     pub fn start(keyspace: Keyspace, patience: Duration) -> Self {
         let position = Arc::new(PositionKey::default());
-        let batcher = Batcher::start(Reader { keyspace, position: position.clone() }, patience);
+        let batcher = Batcher::start(
+            Reader { keyspace, position: position.clone(), recent: VecDeque::new() },
+            patience,
+        );
         Self { position, tables: Cache::new(MOST_TABLES), batcher }
     }
 
@@ -84,6 +91,8 @@ impl FreshKeys {
 struct Reader {
     keyspace: Keyspace,
     position: Arc<PositionKey>,
+    /// Each with when it was asked for, the oldest first.
+    recent: VecDeque<(Arc<WatchedTable>, Instant)>,
 }
 
 impl Responder for Reader {
@@ -94,7 +103,17 @@ impl Responder for Reader {
         let mut tables: Vec<_> = questions.iter().flat_map(|tables| tables.iter()).collect();
         tables.sort_unstable_by_key(|table| Arc::as_ptr(table));
         tables.dedup_by_key(|table| Arc::as_ptr(table));
-        vec![self.read(&tables).await; questions.len()]
+        let now = Instant::now();
+        self.recent.retain(|(known, asked_at)| {
+            now < *asked_at + READ_ALONG_FOR
+                && tables.binary_search_by_key(&Arc::as_ptr(known), |it| Arc::as_ptr(it)).is_err()
+        });
+        let aging =
+            self.recent.iter().map(|(table, _)| table).filter(|it| it.last.load().sent_at + YOUNG <= now);
+        let outcome = self.read(&Vec::from_iter(tables.iter().copied().chain(aging))).await;
+        self.recent.extend(tables.into_iter().map(|table| (table.clone(), now)));
+        self.recent.drain(..self.recent.len().saturating_sub(MOST_READ_ALONG));
+        vec![outcome; questions.len()]
     }
 }
 
