@@ -1,7 +1,7 @@
 //! An entry, and its form in Redis: a checksum, a line of JSON, and the result.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,6 +22,8 @@ pub(super) struct Entry {
     pub took: Duration,
     pub expires: Instant,
     pub result: Bytes,
+    /// This process has stored it, as the first for its values, and has not read it since.
+    pub is_new: AtomicBool,
 }
 
 /// One table as it was before Postgres was asked.
@@ -84,6 +86,7 @@ impl Entry {
             took: Duration::from_micros(micros),
             expires,
             result: Bytes::copy_from_slice(&rest[1..]),
+            is_new: false.into(),
         })
     }
 }
@@ -104,7 +107,9 @@ mod tests {
         let marks = vec!["from:a\nb".to_owned(), "3f".to_owned()];
         let tables = vec![TableStamp::new("t 7 m".into(), Lsn(9), Some(marks.clone()))];
         let (expires, result) = (Instant::now(), Bytes::from_static(b"\n\xff"));
-        let value = Entry { id: 1, tables, took: Duration::from_micros(5), expires, result }.encode(b"key");
+        let value =
+            Entry { id: 1, tables, took: Duration::from_micros(5), expires, result, is_new: true.into() }
+                .encode(b"key");
 
         let read = Entry::decode(b"key", &value, expires).unwrap();
         assert_eq!((&read.result[..], read.tables[0].stamp()), (&b"\n\xff"[..], Lsn(9)));

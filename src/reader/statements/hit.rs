@@ -1,6 +1,7 @@
 //! Gathers what it takes to judge an entry: a token, young fresh keys, and the change sets' word.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -48,6 +49,9 @@ impl Planned<'_> {
         if let Some(entry) =
             self.shared.store.get(self.name).filter(|entry| self.read.arrived < entry.expires)
         {
+            if entry.is_new.load(Relaxed) && entry.is_new.swap(false, Relaxed) {
+                self.state.reuse.note_second_read();
+            }
             stale = self.judge(&entry).await?;
             if stale.is_none() {
                 return Ok(Lookup::Hit(Hit { result: entry.result.clone(), route: Route::Local }));

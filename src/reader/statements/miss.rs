@@ -102,11 +102,14 @@ impl Planned<'_> {
         Ok(stale.is_none())
     }
 
-    fn read_set_call(&self) -> Option<ReadSetCall> {
+    fn read_set_call(&self, was_outdated: bool) -> Option<ReadSetCall> {
         let read_set = self.body.plan.read_set.as_ref();
         let read_set = read_set.filter(|it| it.eager || self.state.takes_read_sets.load(Relaxed))?;
         // An explicit list outlives other rows from its first read. A whole application's reads would pay too much.
         let needs_all = read_set.eager && matches!(self.read.freshness, Freshness::Bounded { .. });
+        if !needs_all && !was_outdated && !self.state.reuse.is_likely() {
+            return None;
+        }
         let written = self.body.tables.iter().filter(|table| table.is_written.load(Relaxed));
         let tables = (!needs_all).then(|| Vec::from_iter(written.map(|table| &table.label)));
         tables.as_ref().is_none_or(|tables| !tables.is_empty()).then(|| ReadSetCall {
@@ -138,7 +141,7 @@ impl Planned<'_> {
             shared: shared.clone(),
             state: state.clone(),
             known: self.known.clone(),
-            read_set: is_of_use.then(|| self.read_set_call()).flatten(),
+            read_set: is_of_use.then(|| self.read_set_call(stale.is_some())).flatten(),
             name: Some(self.name.owned()),
             key,
             stamps,

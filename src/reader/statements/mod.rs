@@ -25,6 +25,7 @@ mod miss;
 mod model;
 mod outbox;
 mod plans;
+mod reuse;
 mod session;
 mod statement;
 mod store;

@@ -11,6 +11,7 @@ use quick_cache::{Equivalent, Weighter};
 use super::backoff::Backoff;
 use super::counts::Tally;
 use super::plans::{KnownPlan, Wanted};
+use super::reuse::Reuse;
 use super::session::Schemas;
 use crate::protocol::key::binary_digest;
 use crate::protocol::lexer::{Lexed, lex};
@@ -50,6 +51,7 @@ pub(super) struct StatementState {
     pub wanted: Mutex<Option<Wanted>>,
     /// A read set costs a query, so one is taken only once a stamp has outdated an entry.
     pub takes_read_sets: AtomicBool,
+    pub reuse: Reuse,
     pub backoff: Backoff,
     pub tally: Tally,
 }
@@ -76,6 +78,7 @@ impl States {
                 plan: ArcSwapOption::empty(),
                 wanted: Mutex::default(),
                 takes_read_sets: AtomicBool::new(false),
+                reuse: Reuse::default(),
                 backoff: Backoff::default(),
                 tally: Tally::default(),
             });

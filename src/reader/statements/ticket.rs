@@ -79,7 +79,12 @@ impl Ticket {
             TableStamp::new(identity, stamp, marks.remove(&table.label).filter(|all| all.len() <= MOST_MARKS))
         });
         let (id, tables, result) = (fastrand::u64(..), tables.collect(), Bytes::copy_from_slice(result));
-        let entry = Arc::new(Entry { id, tables, took, expires: body.expiry(), result });
+        let is_new = self.0.route == Route::Miss;
+        if is_new {
+            self.0.state.reuse.note_new_entry();
+        }
+        let entry =
+            Arc::new(Entry { id, tables, took, expires: body.expiry(), result, is_new: is_new.into() });
         let fits = entry.result.len() <= self.max_size();
         if let Some(name) = self.0.name.take().filter(|_| fits) {
             shared.store.keep(name, entry.clone());

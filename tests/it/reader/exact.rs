@@ -82,7 +82,8 @@ async fn each_has_the_commit_that_a_stranger_just_made_even_with_the_daemon_hung
 async fn a_read_uses_no_token_that_was_asked_for_before_it_began() {
     let (rig, daemon, cache, postgres) = ranked_shop(patient()).await;
     daemon.signal(Signal::SIGSTOP);
-    let mut answer = postgres.hold_reply(rig.pg.one("select marker from walcache.marker").await);
+    // All else hits, so this is the answer to the question for a token.
+    let mut answer = postgres.hold_reply("SELECT 1");
     let (_, later) = tokio::join!(cache.query::<Value>(RANK, ()).exact().into_future(), async {
         answer.reached().await;
         rig.pg.sql(&set_ranks(5)).await;

@@ -109,3 +109,22 @@ async fn reads_that_wait_together_share_one_look_at_the_change_set() {
     let reasons = futures_util::future::join_all((0..100).map(|_| reason(top(&cache, 1)))).await;
     assert_eq!((reasons, calls(&rig.redis, "zmscore").await), (vec!["hit"; 100], 1));
 }
+
+#[tokio::test]
+async fn a_read_set_is_taken_only_where_a_table_is_written_and_entries_are_read_again() {
+    let (rig, _daemon) = shop_on(Redis::new().await, GROUPED).await;
+    let postgres = Proxy::to(rig.pg.port).await;
+    let cache = connect_with(patient(), &rig.pg.url_via(postgres.port), &rig.redis_url).await;
+    let read_sets = postgres.count_requests("\"serves\"");
+    let read = |customer: i32| {
+        cache.query::<Value>("select id from orders where customer = $1", (customer,)).exact()
+    };
+    until("it hits", || async { read(1).with_outcome().await.unwrap().1.is_hit() }).await;
+    assert_eq!(read_sets.get(), 0);
+
+    change(&rig, OTHERS).await;
+    for customer in 100..160 {
+        read(customer).await.unwrap();
+    }
+    assert!((1..=33).contains(&read_sets.get()), "{}", read_sets.get());
+}
