@@ -120,7 +120,8 @@ impl Checker {
                     }
                 }
                 Err(error) if error.has_code("NOPERM") => {
-                    if self.refused_at.swap(Some(Arc::new(Instant::now()))).is_none() {
+                    let last = self.refused_at.swap(Some(Arc::new(Instant::now())));
+                    if last.is_none() {
                         tracing::warn!(
                             "any change to a table outdates its cached queries, for want of +zmscore: {error}"
                         );
