@@ -179,7 +179,7 @@ class Pgpool(Process):
         super().__init__()
         folders = ["socket_dir", "unix_socket_directories", "pcp_socket_dir", "logdir", "memqcache_oiddir"]
         settings = dict.fromkeys(folders, str(self.folder)) | {
-            "backend_clustering_mode": "raw",
+            "backend_clustering_mode": "streaming_replication",
             "listen_addresses": "127.0.0.1",
             "port": self.port,
             "pcp_listen_addresses": "",
