@@ -1,5 +1,7 @@
 """One copy of an application, with its own Postgres and whatever caches for it."""
 
+import os
+import re
 import subprocess
 import time
 from collections import Counter
@@ -17,6 +19,7 @@ from template import Template
 UNCACHED = "no cache"
 # A second uncached copy, whose answers are looked at on their way. That slows it, so it is never timed.
 WATCHED = "watched"
+_LOGGED = re.compile(r"LOG:  (?:statement|execute [^:]*): (.*(?:\n\t.*)*)")
 
 
 def _cpu_seconds(parent: psutil.Process) -> float:
@@ -47,6 +50,10 @@ class Contender(ExitStack):
             self._parts["redis"] = self._redis = self.enter_context(Redis())
         if self.name in ("reader", "proxy"):
             self.config = self.walcache("init", "--print")
+        if self.name == "pgpool":
+            # It passes on the Bind of a hit, which pg_stat_statements counts as a call. The log has only what ran.
+            self._script.execute("alter role app set log_statement = 'all'")
+            self._script.execute("alter role app set log_parameter_max_length = 0")
         self.push(self._clients)
 
     def walcache(self, *arguments: str) -> str:
@@ -74,8 +81,7 @@ class Contender(ExitStack):
         if self.name in ("proxy", "pgpool"):
             self._parts["proxy"] = start(Proxy(*urls) if self.name == "proxy" else Pgpool(port))
             port = self._parts["proxy"].port
-        self._site = Site(self._template.files, port, redis_url, self.name)
-        self._server = start(self._application.server(self._site))
+        self._server = start(self._application.server(Site(self._template.files, port, redis_url, self.name)))
 
     def ask(self, request: Request) -> tuple[float, str]:
         """The seconds that it took, and the page."""
@@ -93,17 +99,13 @@ class Contender(ExitStack):
     def reset_counts(self) -> None:
         self._statistics.execute("select pg_stat_statements_reset()")
         self.repeats.reset_counts()
-        self._earlier_hits = self._pgpool_hits() if self.name == "pgpool" else 0
+        os.truncate(self._postgres.folder / "log", 0)
 
-    def _pgpool_hits(self) -> int:
-        with psycopg.connect(self._site.database_url, autocommit=True) as connection:
-            return int(connection.execute("show pool_cache").fetchall()[0][0])
-
-    def reads(self, asked: int) -> int:
-        """How many reached Postgres, of the reads that the application asked for."""
-        # Pgpool passes on the Bind of a hit, which Postgres counts as a call.
+    def reads(self) -> int:
+        """How many of the application's reached Postgres."""
         if self.name == "pgpool":
-            return asked - (self._pgpool_hits() - self._earlier_hits)
+            logged = _LOGGED.findall((self._postgres.folder / "log").read_text())
+            return sum(bool(re.match(APPLICATION_READ, text, re.IGNORECASE)) for text in logged)
         return sum(calls for _, calls, _, is_read in self.statements() if is_read)
 
     def statements(self) -> list[tuple[str, int, float, bool]]:

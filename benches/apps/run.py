@@ -86,7 +86,7 @@ def measure(
     whole = {contender.name: contender.cpu() - began[contender.name] for contender in contenders}
     if differing[WATCHED]:
         print(f"{differing[WATCHED]} pages differed between two copies with no cache.", file=sys.stderr)
-    reads = {each.name: each.reads(repeats.reads) for each in contenders}
+    reads = {each.name: each.reads() for each in contenders}
     if reads[WATCHED] != repeats.reads:
         print(f"Postgres counted {reads[WATCHED]} reads, and the relay {repeats.reads}.", file=sys.stderr)
     for name in [contender.name for contender in contenders[:-1]]:
