@@ -50,6 +50,7 @@ class Contender(ExitStack):
             self._parts["redis"] = self._redis = self.enter_context(Redis())
         if self.name in ("reader", "proxy"):
             self.config = self.walcache("init", "--print")
+            self._parts["daemon"] = self.enter_context(Daemon(self._postgres.url("app"), self._redis.url, self.config))
         if self.name == "pgpool":
             # It passes on the Bind of a hit, which pg_stat_statements counts as a call. The log has only what ran.
             self._script.execute("alter role app set log_statement = 'all'")
@@ -63,12 +64,11 @@ class Contender(ExitStack):
         )
 
     def connect(self, delay: float) -> None:
-        """Starts afresh all that talks to Postgres or Redis, behind relays if there is a delay."""
+        """Starts the application and its proxy afresh, behind relays if there is a delay. The daemon stays near."""
         self._clients.close()
         start = self._clients.enter_context
         port, redis_url = self._postgres.port, ""
         if self.name == WATCHED:
-            self.repeats = Repeats()
             port = start(relay(port, repeats=self.repeats))
         elif delay:
             port = start(relay(port, delay))
@@ -76,8 +76,6 @@ class Contender(ExitStack):
             redis_port = start(relay(self._redis.port, delay)) if delay else self._redis.port
             redis_url = f"redis://127.0.0.1:{redis_port}"
         urls = f"postgres://postgres@127.0.0.1:{port}/app", redis_url
-        if self.config:
-            self._parts["daemon"] = start(Daemon(*urls, self.config))
         if self.name in ("proxy", "pgpool"):
             self._parts["proxy"] = start(Proxy(*urls) if self.name == "proxy" else Pgpool(port))
             port = self._parts["proxy"].port
