@@ -44,12 +44,12 @@ class Phase(NamedTuple):
 
 # Plain SQL comes last, since a cache that misses it stays wrong.
 PHASES = {
-    "0": Phase(0, 0.5),
+    "0": Phase(0, 0.25),
     "1": Phase(1, 0.5),
     "5": Phase(5, 1),
-    "20": Phase(20, 0.5),
-    "5-far": Phase(5, 0.5, round_trip=0.001),
-    "20-sql": Phase(20, 0.25, round_trip=0.001, with_sql=True),
+    "20": Phase(20, 0.25),
+    "5-far": Phase(5, 0.3, round_trip=0.001),
+    "20-sql": Phase(20, 0.15, round_trip=0.001, with_sql=True),
 }
 
 
@@ -153,8 +153,8 @@ def main() -> None:
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     phases = "writes in 100 requests; far is 1 ms from Postgres and Redis, and sql is far with some writes in plain SQL"
     parser.add_argument("--phases", nargs="+", choices=PHASES, default=list(PHASES), help=phases)
-    parser.add_argument("--requests", type=int, default=400, help="in phase 5; quick applications get a multiple")
-    parser.add_argument("--warm-up", type=int, default=400, help="requests before the first phase, likewise")
+    parser.add_argument("--requests", type=int, default=200, help="in phase 5; quick applications get a multiple")
+    parser.add_argument("--warm-up", type=int, default=300, help="requests before the first phase, likewise")
     parser.add_argument("--skew", type=float, default=1.2, help="the exponent of Zipf's law")
     parser.add_argument("--seed", type=int, default=1, help="of the requests")
     parser.add_argument("--top", type=int, default=0, help="show the configuration, and this many costly statements")

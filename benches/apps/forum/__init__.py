@@ -15,7 +15,7 @@ MEMBERS, BOARDS, TOPICS = 10_000, 50, 30_000
 class Forum(Application):
     title = "Drizzle"
     contenders = ("reader", "proxy", "pgpool")
-    pace = 10
+    pace = 8
 
     def load(self, site: Site) -> None:
         with psycopg.connect(site.database_url) as connection:

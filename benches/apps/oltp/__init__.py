@@ -35,7 +35,7 @@ class Sysbench(subprocess.Popen[str]):
 class Oltp(Application):
     title = "sysbench"
     contenders = ("proxy", "pgpool")
-    pace = 5
+    pace = 3
 
     def load(self, site: Site) -> None:
         subprocess.run(_command(site, "oltp_read_write", "prepare"), env=ENVIRONMENT, check=True, capture_output=True)
