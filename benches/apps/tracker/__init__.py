@@ -48,7 +48,7 @@ class Tracker(Application):
     title = "Redmine"
     contenders = ("proxy", "pgpool")
     # CSRF tokens, the random names of forms, and the time of day and age of a change.
-    varying = r'"[\w+/=-]{86,88}"|-[0-9a-f]{8}"|\d\d:\d\d [AP]M|less than a minute|\d+ minutes?'
+    varying = r'"[\w+/=-]{86,88}"|-[0-9a-f]{8}"|\d\d:\d\d [AP]M|less than a minute|\d+ minutes?|about \d+ hours?'
 
     def load(self, site: Site) -> None:
         rake = _instance(site, "rake", "REDMINE_LANG=en")
