@@ -163,11 +163,12 @@ def main() -> None:
     options = parser.parse_args()
     results: list[Result] = []
     for name in options.apps:
-        latest = list(run(APPLICATIONS[name], options))
-        print(f"\n{table(latest)}\n", flush=True)
-        results += latest
-        if options.json:
-            options.json.write_text(json.dumps([asdict(result) for result in results], indent=1))
+        first = len(results)
+        for result in run(APPLICATIONS[name], options):
+            results.append(result)
+            if options.json:
+                options.json.write_text(json.dumps(list(map(asdict, results)), indent=1))
+        print(f"\n{table(results[first:])}\n", flush=True)
     if options.chart:
         options.chart.write_text(chart.draw([result for result in results if result.phase == "5"]))
     if any(result.differing for result in results if result.contender in ("reader", "proxy")):
