@@ -12,15 +12,15 @@ BARS = {
 }
 # Readable on both white and near black, as the page behind may be either.
 INK = "#737c87"
-TITLE = "With 5 writes in 100 requests, as a share of no cache. Shorter is better."
-NAMES, READS, CPU, WIDTH, WHOLE, LINE = 215, 225, 455, 780, 170, 19
+TITLE = "With 5 writes in 100 requests, as a share of no cache, which is the outline. Shorter is better."
+NAMES, READS, CPU, WIDTH, LONGEST, LINE = 215, 225, 440, 790, 170, 19
 
 
-def _bar(left: int, share: float, colour: str) -> Iterator[str]:
-    width = round(min(share, 1.6) * WHOLE)
-    yield f'<rect x="{left}" width="{WHOLE}" height="{LINE - 4}" fill="{INK}" opacity="0.12"/>'
+def _bar(left: int, whole: int, share: float, colour: str, note: str = "") -> Iterator[str]:
+    width = round(share * whole)
     yield f'<rect x="{left}" width="{width}" height="{LINE - 4}" fill="{colour}"/>'
-    yield f'<text x="{left + width + 5}" y="12">{share:.0%}</text>'
+    yield f'<rect x="{left}" width="{whole}" height="{LINE - 4}" fill="none" stroke="{INK}"/>'
+    yield f'<text x="{left + max(width, whole) + 5}" y="12">{share:.0%}{note}</text>'
 
 
 def draw(results: list[Result]) -> str:
@@ -30,6 +30,7 @@ def draw(results: list[Result]) -> str:
         f'<text x="{CPU}" y="38" font-weight="bold">Postgres\'s CPU</text>',
     ]
     top, application = 38, ""
+    whole_cpu = round(LONGEST / max(result.postgres_share for result in results))
     for result in results:
         if result.contender not in BARS:
             continue
@@ -37,8 +38,12 @@ def draw(results: list[Result]) -> str:
             top, application = top + 10, result.application
             lines.append(f'<text y="{top + 12}" font-weight="bold">{application}</text>')
         name, colour = BARS[result.contender]
-        row = [f'<text x="{NAMES}" y="12" text-anchor="end">{name}</text>', *_bar(READS, 1 - result.spared, colour)]
-        row += _bar(CPU, result.postgres_share, colour)
+        note = f", {result.differing / result.requests:.0%} of pages wrong" if result.differing else ""
+        row = [
+            f'<text x="{NAMES}" y="12" text-anchor="end">{name}</text>',
+            *_bar(READS, LONGEST, 1 - result.spared, colour),
+            *_bar(CPU, whole_cpu, result.postgres_share, colour, note),
+        ]
         lines.append(f'<g transform="translate(0 {top})">{"".join(row)}</g>')
         top += LINE
     head = (
