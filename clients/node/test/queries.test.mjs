@@ -80,6 +80,22 @@ test("marks are taken only of tables that have been seen to change", async (t) =
   );
 });
 
+test("cold misses take read sets only while their entries are read again", async (t) => {
+  const pool = recordingPool(t, rig.postgres.url);
+  const cache = rig.cache(t, { postgres: pool });
+  async function lateReadSets(readsOfEach) {
+    const read = (reader, id) => reader.query(`select rank as read_${readsOfEach} from orders where id = $1`, [id]);
+    await untilHit(cache, () => read(cache, 2));
+    await read(cache.after(await changeOthers()), 2);
+    for (let id = 101; id <= 150; id++) {
+      if (id === 141) pool.sent.length = 0;
+      for (let n = 0; n < readsOfEach; n++) await read(cache, id);
+    }
+    return pool.sent.filter((text) => text.includes("read_set(")).length;
+  }
+  assert.deepEqual([await lateReadSets(1), await lateReadSets(2)], [0, 10]);
+});
+
 test("a read of no table costs no question about the session", async (t) => {
   const pool = recordingPool(t, rig.postgres.url, { max: 1 });
   const cache = rig.cache(t, { postgres: pool });

@@ -81,6 +81,21 @@ def test_marks_are_taken_only_of_tables_that_have_been_seen_to_change(site):
         assert count("""$3 = '["products"]'""") == 1
 
 
+@pytest.mark.parametrize(("reads_of_each", "read_sets"), [(1, 0), (2, 10)])
+def test_cold_misses_take_read_sets_only_while_their_entries_are_read_again(site, reads_of_each, read_sets):
+    cache, sql = site.cache(site.logged_url), f"select rank as read_{reads_of_each} from orders where id = %s"
+    until_hit(cache, lambda: cache.query(sql, [1]))
+    site.sql("update orders set rank = 0 where id = 1")
+    site.catch_up()
+    cache.query(sql, [1])
+    with site.statements() as count:
+        for keys in range(2, 42), range(42, 52):
+            count()
+            for key in sorted([*keys] * reads_of_each):
+                cache.query(sql, [key])
+        assert count("read_set(") == read_sets
+
+
 def test_an_entry_of_an_earlier_catalog_epoch_is_one_miss(site):
     cache, sql = site.cache(), "select max(id) from lines"
     until_hit(cache, lambda: cache.query(sql))

@@ -20,6 +20,8 @@ type Loaded = { result: RawResult; isTooLarge?: boolean; isOfOtherSession?: bool
 /** Finds and stores the results of planned statements, in the process and in Redis. */
 export class Entries {
   readonly #flights = new SingleFlight<Loaded>();
+  /** Stored on a cold miss, and not asked for since. */
+  readonly #unread = new WeakSet<Entry>();
 
   constructor(
     private readonly store: Store,
@@ -30,6 +32,7 @@ export class Entries {
     const { store } = this;
     const { key, plan } = lookup;
     const kept = store.local?.get(key) as Entry | undefined;
+    if (kept && this.#unread.delete(kept)) lookup.shape.reuse.noteSecondRead();
     const own = kept && (await this.#check(lookup, kept, await store.freshes(plan.tables, maxAgeMs)));
     if (typeof own === "string" || (own && "value" in own)) return own;
 
@@ -63,7 +66,7 @@ export class Entries {
   async fill(connection: Connection, query: Query, lookup: Lookup, { freshes, outdatedBy }: Missing): Promise<Loaded> {
     const { key, plan, shape } = lookup;
     if (outdatedBy) shape.backoff.outdated(freshes.map(({ stamp }) => stamp).join(), performance.now());
-    const marks = await this.#readSet(connection, lookup);
+    const marks = await this.#readSet(connection, lookup, !outdatedBy);
     const began = performance.now();
     const { fields, rows } = await connection.raw(query);
     const postgresMs = (shape.postgresMs = performance.now() - began);
@@ -78,16 +81,21 @@ export class Entries {
     });
     const entry = { fields, rows, dependencies, postgresMs, expiresAt: Date.now() + plan.ttl_ms };
     const text = JSON.stringify(entry);
+    if (!outdatedBy) {
+      this.#unread.add(entry);
+      shape.reuse.noteNewEntry();
+    }
     this.#keep(key, entry, text);
     if (plan.shared) this.store.set(key + this.store.tagOf(key), text, plan.ttl_ms);
     return { result: entry };
   }
 
-  async #readSet(connection: Connection, lookup: Lookup): Promise<Record<string, unknown>> {
+  async #readSet(connection: Connection, lookup: Lookup, isCold: boolean): Promise<Record<string, unknown>> {
     const { read_set } = lookup.plan;
     if (!read_set || !(read_set.eager || lookup.shape.takesReadSets) || !this.store.checksMarks) return {};
     // An explicit list outlives other rows from its first read. A whole application's reads would pay too much.
     const needsAll = read_set.eager && !lookup.isExact;
+    if (!needsAll && isCold && !lookup.shape.reuse.isLikely) return {};
     const tables = needsAll ? null : lookup.plan.tables.filter((table) => this.store.isWritten(table));
     if (tables?.length === 0) return {};
     const call = `SELECT ${this.schema}.read_set($1::text, $2::text, $3::text)`;

@@ -5,6 +5,7 @@ import { parsePlan, type Plan, type Refusal } from "../protocol/plan.js";
 import { MAX_WANT_BYTES, splitWants } from "../protocol/want.js";
 import { SingleFlight } from "../sharing.js";
 import { Backoff } from "./backoff.js";
+import { Reuse } from "./reuse.js";
 import type { Store } from "./store.js";
 
 const MAX_BYTES = 32 << 20;
@@ -23,6 +24,7 @@ export class Shape {
   postgresMs = 0;
   takesReadSets = false;
   readonly backoff = new Backoff();
+  readonly reuse = new Reuse();
 
   constructor(readonly want: { statement: string; schemas: readonly string[] }) {}
 }

@@ -57,10 +57,13 @@ class Fill:
         self.session.loaders.prepare(link.connection, map(result.ftype, range(result.nfields)))
 
 
-class _Kept(NamedTuple):
+@dataclass(slots=True)
+class _Kept:
     entry: Entry
     expires: float
     size: int
+    is_new: bool
+    """It was stored on a cold miss, and nobody has asked for it since."""
 
 
 class EntryRead:
@@ -94,6 +97,9 @@ class EntryRead:
         store, shared = self._database.store, None
         while True:
             kept: _Kept | None = store.get(self._key)
+            if kept and kept.is_new:
+                kept.is_new = False
+                self._known.reuse.note_second_read()
             entry, shared = shared or (kept.entry if kept and time.monotonic() < kept.expires else None), None
             if entry := await self._find(entry):
                 self.route, self.outdated_by = None, []
@@ -194,7 +200,9 @@ class EntryRead:
         columns = range(raw.nfields)
         names, types = [(raw.fname(n) or b"").decode() for n in columns], list(map(raw.ftype, columns))
         entry = Entry(self._key, plan.catalog, self.seconds, tables, names, types, rows)
-        self._keep(entry, encoded := entry.encode())
+        if is_new := self.route is Route.COLD:
+            self._known.reuse.note_new_entry()
+        self._keep(entry, encoded := entry.encode(), is_new=is_new)
         if plan.shared:
             self._database.redis.write(("SET", self._tagged_key(), encoded, "PX", plan.ttl_ms), len(encoded))
         return result, entry
@@ -205,6 +213,8 @@ class EntryRead:
             return None
         # An explicit list outlives other rows from its first read. A whole application's reads would pay too much.
         needs_all = read_set.eager and not self._read.is_exact
+        if not (needs_all or self.route is Route.OUTDATED or self._known.reuse.is_likely()):
+            return None
         tables = None if needs_all else [name for name in self._plan.tables if name in self._database.keys.written]
         if tables == [] or any(fresh.stamp >= MAX_SCORE for fresh in self._fresh_keys):
             return None
@@ -213,9 +223,9 @@ class EntryRead:
         arguments = [bytes(read_set.scans).decode(), inputs, encode(tables).decode()]
         return f"SELECT {schema}.read_set(%s::text, %s::text, %s::text)", arguments
 
-    def _keep(self, entry: Entry, encoded: bytes) -> None:
+    def _keep(self, entry: Entry, encoded: bytes, *, is_new: bool = False) -> None:
         expires = time.monotonic() + self._plan.ttl_ms / 1000
-        self._database.store.put(self._key, _Kept(entry, expires, entry.memory(encoded)))
+        self._database.store.put(self._key, _Kept(entry, expires, entry.memory(encoded), is_new))
 
     def _tagged_key(self) -> str:
         return self._key + (self._database.keys.home and bucket_tag(self._key))

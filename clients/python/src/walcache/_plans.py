@@ -12,6 +12,7 @@ from ._keys import parse, short
 from ._lexer import Value
 from ._loaders import oids
 from ._memo import Memo
+from ._reuse import Reuse
 
 MAX_BYTES = 32 << 20
 _TIME_TYPES = oids("date time timetz timestamp timestamptz")
@@ -72,7 +73,7 @@ class KnownText:
         self.plan_size = 0
         self.plan_read_at = self.wanted_at = -math.inf
         self.want_pause = 0.0
-        self.backoff = Backoff()
+        self.backoff, self.reuse = Backoff(), Reuse()
         self.was_outdated = False
         """Then its misses take a read set."""
         self.running_unplanned: set[object] = set()
