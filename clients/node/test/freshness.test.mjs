@@ -159,6 +159,13 @@ test("with no manifest a table read fails or keeps to the columns that it knew, 
   await cache.pool.query("update late.manifest set format = 2");
   await assert.rejects(READS.row(another()), /upgrade/);
   assert.deepEqual(await READS.query(another()), expected.query);
+
+  // As an administrator's script leaves it, before any daemon has started.
+  await cache.pool.query(`delete from late.manifest; delete from late.tables;
+    create role confined login; grant select (id) on orders to confined`);
+  const confined = openCache(t, { postgres: `${postgres}?user=confined`, redis: rig.redis.url, name: "late" });
+  assert.deepEqual(await READS.row(confined), { id: 5 });
+  await assert.rejects(READS.row(another()), /no daemon has set this database up/);
   await cache.pool.query("drop schema late cascade");
   assert.deepEqual(await forEachKind((read) => read(cache)), expected);
 });

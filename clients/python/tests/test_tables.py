@@ -235,6 +235,15 @@ def test_without_a_manifest_no_hidden_column_is_shown(site):
         site.cache().table("t").get(1)
 
 
+def test_before_a_daemons_first_start_grants_say_what_is_hidden(site):
+    site.with_orders().daemon.stop()
+    site.sql(f"""delete from {site.name}.manifest; delete from {site.name}.tables;
+        create role {site.name} login; grant select (id, rank) on orders to {site.name}""")
+    assert site.cache(f"{site.url}?user={site.name}").table("orders").get(1) == {"id": 1, "rank": -1}
+    with pytest.raises(walcache.TableError, match="no daemon"):
+        site.cache().table("orders").get(1)
+
+
 def test_a_migration_reaches_a_running_reader(site):
     cache = site.with_orders(bound="2s").cache()
     site.check_every_read_hits(cache)

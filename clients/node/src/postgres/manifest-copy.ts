@@ -15,6 +15,8 @@ export interface ManifestCopy {
   readonly manifest?: Manifest;
   /** What it hid stays hidden after a teardown. */
   readonly lastKnown?: Manifest;
+  /** An administrator's script makes the schema before any daemon writes the manifest. */
+  readonly hasSchema: boolean;
   readonly needsUpgrade: boolean;
   /** Changes with the manifest and the boot marker. */
   readonly state: string | null;
@@ -54,7 +56,8 @@ export async function readCopy(connection: Connection, schema: string, known?: M
   const isStandby = await connection.value(IS_STANDBY, [`${schema}.marker`]);
   const marker = isStandby === "t" ? "NULL" : `(SELECT marker FROM ${schema}.marker)`;
   const state = isStandby && (await connection.value(stateSql(schema, marker)));
-  if (known?.state === state) return known;
+  const hasSchema = isStandby !== null;
+  if (known?.state === state && known.hasSchema === hasSchema) return known;
 
   const needsUpgrade = state !== null && (JSON.parse(state) as unknown[])[0] !== FORMAT;
   const json = state === null || needsUpgrade ? null : await connection.value(manifestSql(schema, marker));
@@ -63,6 +66,7 @@ export async function readCopy(connection: Connection, schema: string, known?: M
   return {
     manifest,
     lastKnown: manifest ?? known?.lastKnown,
+    hasSchema,
     needsUpgrade,
     state,
     columnTypes: stored?.columnTypes ?? {},

@@ -103,14 +103,16 @@ export class Loader {
     const copy = await follower.recent(source, isConfirmed);
     if (copy.needsUpgrade)
       throw new Error("the manifest is of a newer format than this reader knows: upgrade the walcache package");
-    if (store.link.exists && !copy.lastKnown)
-      throw new Error("no daemon has set this database up, so its hidden columns are unknown: run `walcache setup`");
     if (!anew && this.#known?.copy === copy && follower.isRecent(this.#known.readAt, isConfirmed))
       return this.#known.sql;
     const readAt = performance.now();
     const read = () => source.use((connection) => readTable(connection, this.#candidates));
     const table = await this.#catalogReads.share(String(source.isHeld), anew ? 0 : Infinity, read);
     if (!table) throw new Error(`table ${this.typed} does not exist in this database: correct the name, or create it`);
+    // Until a daemon has first started, the grants of an administrator's script say what is hidden.
+    const isHiddenByGrants = copy.hasSchema && table.columns.some(({ isReadable }) => !isReadable);
+    if (store.link.exists && !copy.lastKnown && !isHiddenByGrants)
+      throw new Error("no daemon has set this database up, so its hidden columns are unknown: run `walcache setup`");
     this.name = encodeTableName(table);
     return (this.#known = { sql: new TableSql(table, copy.lastKnown?.tables.get(this.name)), copy, readAt }).sql;
   }

@@ -115,10 +115,12 @@ class CachedTable:
 class Manifest:
     """It lists nothing where walcache is not set up, or where its format is unknown."""
 
-    def __init__(self, text: str | None = None) -> None:
+    def __init__(self, text: str | None = None, *, has_schema: bool = False) -> None:
         header = msgspec.json.decode(text, type=_Header) if text else _Header("", FORMAT)
         self.signature, self.format = header.signature, header.format
         self.is_installed = text is not None
+        self.has_schema = has_schema or self.is_installed
+        """An administrator's script makes the schema before any daemon writes the manifest."""
         body = msgspec.json.decode(text, type=_Body) if text and header.format == FORMAT else _Body(Settings("", 0))
         self.settings, self.marker = body.settings, body.marker
         self.salt = None if body.settings.requires else body.salt
@@ -133,9 +135,9 @@ async def read_manifest(schema: str, known: Manifest, link: Link) -> Manifest:
     """Gives `known` itself if nothing has changed."""
     (is_standby,) = await link.values(_IS_STANDBY, [schema])
     if not is_standby:
-        return Manifest() if known.is_installed else known
+        return Manifest() if known.has_schema else known
     quoted = quote(schema).replace("%", "%%")
     # A standby refuses to read the marker.
     marker = "NULL::text" if is_standby == "t" else f"(SELECT marker FROM {quoted}.marker)"
     (text,) = await link.values(_READ.format(schema=quoted, marker=marker), [known.signature])
-    return Manifest(text) if text else known
+    return Manifest(text or None, has_schema=True) if text or not known.has_schema else known

@@ -28,7 +28,9 @@ class Relation:
         self.layout, self.manifest, self.catalog, self.read_at = layout, manifest, catalog, time.monotonic()
         self.name = table_in_keys(layout.schema, layout.name)
         self.table = table = manifest.tables.get(self.name)
-        self.knows_hidden_columns = manifest.is_installed or shown is not None
+        # Until a daemon has first started, the grants of an administrator's script say what is hidden.
+        is_hidden_by_grants = manifest.has_schema and not all(column.readable for column in layout.columns)
+        self.knows_hidden_columns = manifest.is_installed or shown is not None or is_hidden_by_grants
         allowed = _allowed_columns(layout, table)
         self.columns = {c.name: c for c in allowed if manifest.is_installed or shown is None or c.name in shown}
         """Those that may be selected, in the table's order."""
