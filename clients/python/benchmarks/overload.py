@@ -83,7 +83,7 @@ class Bench:
         port, redis, proxy = postgres.port, self.redis.url if is_cached else None, None
         with ExitStack() as stack:
             if name == "Proxy" and redis:
-                proxy = stack.enter_context(Proxy(postgres.url(), redis, f"--proxy-memory={local >> 10}KB"))
+                proxy = stack.enter_context(Proxy(postgres.url(), redis, f"--proxy-memory={local >> 20}MiB"))
                 port, redis = proxy.port, None
             pool = CALLERS if name == "Proxy" else 10
             options = {"name": name, "port": port, "redis": redis, "local": local, "pool": pool, "callers": CALLERS}
@@ -165,7 +165,7 @@ class Bench:
             return f"{reader.resident_mib():.1f}" + (f" ({heap / 2**20:.1f} in use)" if name == "Node" else "")
 
         deadline, done, step = time.monotonic() + self.options.memory_seconds, 0, 10_000
-        with self.reader(name, is_cached=True, local=256 << 10) as reader:
+        with self.reader(name, is_cached=True, local=1 << 20) as reader:
             while not done or (done < self.options.requests and time.monotonic() < deadline):
                 self.run(reader, MEMORY_MIX, step, at_once=8 if name in ("Node", "Proxy") else 1)
                 if (done := done + step) == step:
@@ -213,7 +213,7 @@ def main() -> None:
                 for is_cached in False, True:
                     bench.overload(name, rate, is_cached=is_cached)
         if "memory" in options.parts:
-            text = "Resident MiB with a store of 256 KiB, where one read in ten has a new key."
+            text = "Resident MiB with a store of 1 MiB, where one read in ten has a new key."
             heading(text, "Reader", "After 10,000 reads", "Reads", "After those")
             with ThreadPoolExecutor() as side_by_side:
                 for cells in side_by_side.map(bench.memory, options.readers):
