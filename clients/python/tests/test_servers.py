@@ -160,6 +160,8 @@ def test_cluster(site, stack, both, monkeypatch):
 def test_a_reader_outlives_the_one_cluster_node_in_its_url(site, stack, both):
     buses = [free_port(), free_port()]
     config = ["cluster-enabled yes", "cluster-node-timeout 1000", "repl-diskless-sync-delay 0"]
+    # The Cluster lists a replica only once its offset has moved.
+    config.append("repl-ping-replica-period 1")
     first, second = nodes = [stack.enter_context(Redis(*config, f"cluster-port {bus}")) for bus in buses]
     first.client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
     first.client.execute_command("CLUSTER MEET", "127.0.0.1", second.port, buses[1])
