@@ -188,7 +188,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", default=(parts := ["crawler", "overload", "memory"]), choices=parts)
     parser.add_argument("--readers", nargs="+", default=list(CRAWLS), choices=list(CRAWLS))
     parser.add_argument("--seconds", type=float, default=5, help="of each phase of the overload")
-    parser.add_argument("--crawl", type=int, default=3000, help="reads in each of a crawler's rounds")
+    parser.add_argument("--crawl", type=int, default=5000, help="reads in each of a crawler's rounds")
     parser.add_argument("--rounds", type=int, default=3, help="of each crawler")
     parser.add_argument("--requests", type=int, default=1_000_000, help="after which memory is measured")
     parser.add_argument("--memory-seconds", type=float, default=100, help="after which it is measured anyway")
