@@ -19,7 +19,8 @@ async fn a_readers_grants_leave_hidden_columns_closed_and_let_it_fill() {
     rig.configure(config.clone());
     run_printed(&rig, &["setup", "--print", "--reader", "app"]).await;
     let (url, row) = (rig.pg.url_as("app"), json!({"id": 1, "v": "a"}));
-    rig.cli(&["get", "--postgres", &url, "whole", "1"]).await.failure(2, &["walcache setup"]);
+    assert_eq!(rig.get(&["--postgres", &url, "whole", "1"]).await, (Source::Postgres, row.clone()));
+    rig.cli(&["get", "whole", "1"]).await.failure(2, &["walcache setup"]);
 
     rig.cli(&["setup", "--reader", "app"]).await.success();
     let _daemon = rig.start(config.set("wants", false)).await;

@@ -124,13 +124,3 @@ async fn an_exclusion_reaches_a_reader_that_was_idle_through_a_teardown() {
     assert_hidden(&t, "under the new installation").await;
     t.until_hit(1, row(1, "a")).await;
 }
-
-#[tokio::test]
-async fn before_the_first_start_only_a_role_whose_grants_hide_it_may_read() {
-    let rig = cards().await;
-    rig.pg.sql("create role app login").await;
-    rig.configure(Config::new().table("t", HIDDEN));
-    rig.pg.sql(&rig.cli(&["setup", "--print", "--reader", "app"]).await.success()).await;
-    assert_eq!(rig.get(&["--postgres", &rig.pg.url_as("app"), "t", "1"]).await.1, row(1, "a"));
-    rig.cli(&["get", "t", "1"]).await.failure(2, &["no daemon has set this database up"]);
-}
