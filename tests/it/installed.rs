@@ -36,18 +36,32 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("hit: {}", cache.stats().tables["t"].hits > 0);
     #[cfg(feature = "prometheus")]
     println!("metrics: {}", !prometheus::core::Collector::collect(&cache.collector()).is_empty());
+    manual(&urls[1], &urls[2]).await
+}
+
+#[allow(unused_variables)]
+async fn manual(postgres_url: &str, redis_url: &str) -> Result<(), Box<dyn std::error::Error>> {
+    use serde_json::{Value as Customer, Value as Line, Value as Order, Value as Total};
+    EXAMPLES
+    assert_eq!((&one, &now), (&mine, &mine));
+    assert!(mine.is_some() && found.is_some() && many.len() == 3);
     Ok(())
 }
 "#;
+
+fn examples() -> String {
+    let blocks = include_str!("../../docs/rust.md").split("```rust").skip(1);
+    blocks.map(|block| block.split("```").next().unwrap()).collect()
+}
 
 #[tokio::test]
 #[ignore = "builds the crate once for each set of features"]
 async fn each_set_of_features_reads() {
     let rig = Rig::new().await;
-    rig.pg.sql("alter table t add unique (v)").await;
-    let _daemon = rig
-        .start(Config::new().table("t", "lookups = ['v']").set("max_staleness", "5m").set("ttl", "1h"))
-        .await;
+    rig.pg.sql(include_str!("../../sql/shop.sql")).await;
+    rig.pg.sql("alter table t add unique (v); alter table orders add cancelled_at timestamptz").await;
+    let config = Config::from(["customers", "orders", "order_lines"]).table("t", "lookups = ['v']");
+    let _daemon = rig.start(config.set("max_staleness", "5m").set("ttl", "1h")).await;
     rig.pg.sql("insert into t values (1, 'a'), (2, 'b')").await;
     rig.settle().await;
 
@@ -58,7 +72,7 @@ async fn each_set_of_features_reads() {
         MANIFEST.replace("CHECKOUT", &json!(CHECKOUT).to_string()) + "\n[profile.dev]\ndebug = false\n",
     )
     .unwrap();
-    fs::write(folder.join("src/main.rs"), PROGRAM).unwrap();
+    fs::write(folder.join("src/main.rs"), PROGRAM.replace("EXAMPLES", &examples())).unwrap();
     fs::copy(format!("{CHECKOUT}/Cargo.lock"), folder.join("Cargo.lock")).unwrap();
     let cargo = async |arguments: &[&str]| {
         let mut command = Command::new(env!("CARGO"));
