@@ -86,7 +86,10 @@ class Contender(ExitStack):
         if request.sql:
             self._script.execute(request.sql)
         began = time.perf_counter()
-        page = self._server.ask(request, self._cookies[request.user])
+        try:
+            page = self._server.ask(request, self._cookies[request.user])
+        except RuntimeError as error:
+            raise RuntimeError(f"{self.name}: {error}") from None
         return time.perf_counter() - began, page
 
     def cpu(self) -> Counter[str]:

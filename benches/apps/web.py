@@ -36,14 +36,19 @@ class WebServer(Process):
         method, body = ("GET", None) if request.form is None else ("POST", urlencode(request.form))
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=120)) as connection:
             connection.request(method, request.path, body, headers)
-            response = connection.getresponse()
+            try:
+                response = connection.getresponse()
+            except OSError as error:
+                raise self._failure(f"{method} {request.path} got no answer") from error
             page = response.read().decode()
         # A form that was not accepted comes back with status 200.
         if response.status != (200 if request.form is None else 302):
-            log = (self.folder / "log").read_text()[-3000:]
-            raise RuntimeError(f"{method} {request.path} gave status {response.status}:\n{log}")
+            raise self._failure(f"{method} {request.path} gave status {response.status}")
         for header in response.headers.get_all("Set-Cookie", []):
             cookies.update({name: cookie.coded_value for name, cookie in SimpleCookie(header).items()})
         if found := _CSRF_TOKEN.search(page):
             cookies["csrf"] = found[1]
         return response.getheader("Location", page)
+
+    def _failure(self, what: str) -> RuntimeError:
+        return RuntimeError(f"{what}:\n{(self.folder / 'log').read_text()[-3000:]}")
