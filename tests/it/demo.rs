@@ -81,7 +81,7 @@ async fn it_shows_each_step_and_ends_by_itself() {
         "Customer 400 | 1: a hit",
         "(9001, 404)",
         "Customer 400 | 1: a hit",
-        "(9003, 400)",
+        "(9000, 400)",
         "Customer 400 | 2: a miss",
         r#"{"id":12345,"email":"customer12345@example.com","name":"Customer 12345","tier":"standard""#,
         r#""tier":"gold""#,

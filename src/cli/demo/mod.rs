@@ -138,7 +138,7 @@ impl Shop {
         read(&cache, "orders", 42).await?;
 
         say("\n7. A cached list follows an insert made in plain SQL.")?;
-        step("rust", "orders.list().eq(\"customer_id\", 168).desc(\"id\")")?;
+        step("rust", "orders.list().eq(\"customer_id\", 168).desc(\"id\").exact()")?;
         wait("a hit", async || list_orders(&cache, 168).await).await?;
         self.change("INSERT INTO orders (customer_id) VALUES (168)", "walcache:orders:5001").await?;
         wait("a hit", async || list_orders(&cache, 168).await).await?;
@@ -217,7 +217,7 @@ async fn list_orders(cache: &Cache, customer: i64) -> Result<bool> {
     let hits = || cache.stats().lists.get("orders").map_or(0, |stats| stats.hits);
     let orders = cache.table::<serde_json::Value>("orders").map_err(failed)?;
     let (hits_before, began) = (hits(), Instant::now());
-    let rows = orders.list().eq("customer_id", customer).desc("id").await.map_err(failed)?;
+    let rows = orders.list().eq("customer_id", customer).desc("id").exact().await.map_err(failed)?;
     let outcome = outcome(began, hits() > hits_before);
     let ids: Vec<_> = rows.iter().filter_map(|row| row["id"].as_i64()).collect();
     step("", format!("orders {ids:?}: {outcome}"))?;

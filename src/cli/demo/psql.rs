@@ -39,18 +39,22 @@ impl Psql {
         self.show_read().await?;
 
         say("\n2. Other customers order, straight in Postgres. The join stays cached.")?;
-        order(9001, 404).await?;
-        self.show_read().await?;
-        order(9002, 408).await?;
-        self.show_read().await?;
+        let mut id = 9000;
+        let outlives_an_order = async || {
+            id += 1;
+            order(id, 404).await?;
+            self.show_read().await
+        };
+        wait("a hit after another's order", outlives_an_order).await?;
 
         say("\n3. This customer orders, straight in Postgres. The very next read has it.")?;
-        order(9003, 400).await?;
+        order(9000, 400).await?;
         self.show_read().await?;
-        self.show_read().await
+        self.show_read().await.map(drop)
     }
 
-    async fn show_read(&self) -> Result<()> {
+    /// Gives whether it was a hit.
+    async fn show_read(&self) -> Result<bool> {
         let (row, is_hit) = self.read().await?;
         step(
             "psql",
@@ -59,7 +63,8 @@ impl Psql {
                 row.trim(),
                 if is_hit { "a hit, from the proxy" } else { "a miss, from Postgres" }
             ),
-        )
+        )?;
+        Ok(is_hit)
     }
 
     /// The row, and whether it was a hit.
