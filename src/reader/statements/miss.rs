@@ -33,6 +33,10 @@ impl Planned<'_> {
         }
         let mut refused: Vec<_> = stale.into_iter().collect();
         let (key, stored) = self.read_redis().await?;
+        // Among many processes, it is mostly another that reads an entry again.
+        if stored.is_some() && stale.is_none() {
+            self.state.reuse.note_second_read();
+        }
         if let Some(entry) = stored
             && self.accepts(&entry, &mut refused).await?
         {

@@ -128,3 +128,21 @@ async fn a_read_set_is_taken_only_where_a_table_is_written_and_entries_are_read_
     }
     assert!((1..=33).contains(&read_sets.get()), "{}", read_sets.get());
 }
+
+#[tokio::test]
+async fn an_entry_that_is_found_in_redis_counts_as_read_again() {
+    let (rig, _daemon) = shop_on(Redis::new().await, GROUPED).await;
+    let cache = connect_with(patient().local(0), &rig.postgres_url, &rig.redis_url).await;
+    let hits = async |customer: i32| {
+        let read = cache.query::<Value>("select id from orders where customer = $1", (customer,));
+        read.exact().with_outcome().await.unwrap().1.is_hit()
+    };
+    until("it hits", || hits(1)).await;
+    change(&rig, OTHERS).await;
+    for customer in 100..150 {
+        until("it hits", || hits(customer)).await;
+    }
+    change(&rig, OTHERS).await;
+    let last = cache.query::<Value>("select id from orders where customer = $1", (149,));
+    assert_eq!(last.with_outcome().await.unwrap().1.reason(), None);
+}

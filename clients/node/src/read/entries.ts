@@ -41,6 +41,8 @@ export class Entries {
     const [freshes, read] = await Promise.all([store.freshes(plan.tables, 0), stored]);
     const text = (typeof read === "object" && read.values[0]) || "";
     const entry = text ? parseEntry(text) : undefined;
+    // Among many processes, it is mostly another that reads an entry again.
+    if (entry && !kept) lookup.shape.reuse.noteSecondRead();
     const other = await this.#check(lookup, entry?.expiresAt === kept?.expiresAt ? undefined : entry, freshes);
     if (typeof other === "string") return other;
     if (!("value" in other)) return { ...own, ...other };

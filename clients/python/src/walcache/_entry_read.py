@@ -140,7 +140,11 @@ class EntryRead:
             if not (sightings and self._accept(sightings)):
                 raise Bypass(Route.NOT_FRESH)
             if looks_in_redis:
+                was_kept = entry is not None
                 if entry := parse_entry(replies[0][0], self._key, len(self._tables)):
+                    # Among many processes, it is mostly another that reads an entry again.
+                    if not was_kept:
+                        self._known.reuse.note_second_read()
                     self._keep(entry, replies[0][0])
                 looks_in_redis = is_shared = False
             if entry and await self._survives(entry):
