@@ -84,8 +84,11 @@ export function statementMeasures({ rig, pool, report, seconds, after }) {
       const [checked, unchecked] = [JOIN, `${JOIN} and true`].map(
         (text) => (n) => cache.query(text, [4 * (1 + (n % HOT))]),
       );
-      await warm(cache, checked);
-      await changeOthers();
+      // In a burst of first reads, most entries get their marks only once they have been outdated.
+      for (let round = 0; round < 2; round++) {
+        await warm(cache, checked);
+        await changeOthers();
+      }
       await untilHit(cache, () => Promise.all(Array.from({ length: HOT }, (_, n) => unchecked(n))));
       for (const [read, expected] of [
         [checked, 1],
