@@ -1,4 +1,4 @@
 //! Postgres's messages as bytes. Nothing here does I/O.
 
-pub(super) mod message;
-pub(super) mod pipe;
+pub(crate) mod message;
+pub(crate) mod pipe;
