@@ -108,14 +108,15 @@ impl<T: Topology> Run<T> {
         sleep(BOUND).await;
         self.audit().await;
         self.recorder.postgres_is_back();
-        self.until_all_hit().await;
+        self.until_all_hit(false).await;
         for daemon in &self.daemons {
             assert!(daemon.is_running(), "a daemon has exited:\n{}", daemon.log());
         }
     }
 
     /// Returns early if a daemon has exited. The next fault must find entries to spoil.
-    pub async fn until_all_hit(&mut self) {
+    pub async fn until_all_hit(&mut self, halts_writers: bool) {
+        let _halted = if halts_writers { Some(self.writers.halt().await) } else { None };
         let (before, [lists, queries, _]) =
             (self.applications.hits().await, self.applications.library_hits());
         let lacking = async || {

@@ -36,7 +36,8 @@ pub async fn strike<T: Topology>(run: &mut Run<T>, transaction: Transaction) {
             pg.sql("alter role writer set synchronous_commit = off").await;
             run.writers.halt().await.reconnect(pg).await;
             // A new role setting starts a catalog epoch, and there must be entries again for commits to outdate.
-            run.until_all_hit().await;
+            // Beside such commits an exact read seldom hits, since it waits for Postgres to flush them.
+            run.until_all_hit(true).await;
             outlast.await;
             let (pg, mut halted) = (&run.rig.pg, run.writers.halt().await);
             pg.sql("alter role writer reset all").await;
