@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { until } from "./support/process.mjs";
-import { recordingPool, startRig, traced, untilCounted, untilHit, withClient } from "./support/rig.mjs";
+import { recordingPool, startRig, traced, untilCounted, untilHit } from "./support/rig.mjs";
 
 const rig = await startRig(
   `create table counters (id int primary key, n int); insert into counters values (1, 0), (2, 0);
@@ -77,7 +77,8 @@ test("a transaction never waits for another's miss, which may be waiting for its
   const { cache, pool } = await warm(t);
   const text = "select n from counters where id = $1";
   let other;
-  await withClient(cache.pool, async (client) => {
+  const client = await cache.pool.connect();
+  try {
     await client.query("begin");
     await client.query(text, [2]);
     // It takes no transaction ID, and the others' reads queue behind it.
@@ -88,8 +89,11 @@ test("a transaction never waits for another's miss, which may be waiting for its
     await until(() => pool.sent.includes(text));
     let isAnswered = false;
     client.query(text, [3]).then(() => (isAnswered = true));
-    await until(() => isAnswered, "the transaction's read", 5).finally(() => client.connection.query("commit"));
-  });
+    await until(() => isAnswered, "the transaction's read", 5);
+  } finally {
+    // Closing it frees the lock. A `commit` would queue behind a read that hangs.
+    client.release(true);
+  }
   await other;
 });
 
