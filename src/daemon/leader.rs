@@ -173,17 +173,14 @@ impl Leader {
         }
         let (changed, marked) = self.changes.announce(&mut self.tables);
         let (batch, swept) = (&self.changes.batch, std::mem::take(&mut self.swept_keys));
-        let writes = batch.ready_writes();
-        let ends_deferred = self.deferred.as_mut().is_some_and(|it| it.announce(batch, &mut self.tables));
-        let late = self.deferred.as_ref().map(|it| (&it.batch, it.ready_writes(&self.tables)));
+        self.deferred.iter_mut().for_each(|deferred| deferred.announce(batch, &mut self.tables));
         // Before the state update can resume a table: what was gathered up to now may be from before its trouble.
-        let mut keys: Vec<_> = swept.iter().map(KeyWrite::deletion).collect();
-        keys.extend(
-            writes.iter().map(|write| KeyWrite::of(write, &batch.bytes, &self.tables, batch.is_piece())),
-        );
-        if let Some((batch, writes)) = &late {
-            keys.extend(writes.iter().map(|write| KeyWrite::of(write, &batch.bytes, &self.tables, true)));
+        let writes = batch.ready_writes();
+        let mut keys = KeyWrite::all_of(&writes, &batch.bytes, &self.tables, batch.is_piece());
+        if let Some(deferred) = &self.deferred {
+            keys = deferred.interleave(keys, &self.tables);
         }
+        keys.splice(..0, swept.iter().map(KeyWrite::deletion));
         self.context.metrics.rows_without_room.inc_by(self.writer.ration(&mut keys).await);
         let (update, is_reviewed) =
             self.tables.take_update(batch.checkpoint(), self.writer.buckets(), &changed);
@@ -200,12 +197,10 @@ impl Leader {
             self.background.dispatch(&self.tables);
         }
         self.observe_lag(batch);
-        self.queue_reloads(writes.iter().chain(late.iter().flat_map(|(_, writes)| writes)).copied());
+        let piece = self.deferred.iter().flat_map(|deferred| deferred.piece_writes(&self.tables));
+        self.queue_reloads(writes.into_iter().chain(piece));
         self.changes.batch.clear_ready();
-        self.deferred.take_if(|deferred| {
-            deferred.batch.clear_ready();
-            ends_deferred
-        });
+        self.deferred.take_if(Deferred::written);
         Ok(())
     }
 

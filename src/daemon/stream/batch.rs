@@ -81,6 +81,16 @@ impl Batch {
         self.writes.push(write);
     }
 
+    /// Takes in another batch's write, with its bytes. With no row it deletes the key.
+    pub fn push_copy(&mut self, write: &Write, key: &[u8], row: Option<&[u8]>) {
+        let mut append = |bytes: &[u8]| {
+            self.bytes.extend(bytes);
+            self.bytes.len() - bytes.len()..self.bytes.len()
+        };
+        let (key, action) = (append(key), row.map_or(Action::Delete, |row| Action::Set(append(row))));
+        self.push(Write { key, action, ..*write });
+    }
+
     pub fn commit(&mut self, end: Lsn) {
         (self.open, self.open_is_in_pieces, self.finished) = (None, false, self.whole());
         self.advance(end);

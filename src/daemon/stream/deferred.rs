@@ -2,6 +2,9 @@
 //!
 //! The checkpoint passes its commit at once. Until its last row is in Redis, its tables have no fresh key and are
 //! recorded as suspended, so a successor, which will not be sent the transaction again, sweeps them.
+//!
+//! Later transactions only remove their keys meanwhile, and their rows follow its last. A plain `GET` then sees rows
+//! arrive in the order of their commits.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,10 +12,12 @@ use foldhash::fast::RandomState;
 
 use super::batch::{Batch, Write};
 use super::pgoutput::Message;
+use super::postponed::Postponed;
 use super::reassembly::Committed;
 use super::row_encoder::RowEncoder;
 use super::row_writes::RowWrites;
 use super::visibility::Visibility;
+use super::writer::KeyWrite;
 use crate::admin::manifest_diff::cause;
 use crate::daemon::freshness::table_state::Event;
 use crate::daemon::freshness::tables::Tables;
@@ -28,10 +33,13 @@ pub(crate) struct Deferred {
     /// The table of each relation that it has changed. One that is suspended meanwhile is left to its sweep.
     encoders: HashMap<u32, (usize, RowEncoder), RandomState>,
     row_writes: RowWrites,
-    pub batch: Batch,
-    /// The keys that later transactions have written. `None` until the write that has its commit.
-    superseded: Option<HashSet<Box<[u8]>, RandomState>>,
+    piece: Batch,
+    /// The keys of its tables that later transactions have written.
+    superseded: HashSet<Box<[u8]>, RandomState>,
     superseded_bytes: usize,
+    postponed: Postponed,
+    /// Until then, what the stream has gathered is from earlier transactions.
+    is_commit_written: bool,
     is_read: bool,
 }
 
@@ -47,9 +55,11 @@ impl Deferred {
             committed,
             encoders,
             row_writes,
-            batch: Batch::default(),
-            superseded: None,
+            piece: Batch::default(),
+            superseded: HashSet::default(),
             superseded_bytes: 0,
+            postponed: Postponed::default(),
+            is_commit_written: false,
             is_read: false,
         }
     }
@@ -60,7 +70,7 @@ impl Deferred {
 
     /// Gathers the next piece. `frontier` is a checkpoint past every change that has been received.
     pub async fn read(&mut self, tables: &mut Tables, visibility: &Visibility, frontier: Lsn) -> Result<()> {
-        let Self { committed, encoders, row_writes, batch, .. } = self;
+        let Self { committed, encoders, row_writes, piece, .. } = self;
         let take = |message: Message<'_>| {
             match message {
                 Message::Relation(relation) => {
@@ -70,7 +80,7 @@ impl Deferred {
                 }
                 Message::Change(change) => {
                     if let Some(&(table, ref encoder)) = encoders.get(&change.relation)
-                        && !row_writes.gather(&change, (table, &tables[table]), encoder, Lsn(u64::MAX), batch)
+                        && !row_writes.gather(&change, (table, &tables[table]), encoder, Lsn(u64::MAX), piece)
                     {
                         tables.suspend(table, cause::SCHEMA, frontier);
                     }
@@ -80,35 +90,58 @@ impl Deferred {
             Ok(())
         };
         let has_more = committed.next_piece(async |xids| visibility.aborted(xids).await, take).await?;
-        self.batch.commit(Lsn(0));
+        self.piece.commit(Lsn(0));
         self.is_read = !has_more;
         Ok(())
     }
 
-    /// To be called before each write, with the stream's part in it. Gives whether it is the last that this needs.
-    pub fn announce(&mut self, streamed: &Batch, tables: &mut Tables) -> bool {
+    /// To be called before each write, with the stream's part in it.
+    pub fn announce(&mut self, streamed: &Batch, tables: &mut Tables) {
         self.encoders.retain(|_, (table, _)| tables[*table].state.is_deferred());
-        if let Some(superseded) = &mut self.superseded {
+        if self.is_commit_written {
             for write in streamed.ready().iter().filter(|write| tables[write.table].state.is_deferred()) {
-                if superseded.insert(streamed.bytes[write.key.clone()].into()) {
+                if self.superseded.insert(streamed.bytes[write.key.clone()].into()) {
                     self.superseded_bytes += write.key.len() + BYTES_PER_KEY;
                 }
             }
+            self.postponed.add(streamed, |table| tables[table].state.is_trusted());
         }
-        self.superseded.get_or_insert_default();
         // The end of the spool is found by a read that gathers nothing.
         if self.is_read {
             self.encoders.drain().for_each(|(_, (table, _))| tables.tell(table, Event::Deferred(false)));
         }
-        self.encoders.is_empty()
     }
 
-    pub fn ready_writes(&self, tables: &Tables) -> Vec<&Write> {
-        let is_superseded = |key| self.superseded.as_ref().is_some_and(|keys| keys.contains(key));
-        let mut writes = self.batch.ready_writes();
+    /// What to write in place of the stream's own writes.
+    pub fn interleave<'a>(&'a self, streamed: Vec<KeyWrite<'a>>, tables: &Tables) -> Vec<KeyWrite<'a>> {
+        if !self.is_commit_written {
+            return streamed;
+        }
+        if self.is_at_end() {
+            let postponed = &self.postponed.batch;
+            return KeyWrite::all_of(&postponed.ready_writes(), &postponed.bytes, tables, false);
+        }
+        let piece = KeyWrite::all_of(&self.piece_writes(tables), &self.piece.bytes, tables, true);
+        streamed.into_iter().map(KeyWrite::without_row).chain(piece).collect()
+    }
+
+    pub fn piece_writes(&self, tables: &Tables) -> Vec<&Write> {
+        let mut writes = self.piece.ready_writes();
         writes.retain(|write| {
-            tables[write.table].state.is_deferred() && !is_superseded(&self.batch.bytes[write.key.clone()])
+            tables[write.table].state.is_deferred()
+                && !self.superseded.contains(&self.piece.bytes[write.key.clone()])
         });
         writes
+    }
+
+    /// To be called after each write. Gives whether that was the last.
+    pub fn written(&mut self) -> bool {
+        self.piece.clear_ready();
+        self.is_commit_written = true;
+        self.is_at_end()
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.encoders.is_empty()
     }
 }

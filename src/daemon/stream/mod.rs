@@ -8,6 +8,7 @@ pub(crate) mod deferred;
 mod marks;
 mod outline;
 mod pgoutput;
+mod postponed;
 pub(crate) mod reassembly;
 pub(crate) mod receiver;
 mod render;

@@ -38,19 +38,20 @@ async fn commit_behind_it(scene: &Scene, proxy: &Proxy, later: &str) -> Hold {
 }
 
 #[tokio::test]
-async fn later_commits_are_served_before_its_last_row_and_are_not_undone_by_it() {
+async fn later_commits_remove_their_keys_at_once_and_their_rows_follow_its_last() {
     let (scene, _daemon, proxy) = scene().await;
     scene.plant_canary("big").await;
-    let later =
-        format!("{CHANGE_ROWS}; update big set v = 'later' where id = 1; delete from big where id = 7000");
-    let last_piece = commit_behind_it(&scene, &proxy, &later).await;
-    assert_eq!(scene.read("t", 1).await, (Source::Cache, row(1, "new")));
+    let later = "update t set v = 'new' where id = 1; insert into t values (3, 'new');
+        update big set v = 'later' where id = 1; delete from big where id = 7000";
+    let last_piece = commit_behind_it(&scene, &proxy, later).await;
+    assert_eq!([scene.raw("t:1").await, scene.raw("t:3").await], [None, None]);
+    assert_eq!(scene.read("t", 2).await, (Source::Cache, row(2, "old")));
     assert_eq!(scene.read("big", 2).await, (Source::Postgres, row(2, "Final")));
 
     last_piece.release();
-    scene.until_served("big").await;
+    until_eq(row(3, "new"), || scene.row("t:3")).await;
     assert_eq!([scene.row("big:1").await, scene.row("big:2").await], [row(1, "later"), row(2, "Final")]);
-    assert_eq!(scene.raw("big:7000").await, None);
+    assert_eq!([scene.raw("big:7000").await, scene.raw("t:1").await].map(|it| it.is_some()), [false, true]);
     assert!(scene.raw("big:7999").await.is_some() && !scene.was_swept("big").await);
 }
 

@@ -49,7 +49,20 @@ impl<'a> KeyWrite<'a> {
     }
 
     /// `bytes` are the batch's.
-    pub fn of(write: &Write, bytes: &'a [u8], tables: &Tables, is_of_large_transaction: bool) -> Self {
+    pub fn all_of(
+        writes: &[&Write],
+        bytes: &'a [u8],
+        tables: &Tables,
+        is_of_large_transaction: bool,
+    ) -> Vec<Self> {
+        writes.iter().map(|write| Self::of(write, bytes, tables, is_of_large_transaction)).collect()
+    }
+
+    pub fn without_row(self) -> Self {
+        Self { value: None, ..self }
+    }
+
+    fn of(write: &Write, bytes: &'a [u8], tables: &Tables, is_of_large_transaction: bool) -> Self {
         let table = &tables[write.table];
         let options = &table.definition().options;
         let value = match &write.action {
