@@ -187,12 +187,12 @@ export function statementMeasures({ rig, pool, report, seconds, after }) {
         (on) => (n) => on.query("select * from customers where id = $1", [1 + (n % HOT)]),
       );
       await untilHit(cache, () => Promise.all(Array.from({ length: HOT }, (_, n) => reads[0](n))));
-      rig.daemon.signal("SIGSTOP");
+      await rig.daemon.freeze();
       await pool.query(WRITE, [OTHER_ORDER]);
       await report("A read by primary key with the daemon stopped / pg alone", "target at most 1.5", reads);
       await rig.redis.command("del", "walcache:~position", "walcache:~fresh:customers");
       await report("The same once its keys have run out", "target at most 1.5", reads);
-      rig.daemon.signal("SIGCONT");
+      rig.daemon.thaw();
     },
   };
 }

@@ -1,8 +1,8 @@
 // Each case freezes the daemon where a stale answer would otherwise depend on losing a race with it.
 
 import assert from "node:assert/strict";
-import { test } from "node:test";
-import { until } from "./support/process.mjs";
+import { beforeEach, test } from "node:test";
+import { settled, until } from "./support/process.mjs";
 import { recordingPool, startRig, traced, untilCounted, untilHit } from "./support/rig.mjs";
 
 const rig = await startRig(
@@ -11,6 +11,7 @@ const rig = await startRig(
   create role app login; create role hasty login; grant all on counters to app, hasty;`,
   { tables: { counters: {} } },
 );
+beforeEach(rig.probed);
 
 const BUMP = "update counters set n = n + 1 where id = 1 returning n";
 const count = async (pool) => (await pool.query("select n from counters where id = $1", [1])).rows[0].n;
@@ -40,14 +41,14 @@ test("so it has with a role that does not wait for its commits to be flushed", a
   t.after(() => rig.sql("alter role hasty reset all"));
   const writer = recordingPool(t, rig.postgres.url.replace("postgres@", "hasty@"));
   const { cache } = await warm(t);
-  rig.freeze(t);
+  await rig.freeze(t);
   const n = await bump(writer);
   assert.equal(await count(cache.pool), n);
 });
 
 test("a read never uses the answer to a question that was sent before it arrived", async (t) => {
   const { cache, pool } = await warm(t);
-  rig.freeze(t);
+  await rig.freeze(t);
   let n, late;
   pool.onceAnswered(/position/, async () => {
     n = await bump();
@@ -62,7 +63,7 @@ test("a read never uses the answer to a question that was sent before it arrived
 test("a miss that began before a commit is not shared with a read after it", async (t) => {
   const { cache, pool } = await warm(t);
   await rig.applied(BUMP);
-  rig.freeze(t);
+  await rig.freeze(t);
   let n, late;
   pool.onceAnswered(/select n from counters/, async () => {
     n = await bump();
@@ -87,9 +88,7 @@ test("a transaction never waits for another's miss, which may be waiting for its
     pool.sent.length = 0;
     other = Promise.all([migration, cache.pool.query(text, [3])]);
     await until(() => pool.sent.includes(text));
-    let isAnswered = false;
-    client.query(text, [3]).then(() => (isAnswered = true));
-    await until(() => isAnswered, "the transaction's read", 5);
+    await settled(client.query(text, [3]), "the transaction's read");
   } finally {
     // Closing it frees the lock. A `commit` would queue behind a read that hangs.
     client.release(true);
@@ -109,7 +108,7 @@ test("the reads that wait share one question", async (t) => {
 test("allowStale uses a token again for that long, but not past a write of the process's own", async (t) => {
   const { cache, pool } = await warm(t, { allowStale: 20_000 });
   const before = await untilHit(cache, () => count(cache.pool));
-  rig.freeze(t);
+  await rig.freeze(t);
   const n = await bump();
   assert.deepEqual([await count(cache.pool), pool.sent], [before, []]);
   const now = performance.now.bind(performance);
@@ -120,14 +119,14 @@ test("allowStale uses a token again for that long, but not past a write of the p
 
 test("while the daemon hangs, reads neither wait for it nor ask for tokens", async (t) => {
   const { cache, pool } = await warm(t);
-  rig.freeze(t);
+  await rig.freeze(t);
   const n = await bump();
   await until(async () => {
     pool.sent.length = 0;
     for (let read = 0; read < 50; read++) assert.equal(await count(cache.pool), n);
     return questions(pool) <= 5 && pool.sent.length <= 55;
   });
-  rig.daemon.signal("SIGCONT");
+  rig.daemon.thaw();
   assert.equal(await untilHit(cache, () => count(cache.pool)), n);
 });
 
@@ -135,6 +134,7 @@ test("if Postgres refuses the question, reads go to it, with one warning", async
   const { cache } = await warm(t, {}, rig.postgres.url.replace("postgres@", "app@"));
   const warn = t.mock.method(process, "emitWarning", () => {});
   await rig.sql("revoke execute on function walcache.position from public");
+  await rig.probed();
   const n = await untilCounted(cache, "no_token", () => count(cache.pool));
   assert.deepEqual(await traced(cache, () => count(cache.pool)), { value: n, outcome: "no_token" });
   await rig.sql("grant execute on function walcache.position to public");
@@ -159,5 +159,5 @@ test("the process's own DDL is seen at once, and reads hit again after the probe
     await rig.applied("update counters set n = n where false");
     assert.equal(await read(), n);
   }
-  assert.ok(wants.some((want) => "probe" in JSON.parse(want)));
+  await until(() => wants.some((want) => "probe" in JSON.parse(want)));
 });

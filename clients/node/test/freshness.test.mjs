@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { test } from "node:test";
+import { beforeEach, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "ioredis";
 import { until } from "./support/process.mjs";
@@ -18,21 +18,26 @@ import {
 import { startDaemon } from "./support/servers.mjs";
 
 const BOUND_MS = 2000;
-const rig = await startRig(
-  `${SHOP} create table people (id int primary key, name text, secret text); insert into people values (1, 'a', 'hidden');
-  create table docs (id int primary key, doc jsonb); insert into docs values (1, '{"tags": ["a"]}');`,
-  { max_staleness: `${BOUND_MS}ms`, tables: { ...SHOP_TABLES, people: { exclude: ["secret"] }, docs: {} } },
-);
-const truth = (t) => forEachKind((read) => read(rig.cache(t, { redis: null })));
+// Only the tests that wait for the bound have a short one, since a busy machine can outlast it.
+const [rig, brief] = await Promise.all([
+  startRig(
+    `${SHOP} create table people (id int primary key, name text, secret text); insert into people values (1, 'a', 'hidden');
+    create table docs (id int primary key, doc jsonb); insert into docs values (1, '{"tags": ["a"]}');`,
+    { tables: { ...SHOP_TABLES, people: { exclude: ["secret"] }, docs: {} } },
+  ),
+  startRig(SHOP, { max_staleness: `${BOUND_MS}ms`, tables: SHOP_TABLES }),
+]);
+beforeEach(rig.probed);
+const truth = (t, { cache } = rig) => forEachKind((read) => read(cache(t, { redis: null })));
 
 for (const local of [0, 1 << 20]) {
   test(`with the daemon frozen, tokens and the bound hold for every kind of read (local: ${local})`, async (t) => {
-    const cache = rig.cache(t, { local });
+    const cache = brief.cache(t, { local });
     const old = await forEachKind((read) => untilHit(cache, read));
-    rig.freeze(t);
-    await rig.sql(CHANGE_ALL);
+    await brief.freeze(t);
+    await brief.sql(CHANGE_ALL);
     const committed = performance.now();
-    const [token, expected] = [await cache.token(), await truth(t)];
+    const [token, expected] = [await cache.token(), await truth(t, brief)];
     for (const kind of Object.keys(READS)) assert.notDeepEqual(expected[kind], old[kind]);
     // A read with no token comes first, so that the fresh key is young.
     assert.deepEqual(await forEachKind((read) => read(cache).then(() => read(cache.after(token)))), expected);
@@ -40,7 +45,7 @@ for (const local of [0, 1 << 20]) {
     assert.deepEqual(await forEachKind((read) => read(cache.exact())), expected);
     while (performance.now() - committed <= BOUND_MS) await forEachKind((read) => read(cache)).then(() => sleep(5));
     assert.deepEqual(await forEachKind((read) => read(cache)), expected);
-    rig.daemon.signal("SIGCONT");
+    brief.daemon.thaw();
     assert.deepEqual(await forEachKind((read) => untilHit(cache, () => read(cache.after(token)))), expected);
   });
 }
@@ -55,7 +60,7 @@ function stopClock(t) {
 test("the process serves every kind of read without Redis, until the fresh key is 10 ms old", async (t) => {
   const cache = rig.cache(t, { local: 1 << 20 });
   const expected = await forEachKind((read) => untilHit(cache, read));
-  rig.freeze(t);
+  await rig.freeze(t);
   const advance = stopClock(t);
   await forEachKind((read) => untilHit(cache, read));
   const before = await calls(rig.redis, "mget");
@@ -71,7 +76,7 @@ test("the process serves every kind of read without Redis, until the fresh key i
 test("an entry in the process does not outlive the fresh key that it was read with", async (t) => {
   const cache = rig.cache(t, { local: 1 << 20 });
   await untilHit(cache, READS.row);
-  rig.freeze(t);
+  await rig.freeze(t);
   const [key, advance] = ["walcache:~fresh:orders", stopClock(t)];
   const fresh = await rig.redis.command("get", key);
   const redis = new Redis(rig.redis.url);

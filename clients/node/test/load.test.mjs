@@ -90,6 +90,8 @@ test("while Redis holds writes back, reads hit, no connection is renewed and wha
   const large = (n) => cache.query("select repeat('x', 400000) from orders where id = $1", [n]);
   await untilHit(cache, () => large(1));
   await untilHit(cache, READS.row);
+  // It would give its own connection up.
+  await rig.freeze(t);
   const stored = async () => (await rig.redis.command("keys", "walcache:~query:*")).length;
   const before = [await stored(), await calls(rig.redis, "hello")];
   await rig.redis.command("client", "pause", 20_000, "write");

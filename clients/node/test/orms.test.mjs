@@ -15,14 +15,14 @@ import { recordingPool, SHOP, SHOP_TABLES, startRig, traced, untilHit } from "./
 
 process.env.TZ = "Australia/Adelaide";
 
-const installed = installOrms();
-const rig = await startRig(
-  `${SHOP} alter table orders add total numeric default 1.10, add big bigint default 9007199254740993,
+const [rig] = await Promise.all([
+  startRig(
+    `${SHOP} alter table orders add total numeric default 1.10, add big bigint default 9007199254740993,
     add placed timestamptz default '2026-03-01 01:02:03.456+09', add doc jsonb default '{"a": [1.5]}'`,
-  { max_staleness: "2s", tables: SHOP_TABLES },
-);
-
-await installed;
+    { tables: SHOP_TABLES },
+  ),
+  installOrms(),
+]);
 
 const customers = pgTable("customers", { id: integer().primaryKey(), email: text(), name: text() });
 const orders = pgTable("orders", {
@@ -170,7 +170,7 @@ const ORMS = {
     ],
     name: async (db) => (await db.customers.findFirst({ where: { id: 1 } })).name,
     rename: (db, name) => db.customers.update({ where: { id: 1 }, data: { name } }),
-    transaction: (db, work) => db.$transaction(work, { timeout: 60_000 }),
+    transaction: (db, work) => db.$transaction(work, { maxWait: 60_000, timeout: 60_000 }),
   },
   Knex: {
     reads: [
@@ -252,7 +252,7 @@ for (const [title, { given, prepare = (db) => db, plain, ...orm }] of Object.ent
     assert.equal(await untilHit(cache, () => orm.name(db)), before);
     await rename(title, () => rig.freeze(t));
     assert.equal(await orm.name(db), title);
-    rig.daemon.signal("SIGCONT");
+    rig.daemon.thaw();
     assert.equal(await untilHit(cache, () => orm.name(db)), title);
   });
 

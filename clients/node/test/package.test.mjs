@@ -96,7 +96,7 @@ test("the example service gets hits, and shows another process's write at once",
   const [writer, reader] = await Promise.all([start(), start()]);
   const show = async () => (await reader("/customers/44")).json();
   await until(async () => (await show()) && (await (await reader("/stats")).json()).hits > 0);
-  rig.freeze(t);
+  await rig.freeze(t);
   await writer("/customers/44", { method: "PATCH", body: '{"name": "Renamed"}' });
   const { name, orders } = await show();
   assert.deepEqual([name, orders.map(({ id }) => id)], ["Renamed", [11]]);

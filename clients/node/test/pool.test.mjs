@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
-import { test } from "node:test";
+import { beforeEach, test } from "node:test";
 import pg from "pg";
 import Cursor from "pg-cursor";
-import { until } from "./support/process.mjs";
+import { settled, until } from "./support/process.mjs";
 import {
   recordingPool,
   SHOP,
@@ -27,6 +27,7 @@ const rig = await startRig(
   create table growing (id int primary key); insert into growing values (1);`,
   { tables: { ...SHOP_TABLES, "other.customers": {}, counters: {}, growing: {} } },
 );
+beforeEach(rig.probed);
 
 const NAME = "select name from customers where id = 1";
 const COUNT = "select n from counters";
@@ -94,7 +95,6 @@ test("with the daemon frozen, a write of any kind through the pool is seen by th
   const caches = writes.map(() =>
     rig.cache(t, { postgres: `${rig.postgres.url}?options=-c%20synchronous_commit%3Doff`, allowStale: 10_000 }),
   );
-  t.after(() => rig.daemon.signal("SIGCONT"));
   for (const [index, write] of writes.entries()) {
     const cache = caches[index];
     const reads = [
@@ -107,10 +107,10 @@ test("with the daemon frozen, a write of any kind through the pool is seen by th
     ];
     const [{ n }] = await rig.sql(COUNT);
     for (const read of reads) await until(async () => (await untilHit(cache, read)) === n);
-    rig.daemon.signal("SIGSTOP");
+    await rig.freeze(t);
     await write(cache.pool);
     for (const read of [...reads, ...reads]) assert.equal(await read(), n + 1, String(index));
-    rig.daemon.signal("SIGCONT");
+    rig.daemon.thaw();
   }
 });
 
@@ -259,7 +259,7 @@ test("a migration through the pool is seen at once", async (t) => {
     () => cache.table("growing").getMany([1]),
   ];
   for (const read of reads) await untilHit(cache, read);
-  rig.freeze(t);
+  await rig.freeze(t);
   await cache.pool.query("alter table growing add v int default 7");
   for (const read of reads) assert.deepEqual(await read(), [{ id: 1, v: 7 }]);
 });
@@ -274,8 +274,11 @@ test("holders of every connection never wait for a read that waits for the pool"
     const client = await cache.pool.connect();
     const waiting = cache.pool.query(text, [id]);
     let held;
-    client.query(text, [id]).then((result) => (held = result));
-    await until(() => held).finally(() => client.release(!held));
+    try {
+      held = await settled(client.query(text, [id]), "the holder's read");
+    } finally {
+      client.release(!held);
+    }
     assert.deepEqual((await waiting).rows, held.rows);
   }
 });

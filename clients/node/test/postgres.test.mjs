@@ -118,7 +118,7 @@ test("making a cache connects to nothing, and bad options are refused", async (t
 
 test("close lets the process exit, whether Redis is up, gone or hung", async (t) => {
   const hung = await startRedis();
-  hung.signal("SIGSTOP");
+  await hung.freeze();
   const program = `const cache = new (require("walcache").Cache)({ postgres: process.argv[1], redis: process.argv[2] });
     cache.table("orders").get(5).then(async ({ id }) => (await cache.close(), await cache.close(), console.log(id)));`;
   const outputs = [

@@ -6,6 +6,7 @@ import { isUntouched, marksToCheck } from "../dist/protocol/entry.js";
 import { covers, isValidForRows, parseFresh, parsePosition } from "../dist/protocol/fresh.js";
 import { hintHolds, parseHint } from "../dist/protocol/hint.js";
 import { memberPrefixes, splitRow } from "../dist/protocol/json.js";
+import { keyMarks } from "../dist/protocol/key-marks.js";
 import { bucketTag, hintId, rowKey, encodeTableName } from "../dist/protocol/keys.js";
 import { lex } from "../dist/protocol/lexer.js";
 import { combine, formatToken, parseToken, TokenSequence } from "../dist/protocol/token.js";
@@ -22,6 +23,14 @@ test("table names, digests and row keys match the vectors", () => {
     assert.deepEqual([rowKey(pattern, parts), bucketTag(key)], [key, tag]);
 });
 
+test("the marks of keys match the vectors", () => {
+  for (const { keys, parameters, salt, marks } of vectors.key_marks) {
+    // The driver declares no types, so these are given as constants.
+    const ranges = keys.ranges.map((range) => range.map((place) => -place));
+    assert.deepEqual(keyMarks({ ...keys, ranges }, { parameters: [], constants: parameters }, salt) ?? null, marks);
+  }
+});
+
 test("the lexer matches the vectors", () => {
   for (const { sql, text, constants } of load("lexer").cases) {
     const lexed = lex(sql);
@@ -32,7 +41,7 @@ test("the lexer matches the vectors", () => {
 test("fresh keys are valid for rows as the vectors say", () => {
   const { manifest, cases } = vectors.fresh_keys;
   const table = { ...manifest, version: String(manifest.version) };
-  for (const { value, position, token, vouches_for_rows: expected } of cases) {
+  for (const { value, position, token, is_valid_for_rows: expected } of cases) {
     const fresh = parseFresh(value, parsePosition(position));
     assert.equal(!!fresh && isValidForRows(fresh, table) && covers(fresh, token && parseToken(token)), expected, value);
   }

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { lex } from "../dist/protocol/lexer.js";
 import { until } from "./support/process.mjs";
@@ -22,6 +23,7 @@ const rig = await startRig(
   create table people (id int primary key, secret text); insert into people values (1, 'hunter1');
   create table guarded (id int primary key); alter table guarded enable row level security;
   create table pairs (a int, b int); insert into pairs values (1, 2);
+  create table brief (id int primary key);
   create table log (id serial primary key);
   create function write_log() returns int language sql as 'insert into log default values returning id';
   create function tenant() returns text stable language sql as $$ select current_setting('app.tenant', true) $$;
@@ -35,6 +37,7 @@ const rig = await startRig(
       people: { exclude: ["secret"] },
       guarded: {},
       log: {},
+      brief: { ttl: "1s" },
       pairs: { full_identity: true },
     },
   },
@@ -117,6 +120,25 @@ test("a table with no primary key serves only statements", async (t) => {
     await assert.rejects(read(cache.table("pairs")), /no primary key/);
 });
 
+test("a range of keys outlives other rows, with no query for its marks", async (t) => {
+  const pool = recordingPool(t, rig.postgres.url);
+  const cache = rig.cache(t, { postgres: pool });
+  const read = (reader) => reader.query("select count(*) from orders where id between $1 and 209", [200]);
+  for (const change of ["insert into orders values (209, 9, 0)", "delete from orders where id = 209"]) {
+    await assertOutlives(cache, read, changeOthers, await truth(read));
+    const reader = cache.after(await rig.applied(change));
+    assert.deepEqual(await traced(cache, () => read(reader)), { value: await truth(read), outcome: "miss" });
+  }
+  assert.ok(!pool.sent.some((text) => text.includes("read_set")));
+});
+
+test("the process keeps a result that has expired in Redis", async (t) => {
+  const [cache, read] = [rig.cache(t), () => cache.query("select count(*) from brief")];
+  await untilHit(cache, read);
+  await sleep(1100);
+  assert.equal((await traced(cache, read)).outcome, "hit");
+});
+
 test("a row that leaves while a miss is under way outdates its entry", async (t) => {
   const pool = recordingPool(t, rig.postgres.url);
   const cache = rig.cache(t, { postgres: pool });
@@ -194,7 +216,8 @@ test("what cannot be cached is read from Postgres, and counted with its reason",
   const serializable = rig.cache(t, {
     postgres: `${rig.postgres.url}?options=-c%20default_transaction_isolation%3Dserializable`,
   });
-  assert.equal((await traced(serializable, READS.query)).outcome, "transaction");
+  await untilCounted(serializable, "transaction", READS.query);
+  assert.equal(serializable.stats().hits, 0);
 });
 
 test("query refuses to write, with Redis or without, and Postgres's errors are the driver's", async (t) => {
@@ -241,6 +264,7 @@ test("another process gets an entry from Redis, unless it has a hidden column, a
   assert.deepEqual(await untilHit(one, hidden), [{ id: 1, secret: "hunter1" }]);
   const shown = (reader) => reader.query("select id, 'shown' from people");
   await untilHit(one, shown);
+  await untilHit(other, READS.row);
   const stored = async () => (await rig.redis.command("mget", ...(await rig.redis.command("keys", "*")))).join();
   await until(async () => (await stored()).includes("shown"));
   assert.deepEqual([(await traced(other, shown)).outcome, (await traced(other, hidden)).outcome], ["hit", "miss"]);
@@ -310,7 +334,9 @@ test("on random texts, the lexer finds the constants and comments that Postgres 
 test("the daemon is told how each statement fared", async () => {
   const statement = "select count(*) as counted from log where id <> 1";
   const counts = () => wants.flatMap((want) => JSON.parse(want).counts ?? []);
-  const { hits, misses, postgres_ms } = await until(() => counts().find((each) => each.statement === statement));
-  assert.deepEqual([hits, misses.cold >= 1, misses.no_plan >= 1, postgres_ms > 0], [1, true, true, true]);
+  const sum = (part) => counts().reduce((all, each) => all + (each.statement === statement ? (part(each) ?? 0) : 0), 0);
+  assert.equal(await until(() => sum(({ hits }) => hits)), 1);
+  for (const part of [({ misses }) => misses.cold, ({ misses }) => misses.no_plan, ({ postgres_ms }) => postgres_ms])
+    assert.ok(sum(part) > 0, String(part));
   await until(async () => (await rig.daemon.command("top")).stdout.includes("as counted"));
 });

@@ -160,7 +160,7 @@ test("while Redis hangs or is gone, reads do not wait for it, and they hit again
   await forEachKind((read) => untilHit(caches[1], read));
   const mget = t.mock.method(client, "mget");
   const outages = [
-    [() => redis.signal("SIGSTOP"), () => redis.signal("SIGCONT")],
+    [redis.freeze, redis.thaw],
     [() => redis.stop(), async () => (redis = await startRedis([], { port: redis.port }))],
   ];
   for (const [begin, end] of outages) {

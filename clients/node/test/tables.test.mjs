@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { test } from "node:test";
+import { beforeEach, test } from "node:test";
 import { Redis } from "ioredis";
 import { until } from "./support/process.mjs";
 import {
@@ -52,6 +52,7 @@ const rig = await startRig(
     },
   },
 );
+beforeEach(rig.probed);
 
 test("each kind of read gives Postgres's answer, and then the same as a hit", async (t) => {
   const cache = rig.cache(t);
@@ -140,7 +141,7 @@ test("odd names are only names", async (t) => {
 test("damaged bytes under any key are a miss", async (t) => {
   const cache = rig.cache(t, { local: 0 });
   const expected = await forEachKind((read) => untilHit(cache, read));
-  rig.freeze(t);
+  await rig.freeze(t);
   const cases = {
     "orders:*": "row",
     "~hint:*": "lookup",
@@ -190,7 +191,8 @@ test("an excluded column is never selected or asked about, and a secret key is n
   const wants = await rig.wants(t);
   assert.equal(await untilCounted(cache, "miss", () => cache.table("keys").get("s3")), null);
   await untilHit(cache, () => cache.table("many").get(-1));
-  assert.deepEqual([wants.join().includes("-1"), wants.join().includes("s3")], [true, false]);
+  await until(() => wants.join().includes("-1"));
+  assert.doesNotMatch(wants.join(), /s3/);
 });
 
 test("a hashed key is not in Redis, and a hit has it back", async (t) => {
@@ -247,6 +249,7 @@ test("a role that row-level security applies to never gets another's row from th
   const read = (reader) => reader.table("notes").getMany([1, 2]);
   const [own] = await untilHit(rig.cache(t), read);
   const cache = rig.cache(t, { postgres: rig.postgres.url.replace("postgres@", "app@") });
+  await untilHit(cache, () => cache.table("granted").get(1));
   assert.deepEqual(await traced(cache, read), { value: [own, null], outcome: "restricted" });
 });
 

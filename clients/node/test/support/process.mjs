@@ -1,4 +1,5 @@
 import { spawn } from "node:child_process";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { chownSync, mkdtempSync, openSync, readFileSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
@@ -29,13 +30,17 @@ export function temporaryFolder() {
   return folder;
 }
 
-/** From below the range of outgoing connections, one of which could otherwise take it. */
+/**
+ * From below the range of outgoing connections, one of which could otherwise take it.
+ * The process holds the UDP port of that number, so that no other test picks it while its server is not up.
+ */
 export async function freePort() {
   for (;;) {
     const port = 10_000 + Math.floor(Math.random() * 10_000);
+    const isBound = (socket) => once(socket, "listening").catch(() => false);
+    if (!(await isBound(createSocket("udp4").unref().bind(port, "127.0.0.1")))) continue;
     const server = createServer().listen(port, "127.0.0.1");
-    const isFree = await once(server, "listening").catch(() => false);
-    if (isFree) return new Promise((resolve) => server.close(() => resolve(port)));
+    if (await isBound(server)) return new Promise((resolve) => server.close(() => resolve(port)));
   }
 }
 
@@ -46,6 +51,15 @@ export async function until(check, what = String(check), seconds = 20) {
     if (result) return result;
   }
   throw new Error(`timed out waiting for: ${typeof what === "function" ? what() : what}`);
+}
+
+/** The outcome of `work`, with a deadline. */
+export async function settled(work, what) {
+  let isOver = false;
+  const end = () => (isOver = true);
+  work.then(end, end);
+  await until(() => isOver, what);
+  return work;
 }
 
 /** Starts a server, which ends with this process, and waits until `isUp` succeeds. */
@@ -60,8 +74,11 @@ export async function serve(program, args, { isUp, stopSignal = "SIGKILL", ...op
   const report = () => `${program} to start\n${readFileSync(logFile, "utf8").slice(-2000)}`;
   await until(async () => hasEnded() || (await isUp().catch(() => false)), report, 60);
   if (hasEnded()) throw new Error(`failed waiting for ${report()}`);
+  const isStopped = () => process.platform !== "linux" || readFileSync(`/proc/${child.pid}/stat`).includes(") T ");
   return {
-    signal: (signal) => child.kill(signal),
+    // Its other threads run on until the first has had its turn to take the signal.
+    freeze: () => (child.kill("SIGSTOP"), until(isStopped)),
+    thaw: () => child.kill("SIGCONT"),
     stop: () => (child.kill(stopSignal), until(hasEnded)),
   };
 }

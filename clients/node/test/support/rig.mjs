@@ -46,9 +46,20 @@ export async function startRig(schema, settings) {
     return `1-${marker}-${flushed}`;
   }
 
+  /** Waits until the daemon has seen all DDL so far. Until then, any read may find a new catalog epoch and miss. */
+  async function probed() {
+    const [{ position }] = await postgres.sql("select walcache.position()");
+    const [insert, [table]] = [position.split(" ")[2], Object.keys(settings.tables)];
+    await until(async () => {
+      await redis.command("publish", "walcache:~want", JSON.stringify({ probe: insert }));
+      const fresh = await redis.command("get", `walcache:~fresh:${table}`);
+      return fresh && BigInt(`0x${fresh.split(" ")[3]}`) > BigInt(`0x${insert}`);
+    }, "the daemon's probe");
+  }
+
   function freeze(t) {
-    daemon.signal("SIGSTOP");
-    t.after(() => daemon.signal("SIGCONT"));
+    t.after(daemon.thaw);
+    return daemon.freeze();
   }
 
   /** A list that grows by each want that is published. */
@@ -58,7 +69,7 @@ export async function startRig(schema, settings) {
     await listener.on("message", (_, want) => heard.push(want)).subscribe("walcache:~want");
     return heard;
   }
-  return { postgres, redis, daemon, sql: postgres.sql, cache, applied, freeze, wants };
+  return { postgres, redis, daemon, sql: postgres.sql, cache, applied, probed, freeze, wants };
 }
 
 /** A cache that is closed when the test ends. */
@@ -85,7 +96,7 @@ export function recordingPool(t, url, options) {
       return callback ? void result.then((answer) => callback(null, answer), callback) : result;
     }
   }
-  const pool = new pg.Pool({ connectionString: url, Client, ...options });
+  const pool = new pg.Pool({ connectionString: url, Client, idleTimeoutMillis: 0, ...options });
   t.after(() => pool.ending || pool.end());
   return Object.assign(pool, { sent, onceAnswered: (pattern, action) => (held = { pattern, action }) });
 }

@@ -1,6 +1,7 @@
 // Throwaway servers, each on a port and in a folder of its own.
 
 import { execFile } from "node:child_process";
+import { once } from "node:events";
 import { appendFileSync, chmodSync, existsSync, readdirSync, realpathSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { delimiter, dirname, join, resolve } from "node:path";
@@ -74,6 +75,8 @@ export async function startPostgres({ standbyOf, hba, ...settings } = {}) {
     wal_level: "logical",
     max_slot_wal_keep_size: "20GB",
     fsync: "off",
+    // Its commits would make exact reads wait for the daemon, in whichever test was running.
+    autovacuum: "off",
     timezone: "UTC",
     port,
     ...settings,
@@ -159,9 +162,8 @@ export async function startRelay(target, onReply) {
         .on("close", () => [client, server].forEach((each) => each.destroy()));
     client.pipe(server);
   });
-  const port = await freePort();
-  relay.listen(port, "127.0.0.1").unref();
-  return port;
+  await once(relay.listen(0, "127.0.0.1").unref(), "listening");
+  return relay.address().port;
 }
 
 /** `settings` are those of walcache.toml. */
