@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import { Pool } from "pg";
+import { Pool, type PoolClient } from "pg";
 import { openPool } from "./postgres/connect.js";
 import { formatToken, parseToken, UNCOVERED } from "./protocol/token.js";
 import { makeContext, type Pools } from "./read/context.js";
@@ -64,11 +64,13 @@ function share(options: CacheOptions): Shared {
   const { pool, tokenPool } = pools;
   // With no listener, the loss of an idle connection would end the process.
   const onError = (error: Error): void => debug("Postgres: %s", error.message);
-  for (const each of [pool, tokenPool]) each.on("error", onError);
+  // So would that of a new one, in the moment between the pool's handing it over and our having it.
+  const onConnect = (client: PoolClient): unknown => client.on("error", onError);
+  for (const each of [pool, tokenPool]) each.on("error", onError).on("connect", onConnect);
   const ending: { pool?: Promise<void>; tokenPool?: Promise<void> } = {};
   const close = async (alsoUsersPool: boolean): Promise<void> => {
     link.close();
-    if (pool === postgres && !alsoUsersPool) pool.off("error", onError);
+    if (pool === postgres && !alsoUsersPool) pool.off("error", onError).off("connect", onConnect);
     else ending.pool ??= pool.end();
     await Promise.all([ending.pool, (ending.tokenPool ??= tokenPool.end())]);
   };

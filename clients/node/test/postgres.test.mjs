@@ -6,9 +6,28 @@ import { Redis } from "ioredis";
 import pg from "pg";
 import Cursor from "pg-cursor";
 import { Cache } from "walcache";
-import { freePort, until } from "./support/process.mjs";
-import { assertExact, forEachKind, openCache, READS, SHOP, SHOP_TABLES, traced, untilHit } from "./support/rig.mjs";
-import { certificate, run, startDaemon, startPgBouncer, startPostgres, startRedis } from "./support/servers.mjs";
+import { freePort, settled, until } from "./support/process.mjs";
+import {
+  assertExact,
+  forEachKind,
+  openCache,
+  READS,
+  recordingPool,
+  SHOP,
+  SHOP_TABLES,
+  traced,
+  untilHit,
+  withClient,
+} from "./support/rig.mjs";
+import {
+  certificate,
+  run,
+  startDaemon,
+  startPgBouncer,
+  startPostgres,
+  startRedis,
+  startRelay,
+} from "./support/servers.mjs";
 
 const { cert, key } = await certificate();
 const hba = `hostssl all bound all scram-sha-256
@@ -96,6 +115,27 @@ test("lost connections, idle or held, do not end the process", async (t) => {
   held.release();
   await until(() => cache.pool.totalCount === 0);
   assert.deepEqual(await READS.query(cache), expected.query);
+});
+
+test("nor does one that is lost in the packet that opens it", async (t) => {
+  let unsent = "";
+  const port = await startRelay(postgres.port, (data, pass) => {
+    unsent += data.toString("latin1");
+    if (unsent.includes("57P01")) pass(unsent);
+  });
+  const url = `postgres://postgres@127.0.0.1:${port}/postgres?sslmode=disable&application_name=stillborn`;
+  const kill = "select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'stillborn'";
+  for (const given of [url, recordingPool(t, url)]) {
+    unsent = "";
+    const killed = until(() => unsent.endsWith("Z\0\0\0\x05I")).then(() => postgres.sql(kill));
+    await Promise.all([assert.rejects(open(t, given).pool.query("show all"), /not queryable/), killed]);
+  }
+});
+
+test("nor does a cursor that the driver cannot send", async (t) => {
+  const { pool } = open(t, postgres.url);
+  await withClient(pool, (client) => assert.rejects(settled(client.query(new Cursor({})).read(1)), TypeError));
+  await until(() => pool.totalCount === 0);
 });
 
 test("making a cache connects to nothing, and bad options are refused", async (t) => {

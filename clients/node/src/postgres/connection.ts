@@ -110,7 +110,13 @@ export class Connection implements Source {
       };
       this.client.on("drain", done).on("end", done).on("error", done);
       this.#running = "unplanned";
-      start();
+      try {
+        start();
+      } catch (error) {
+        // The driver would wait for its answer for ever. This fails it, since no caller is left to throw to.
+        this.client.connection?.stream.destroy(error as Error);
+        this.isLost = true;
+      }
       if (this.isLost) done();
     });
   }
