@@ -41,6 +41,11 @@ impl<R: Responder> Batcher<R> {
         Self { queue, patience }
     }
 
+    /// For a question whose answer the responder keeps. With a full queue it is not asked.
+    pub fn ask_without_waiting(&self, question: R::Question) {
+        let _ = self.queue.try_send((question, oneshot::channel().0));
+    }
+
     /// `None` if no answer came in time.
     pub async fn ask(&self, question: R::Question) -> Option<R::Answer> {
         let (asker, answer) = oneshot::channel();

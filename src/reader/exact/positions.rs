@@ -1,8 +1,8 @@
 //! Takes tokens, on a connection of its own so that they never queue behind queries.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -34,6 +34,8 @@ pub(in crate::reader) struct Taken {
 pub(in crate::reader) struct Positions {
     shared: Arc<Shared>,
     batcher: Batcher<Asker>,
+    /// A read has asked for a token since the last write.
+    is_in_use: AtomicBool,
 }
 
 #[derive(Default)]
@@ -64,11 +66,16 @@ impl Positions {
             rule,
             write_count: 0,
         };
-        Self { shared, batcher: Batcher::start(asker, TIMEOUT) }
+        Self { shared, batcher: Batcher::start(asker, TIMEOUT), is_in_use: false.into() }
     }
 
     pub fn note_write(&self) {
         self.shared.write_count.fetch_add(1, SeqCst);
+        // The next token must cover all WAL that is written by then. Even a read writes some, when it prunes a
+        // page, and the stream would not reach that until Postgres next flushes.
+        if self.is_in_use.swap(false, Relaxed) {
+            self.batcher.ask_without_waiting(());
+        }
     }
 
     pub fn note_ddl(&self) {
@@ -93,6 +100,7 @@ impl Positions {
         if self.shared.failed_at.load().as_ref().is_some_and(|at| at.elapsed() < PAUSE) {
             return None;
         }
+        self.is_in_use.store(true, Relaxed);
         self.batcher.ask(()).await.unwrap_or_else(|| {
             self.shared.fail(&Error::postgres(format!("no answer within {TIMEOUT:?}")));
             None

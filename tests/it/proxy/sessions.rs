@@ -27,6 +27,19 @@ async fn a_hit_has_every_commit_before_it_and_outlives_other_rows_changes() {
 }
 
 #[tokio::test]
+async fn a_write_among_hits_has_its_position_taken_before_any_read_adds_to_the_wal() {
+    let scene = Scene::new().await;
+    let mut wire = scene.wire().await;
+    scene.until_hit(&mut wire, &query(NAME)).await;
+    let before = scene.rig.pg.one("select clock_timestamp()").await;
+    wire.sql("update items set name = 'mine' where id = 2").await;
+    let is_asked = format!(
+        "select count(*) > 0 from pg_stat_activity where query like '%.position() END' and query_start > '{before}'"
+    );
+    until("the position is asked for", || scene.rig.pg.holds(&is_asked)).await;
+}
+
+#[tokio::test]
 async fn a_transaction_hits_until_it_writes_or_keeps_a_snapshot() {
     let scene = Scene::new().await;
     let (mut wire, mut other) = (scene.wire().await, scene.wire().await);
