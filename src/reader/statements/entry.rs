@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::Instant;
 
 use crate::protocol::lsn::Lsn;
 
@@ -20,7 +19,6 @@ pub(super) struct Entry {
     pub tables: Vec<TableStamp>,
     /// How long Postgres took.
     pub took: Duration,
-    pub expires: Instant,
     pub result: Bytes,
     /// This process has stored it, as the first for its values, and has not read it since.
     pub is_new: AtomicBool,
@@ -71,7 +69,7 @@ impl Entry {
     }
 
     /// `None` for anything but what `encode` gave for this key. The proxy replays a result without reading it.
-    pub fn decode(key: &[u8], value: &[u8], expires: Instant) -> Option<Self> {
+    pub fn decode(key: &[u8], value: &[u8]) -> Option<Self> {
         let (sum, body) = value.split_at_checked(CHECKSUM_LENGTH)?;
         let (header, rest) = body.split_at(body.iter().position(|&byte| byte == b'\n')?);
         if sum != checksum(key, &[body]).as_bytes() {
@@ -84,7 +82,6 @@ impl Entry {
             id,
             tables: tables.into_iter().map(table).collect(),
             took: Duration::from_micros(micros),
-            expires,
             result: Bytes::copy_from_slice(&rest[1..]),
             is_new: false.into(),
         })
@@ -106,20 +103,19 @@ mod tests {
     fn any_damage_or_another_key_makes_it_no_entry() {
         let marks = vec!["from:a\nb".to_owned(), "3f".to_owned()];
         let tables = vec![TableStamp::new("t 7 m".into(), Lsn(9), Some(marks.clone()))];
-        let (expires, result) = (Instant::now(), Bytes::from_static(b"\n\xff"));
-        let value =
-            Entry { id: 1, tables, took: Duration::from_micros(5), expires, result, is_new: true.into() }
-                .encode(b"key");
+        let result = Bytes::from_static(b"\n\xff");
+        let value = Entry { id: 1, tables, took: Duration::from_micros(5), result, is_new: true.into() }
+            .encode(b"key");
 
-        let read = Entry::decode(b"key", &value, expires).unwrap();
+        let read = Entry::decode(b"key", &value).unwrap();
         assert_eq!((&read.result[..], read.tables[0].stamp()), (&b"\n\xff"[..], Lsn(9)));
         assert_eq!(read.tables[0].marks, Some(marks));
-        assert!(Entry::decode(b"other", &value, expires).is_none());
+        assert!(Entry::decode(b"other", &value).is_none());
         for at in 0..value.len() {
             let mut damaged = value.clone();
             damaged[at] ^= 1;
-            assert!(Entry::decode(b"key", &damaged, expires).is_none(), "{at}");
-            assert!(Entry::decode(b"key", &value[..at], expires).is_none(), "{at}");
+            assert!(Entry::decode(b"key", &damaged).is_none(), "{at}");
+            assert!(Entry::decode(b"key", &value[..at]).is_none(), "{at}");
         }
     }
 

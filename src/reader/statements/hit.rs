@@ -46,9 +46,7 @@ impl Planned<'_> {
     /// The error says why the read must leave the cache out.
     pub async fn find(self) -> Result<Lookup, Route> {
         let mut stale = None;
-        if let Some(entry) =
-            self.shared.store.get(self.name).filter(|entry| self.read.arrived < entry.expires)
-        {
+        if let Some(entry) = self.shared.store.get(self.name) {
             if entry.is_new.load(Relaxed) && entry.is_new.swap(false, Relaxed) {
                 self.state.reuse.note_second_read();
             }

@@ -46,7 +46,7 @@ impl Planned<'_> {
         let mut joins_left = if self.read.may_join { MOST_JOINS } else { 0 };
         let lead = loop {
             // A miss may have ended while Redis was asked.
-            if let Some(entry) = shared.store.get(self.name).filter(|entry| self.read.arrived < entry.expires)
+            if let Some(entry) = shared.store.get(self.name)
                 && self.accepts(&entry, &mut refused).await?
             {
                 return Ok(hit(&entry, Route::Local));
@@ -93,7 +93,7 @@ impl Planned<'_> {
             if is_own { Ok(()) } else { self.shared.fresh_keys.read(self.body.tables.clone()).await }
         };
         let (value, ()) = futures_util::future::try_join(get, stamps).await?;
-        let entry = value.and_then(|value| Entry::decode(&key.key, &value, self.body.expiry()));
+        let entry = value.and_then(|value| Entry::decode(&key.key, &value));
         Ok((key, entry.map(Arc::new)))
     }
 

@@ -15,7 +15,6 @@ use crate::protocol::plan::{Cacheable, Decision, Plan};
 use crate::protocol::want;
 use crate::reader::route::Route;
 
-const LONGEST_LIFE: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 const REFUSAL_HOLDS: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(64);
@@ -35,13 +34,6 @@ pub(super) struct Body {
     pub tables: Tables,
     /// The first argument of `walcache.read_set`.
     pub scans: Arc<str>,
-}
-
-impl Body {
-    /// Of an entry that the process takes in now.
-    pub fn expiry(&self) -> Instant {
-        Instant::now() + Duration::from_millis(self.plan.ttl_ms).min(LONGEST_LIFE)
-    }
 }
 
 impl KnownPlan {

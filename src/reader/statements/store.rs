@@ -1,4 +1,5 @@
 //! The entries that the process keeps. Finding one allocates nothing and takes no digest.
+//! They have no time to live: each is judged when it is read, and the store's size bounds them.
 
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::Arc;

@@ -83,8 +83,7 @@ impl Ticket {
         if is_new {
             self.0.state.reuse.note_new_entry();
         }
-        let entry =
-            Arc::new(Entry { id, tables, took, expires: body.expiry(), result, is_new: is_new.into() });
+        let entry = Arc::new(Entry { id, tables, took, result, is_new: is_new.into() });
         let fits = entry.result.len() <= self.max_size();
         if let Some(name) = self.0.name.take().filter(|_| fits) {
             shared.store.keep(name, entry.clone());

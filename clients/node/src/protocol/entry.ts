@@ -19,8 +19,8 @@ export type Dependency = { table: string; identity: string; stamp: string; marks
 export interface Entry extends RawResult {
   readonly dependencies: Dependency[];
   readonly postgresMs: number;
-  /** By `Date.now()`, so that a copy in a process ends with the one in Redis. */
-  readonly expiresAt: number;
+  /** Tells a copy in Redis from another entry of the same read. */
+  readonly id: number;
 }
 
 function isDependency(value: unknown): value is Dependency {
@@ -35,11 +35,11 @@ function isField(value: unknown): value is FieldDef {
 
 export function parseEntry(text: string | null | undefined): Entry | undefined {
   const entry = membersOf(text);
-  const { dependencies, postgresMs, expiresAt, fields, rows } = entry;
+  const { dependencies, postgresMs, id, fields, rows } = entry;
   if (!isArrayOf(dependencies, isDependency) || !isArrayOf(fields, isField)) return undefined;
   const isRow = (row: unknown): row is unknown[] =>
     Array.isArray(row) && row.length === fields.length && row.every((value) => value === null || isString(value));
-  const isEntry = isArrayOf(rows, isRow) && typeof postgresMs === "number" && isInteger(expiresAt);
+  const isEntry = isArrayOf(rows, isRow) && typeof postgresMs === "number" && typeof id === "number";
   return isEntry ? (entry as unknown as Entry) : undefined;
 }
 

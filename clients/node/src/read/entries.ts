@@ -43,7 +43,7 @@ export class Entries {
     const entry = text ? parseEntry(text) : undefined;
     // Among many processes, it is mostly another that reads an entry again.
     if (entry && !kept) lookup.shape.reuse.noteSecondRead();
-    const other = await this.#check(lookup, entry?.expiresAt === kept?.expiresAt ? undefined : entry, freshes);
+    const other = await this.#check(lookup, entry?.id === kept?.id ? undefined : entry, freshes);
     if (typeof other === "string") return other;
     if (!("value" in other)) return { ...own, ...other };
     this.#keep(key, entry as Entry, text);
@@ -81,7 +81,7 @@ export class Entries {
       const { identity, stamp } = freshes[at] as Fresh;
       return { table, identity, stamp, marks: isArrayOf(marks[table], isString) ? marks[table] : undefined };
     });
-    const entry = { fields, rows, dependencies, postgresMs, expiresAt: Date.now() + plan.ttl_ms };
+    const entry = { id: Math.random(), fields, rows, dependencies, postgresMs };
     const text = JSON.stringify(entry);
     if (!outdatedBy) {
       this.#unread.add(entry);
@@ -115,7 +115,7 @@ export class Entries {
   async #check({ plan, session, shape }: Lookup, entry: Entry | undefined, freshes: Missing["freshes"] | Unusable) {
     if (typeof freshes === "string") return freshes;
     if (freshes.some(({ scope, catalog }) => scope !== session.scope || catalog !== plan.catalog)) return "not_fresh";
-    if (!entry || entry.expiresAt < Date.now()) return { freshes };
+    if (!entry) return { freshes };
     const checks = plan.tables.map(async (table, at) => {
       const [dependency, fresh] = [entry.dependencies[at], freshes[at] as Fresh];
       if (dependency?.table !== table || dependency.identity !== fresh.identity) return table;

@@ -60,7 +60,6 @@ class Fill:
 @dataclass(slots=True)
 class _Kept:
     entry: Entry
-    expires: float
     size: int
     is_new: bool
     """It was stored on a cold miss, and nobody has asked for it since."""
@@ -100,7 +99,7 @@ class EntryRead:
             if kept and kept.is_new:
                 kept.is_new = False
                 self._known.reuse.note_second_read()
-            entry, shared = shared or (kept.entry if kept and time.monotonic() < kept.expires else None), None
+            entry, shared = shared or (kept.entry if kept else None), None
             if entry := await self._find(entry):
                 self.route, self.outdated_by = None, []
                 return await self._load(entry)
@@ -228,8 +227,7 @@ class EntryRead:
         return f"SELECT {schema}.read_set(%s::text, %s::text, %s::text)", arguments
 
     def _keep(self, entry: Entry, encoded: bytes, *, is_new: bool = False) -> None:
-        expires = time.monotonic() + self._plan.ttl_ms / 1000
-        self._database.store.put(self._key, _Kept(entry, expires, entry.memory(encoded), is_new))
+        self._database.store.put(self._key, _Kept(entry, entry.memory(encoded), is_new))
 
     def _tagged_key(self) -> str:
         return self._key + (self._database.keys.home and bucket_tag(self._key))
