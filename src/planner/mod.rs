@@ -4,6 +4,7 @@
 
 mod analysis;
 mod facts;
+mod keys;
 #[cfg(test)]
 mod lexer_tests;
 mod refusal;
@@ -114,7 +115,8 @@ fn configured(manifest: &Manifest, facts: &Facts) -> BTreeMap<u32, Configured> {
                 || options.hash_key && shape.primary_key.contains(&column.name)
         };
         let hidden = relation.columns.iter().filter(is_hidden).map(|column| column.name.clone()).collect();
-        let table = Configured { label, hidden, listed: options.lists.concat() };
+        let key = if let [only] = &shape.primary_key[..] { Some(only.clone()) } else { None };
+        let table = Configured { label, key, hidden, listed: options.lists.concat() };
         (shape.oid == relation.oid).then_some((relation.oid, table))
     };
     facts.relations.iter().filter_map(find).collect()
@@ -133,13 +135,15 @@ fn decide(findings: Findings, manifest: &Manifest, may_track: MayTrack<'_>) -> P
     let Some(ttl_ms) = tables.values().map(|entry| entry.definition.options.ttl_ms).min() else {
         return refuse(Reason::NoTable, "it reads no table, so there is nothing to save").into();
     };
-    let walk = scans::arrange(&scans, may_track);
+    let keys = keys::key_ranges(&scans, may_track);
+    let walk = scans::arrange(&scans, &keys, may_track);
     let body = Cacheable {
         tables: tables.into_keys().cloned().collect(),
         shared: !has_secret,
         ttl_ms,
         max_size: manifest.settings.max_row_size,
         times: times.into_iter().collect(),
+        keys,
         read_set: walk.read_set,
     };
     Planned { decision: Decision::Cacheable(body), tracked: walk.tracked, unmanaged, scans: walk.summaries }

@@ -1,14 +1,14 @@
 //! Puts a statement's scans in the order in which `walcache.read_set` follows them, and picks the column that
 //! gives each one's marks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::facts::{Configured, Family};
 use super::syntax::Content;
-use crate::protocol::plan::{ReadSet, ValueNumber};
+use crate::protocol::plan::{KeyRanges, ReadSet, ValueNumber};
 
 /// As in `walcache.read_set`. Scans past these are whole.
 const MOST_STEPS: usize = 32;
@@ -25,6 +25,7 @@ pub(super) type MayTrack<'a> = &'a (dyn Fn(&str, &str) -> bool + Sync);
 /// One mention of a table.
 pub(super) struct Scan {
     pub table: String,
+    pub key: Option<String>,
     listed: Vec<String>,
     pub limits: Vec<Limit>,
 }
@@ -44,6 +45,9 @@ pub(super) enum Equals {
         values: Vec<Content>,
         is_array: bool,
     },
+    /// These two only serve to find ranges of keys.
+    AtLeast(Content),
+    AtMost(Content),
     Null,
     Column {
         scan: usize,
@@ -84,7 +88,12 @@ struct Step<'s> {
 
 impl Scan {
     pub fn new(table: &Configured) -> Self {
-        Self { table: table.label.clone(), listed: table.listed.clone(), limits: Vec::new() }
+        Self {
+            table: table.label.clone(),
+            key: table.key.clone(),
+            listed: table.listed.clone(),
+            limits: Vec::new(),
+        }
     }
 
     /// How many rows meet the limit. `None` if it cannot be followed after these steps.
@@ -99,6 +108,7 @@ impl Scan {
                 let is_fixed = values.iter().all(|value| matches!(value, Content::Literal(_)));
                 Some(rows(if is_fixed { COMMON_ROWS } else { guess }) * values.len() as f64)
             }
+            Equals::AtLeast(_) | Equals::AtMost(_) => None,
             Equals::Null => Some(COMMON_ROWS),
             Equals::Column { scan, .. } => {
                 Some(steps.iter().find(|step| step.scan == *scan)?.rows * rows(guess))
@@ -120,9 +130,10 @@ impl Limit {
     }
 }
 
-pub(super) fn arrange(scans: &[Scan], may_track: MayTrack<'_>) -> Walk {
+pub(super) fn arrange(scans: &[Scan], keys: &BTreeMap<String, KeyRanges>, may_track: MayTrack<'_>) -> Walk {
     let mut steps = order(scans, may_track);
-    let summaries = scans.iter().enumerate().map(|(index, _)| summarize(scans, index, &steps)).collect();
+    let summaries =
+        scans.iter().enumerate().map(|(index, _)| summarize(scans, index, keys, &steps)).collect();
     let is_followed = |index: &usize| steps.iter().any(|step| step.scan == *index);
     let whole: BTreeSet<_> =
         (0..scans.len()).filter(|it| !is_followed(it)).map(|it| &scans[it].table).collect();
@@ -168,7 +179,10 @@ pub(super) fn arrange(scans: &[Scan], may_track: MayTrack<'_>) -> Walk {
             json!({"table": scan.table, "limits": limits, "gives": gives, "serves": served[step.scan]}),
         );
     }
-    let read_set = (!tracked.is_empty()).then(|| ReadSet { inputs, eager, scans: described.into() });
+    let mut tables: Vec<_> = tracked.iter().map(|(table, _)| table.clone()).collect();
+    tables.dedup();
+    let read_set = (!tables.is_empty()).then(|| ReadSet { tables, inputs, eager, scans: described.into() });
+    tracked.extend(keys.iter().map(|(table, keys)| (table.clone(), keys.column.clone())));
     Walk { read_set, tracked: tracked.into_iter().collect(), summaries }
 }
 
@@ -199,6 +213,8 @@ fn describe(limit: &Limit, slots: &[(usize, &str)], inputs: &mut Vec<ValueNumber
     let column = &limit.column;
     match &limit.equals {
         Equals::Null => json!({"column": column, "null": true}),
+        // No step follows one.
+        Equals::AtLeast(_) | Equals::AtMost(_) => Value::Null,
         Equals::Column { .. } => {
             json!({"column": column, "slot": slots.iter().take_while(|it| Some(**it) != limit.source()).count() + 1})
         }
@@ -217,7 +233,12 @@ fn describe(limit: &Limit, slots: &[(usize, &str)], inputs: &mut Vec<ValueNumber
     }
 }
 
-fn summarize(scans: &[Scan], index: usize, steps: &[Step<'_>]) -> ScanSummary {
+fn summarize(
+    scans: &[Scan],
+    index: usize,
+    keys: &BTreeMap<String, KeyRanges>,
+    steps: &[Step<'_>],
+) -> ScanSummary {
     let scan = &scans[index];
     let access = match steps.iter().find(|step| step.scan == index) {
         Some(Step { chosen, .. }) => match chosen.source() {
@@ -228,7 +249,9 @@ fn summarize(scans: &[Scan], index: usize, steps: &[Step<'_>]) -> ScanSummary {
                 from_column: from_column.to_owned(),
             },
         },
-        None => Access::Whole,
+        None => {
+            keys.get(&scan.table).map_or(Access::Whole, |keys| Access::Pinned { column: keys.column.clone() })
+        }
     };
     ScanSummary { table: scan.table.clone(), access }
 }

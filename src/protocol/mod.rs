@@ -8,6 +8,7 @@ pub(crate) mod lexer;
 pub(crate) mod list;
 pub(crate) mod lsn;
 pub(crate) mod manifest;
+pub(crate) mod mark;
 pub(crate) mod name;
 pub(crate) mod plan;
 pub(crate) mod position;

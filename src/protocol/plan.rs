@@ -1,5 +1,7 @@
 //! A statement's plan: the daemon's word on whether its result may be cached, and on what outdates it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::fresh_value::FORMAT;
@@ -54,13 +56,25 @@ pub(crate) struct Cacheable {
     pub max_size: u64,
     /// The values that Postgres may read as a date or a time, where a word such as `now` is no constant.
     pub times: Vec<ValueNumber>,
-    /// `None` if every table is read whole.
+    /// By table. A reader can compute these tables' marks by itself.
+    pub keys: BTreeMap<String, KeyRanges>,
+    /// `None` if Postgres has no marks to give.
     pub read_set: Option<ReadSet>,
+}
+
+/// Every row of a table that the statement reads has its integer primary key in one of the ranges.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct KeyRanges {
+    pub column: String,
+    /// The first and last of each.
+    pub ranges: Vec<(ValueNumber, ValueNumber)>,
 }
 
 /// How to call the `read_set` function in Postgres.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ReadSet {
+    /// Those that it can give marks for.
+    pub tables: Vec<String>,
     pub inputs: Vec<ValueNumber>,
     /// Take one from the first miss on, because the configuration says that the table is busy.
     pub eager: bool,
@@ -99,7 +113,7 @@ impl Reason {
 mod tests {
     use super::*;
 
-    const CACHEABLE: &str = r#"{"format":1,"catalog":"5b","tables":["t"],"shared":true,"ttl_ms":9,"max_size":8,"times":[-1],"read_set":null}"#;
+    const CACHEABLE: &str = r#"{"format":1,"catalog":"5b","tables":["t"],"shared":true,"ttl_ms":9,"max_size":8,"times":[-1],"keys":{},"read_set":null}"#;
     const REFUSED: &str = r#"{"format":1,"catalog":"5b","refusal":"no_table","detail":"why"}"#;
 
     #[test]

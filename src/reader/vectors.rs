@@ -19,7 +19,7 @@ fn fresh_keys() {
         let fresh = table.parse_fresh(value.as_bytes()).filter(|fresh| {
             fresh.marker == "9f2c.62f1a.5" && token.is_none_or(|token| token.is_covered_by(fresh))
         });
-        assert_eq!(fresh.is_some(), case["vouches_for_rows"], "{case}");
+        assert_eq!(fresh.is_some(), case["is_valid_for_rows"], "{case}");
         assert_eq!(fresh.and_then(|fresh| table.stamps(&fresh)), field(&case, "stamps"), "{case}");
     }
 }

@@ -72,7 +72,7 @@ test("a join outlives changes to other rows, and follows its own", async (t) => 
 test("marks are taken only of tables that have been seen to change", async (t) => {
   const pool = recordingPool(t, rig.postgres.url);
   const cache = rig.cache(t, { postgres: pool });
-  const text = "select name, rank from orders join customers c on c.id = customer_id where c.id = 1";
+  const text = "select name, rank from orders join customers c on c.id = customer_id where email = 'c1@example.com'";
   await untilHit(cache, () => cache.query(text));
   const query = t.mock.method(pool.Client.prototype, "query");
   await cache.after(await rig.applied("update customers set name = name || '!' where id = 1")).query(text);
@@ -87,9 +87,10 @@ test("cold misses take read sets only while their entries are read again", async
   const pool = recordingPool(t, rig.postgres.url);
   const cache = rig.cache(t, { postgres: pool });
   async function lateReadSets(readsOfEach) {
-    const read = (reader, id) => reader.query(`select rank as read_${readsOfEach} from orders where id = $1`, [id]);
-    await untilHit(cache, () => read(cache, 2));
-    await read(cache.after(await changeOthers()), 2);
+    const read = (reader, id) =>
+      reader.query(`select rank as read_${readsOfEach} from orders where customer_id = $1`, [id]);
+    await untilHit(cache, () => read(cache, 3));
+    await read(cache.after(await changeOthers()), 3);
     for (let id = 101; id <= 150; id++) {
       if (id === 141) pool.sent.length = 0;
       for (let n = 0; n < readsOfEach; n++) await read(cache, id);

@@ -1,5 +1,6 @@
 import asyncio
 import random
+import time
 from contextlib import ExitStack
 from datetime import date
 from decimal import Decimal
@@ -25,9 +26,10 @@ def shop(postgres, redis_server):
             create table products (id int primary key, name text);
             create table hiding (id int primary key, secret text); insert into hiding values (1, 'hunter2');
             create view shown as select * from orders; create table other (id int primary key); create sequence runs;
+            create table brief (id int primary key);
             create function stamp() returns text language sql as 'select clock_timestamp()::text'""")
         tables = "".join(f"[tables.{name}]\n" for name in ("orders", "lines", "products", "hiding"))
-        site.start(f'max_row_size = "4KB"\n{tables}exclude = ["secret"]')
+        site.start(f'max_row_size = "4KB"\n{tables}exclude = ["secret"]\n[tables.brief]\nttl = "1s"')
         yield site
 
 
@@ -71,6 +73,31 @@ def test_a_join_outlives_other_rows_and_follows_its_own(site, local):
         assert routes(cache, lambda: cache.query(LINES, [1])) == (site.sql(LINES, [1]), {"misses"}), change
 
 
+def test_a_range_of_keys_outlives_other_rows_with_no_query_for_its_marks(site):
+    cache, sql = site.cache(site.logged_url), "select sum(rank) from orders where id between %s and 7"
+
+    def read_after(change):
+        until_hit(cache, lambda: cache.query(sql, [5]))
+        site.sql(change)
+        site.catch_up()
+        rows, outcome = routes(cache, lambda: cache.query(sql, [5]))
+        assert rows == site.sql(sql, [5])
+        return outcome
+
+    with site.statements() as count:
+        for own in "insert into orders values (7, 'n7', 1, 70)", "delete from orders where id = 5":
+            until(lambda: read_after("update orders set rank = rank + 1 where id = 4") == {"hits"})
+            assert read_after(own) == {"misses"}
+        assert count("read_set(") == 0
+
+
+def test_the_process_keeps_a_result_that_has_expired_in_redis(site):
+    cache, sql = site.cache(), "select count(*) from brief"
+    until_hit(cache, lambda: cache.query(sql))
+    time.sleep(1.1)
+    assert routes(cache, lambda: cache.query(sql))[1] == {"hits"}
+
+
 def test_marks_are_taken_only_of_tables_that_have_been_seen_to_change(site):
     cache, sql = site.cache(site.logged_url), f"{LINES}, o.rank"
     until_hit(cache, lambda: cache.query(sql, [1]))
@@ -83,7 +110,7 @@ def test_marks_are_taken_only_of_tables_that_have_been_seen_to_change(site):
 
 @pytest.mark.parametrize(("reads_of_each", "read_sets"), [(1, 0), (2, 10)])
 def test_cold_misses_take_read_sets_only_while_their_entries_are_read_again(site, reads_of_each, read_sets):
-    cache, sql = site.cache(site.logged_url), f"select rank as read_{reads_of_each} from orders where id = %s"
+    cache, sql = site.cache(site.logged_url), f"select rank as read_{reads_of_each} from orders where customer = %s"
     until_hit(cache, lambda: cache.query(sql, [1]))
     site.sql("update orders set rank = 0 where id = 1")
     site.catch_up()

@@ -7,8 +7,10 @@ from sandbox import ROOT
 
 from walcache import _keys
 from walcache._freshness import UNCOVERED, Token, parse_fresh_key
+from walcache._key_marks import key_marks
 from walcache._manifest import CachedTable
 from walcache._names import table_in_keys
+from walcache._plans import KeyRanges
 from walcache._rows import Hint
 from walcache._wants import messages
 
@@ -38,7 +40,7 @@ def test_fresh_keys(case):
     is_valid = bool(fresh and CachedTable.accepts(table, fresh))
     if is_valid and case["token"]:
         is_valid = fresh.reached(None).covers(Token.parse(case["token"]))
-    assert is_valid == case["vouches_for_rows"]
+    assert is_valid == case["is_valid_for_rows"]
     if case["stamps"]:
         assert f"{fresh.generation} {fresh.stamp:x}" == case["stamps"]
 
@@ -67,3 +69,8 @@ def test_hints(case):
 def test_wants(want):
     head = {name: value for name, value in want.items() if name != "keys"}
     assert list(map(json.loads, messages(head, "keys", want["keys"]))) == [want]
+
+
+@pytest.mark.parametrize("case", VECTORS["key_marks"])
+def test_key_marks(case):
+    assert key_marks(KeyRanges(**case["keys"]), case["parameters"], [], case["salt"]) == case["marks"]

@@ -4,7 +4,6 @@
 //! needs no word from the daemon on what is tracked, and a set that was evicted or left behind only causes misses.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 
 use redis::Cmd;
 
@@ -12,6 +11,7 @@ use super::marks::Marks;
 use crate::daemon::freshness::tables::Table;
 use crate::protocol::key::short_digest;
 use crate::protocol::lsn::Lsn;
+use crate::protocol::mark;
 
 /// Past this a set loses its oldest quarter. That is about 3 MB of Redis's memory.
 const MOST_MEMBERS: usize = 32_768;
@@ -51,7 +51,7 @@ impl ChangeSetWrite {
         *spent += marks.digests.len();
         let mut text = String::from(if marks.rewritten { "rewritten" } else { "" });
         for digest in marks.digests {
-            let _ = write!(text, " {digest:016x}");
+            text.extend([" ", &mark::spell(digest)]);
         }
         let to = table.state.stamp();
         Self {

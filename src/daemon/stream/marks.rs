@@ -5,10 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sha2::{Digest, Sha256};
-
 use super::pgoutput::{Change, Operation, Relation};
 use super::row_encoder::Tuple;
+use crate::protocol::mark;
 
 /// More than this in one write is a bulk change, whose marks would cost Redis more than the hits that they save.
 const MOST_MARKS: usize = 2048;
@@ -91,7 +90,7 @@ impl MarkEncoder {
             // Postgres leaves the old key out if it is the new one.
             let tuple = Tuple { values: old.or(new)?, old: None };
             let key = self.key.as_ref()?.iter().map(|&position| tuple.get(position)?);
-            marks.digests.push(self.digest("", &key.collect::<Option<Vec<_>>>()?));
+            marks.digests.push(self.digest(mark::OLD_KEY, &key.collect::<Option<Vec<_>>>()?));
             marks.rewritten = true;
         }
         let Some(values) = new else { return Some(()) };
@@ -104,14 +103,8 @@ impl MarkEncoder {
         Some(())
     }
 
-    /// The function `read_set` computes the same in SQL. Two inputs that run together alike only cost a miss.
     fn digest(&self, column: &str, values: &[&[u8]]) -> u64 {
-        let mut digest = Sha256::new().chain_update(&self.salt).chain_update(" ").chain_update(column);
-        for value in values {
-            digest.update(" ");
-            digest.update(value);
-        }
-        digest.finalize().iter().take(8).fold(0, |short, &byte| short << 8 | u64::from(byte))
+        mark::digest(&self.salt, column, values)
     }
 }
 

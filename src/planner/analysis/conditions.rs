@@ -1,4 +1,4 @@
-//! Finds the equalities in a condition.
+//! Finds the equalities in a condition, and the bounds of a primary key.
 //!
 //! An equality may limit a scan only if the result would be the same with every row that fails it deleted.
 
@@ -78,6 +78,10 @@ impl Analysis<'_> {
         for (operator, right) in operators.iter().flat_map(|it| rights.iter().map(move |right| (it, right))) {
             holds = holds | self.operator(operator, &Vec::from_iter(left.iter().chain([right]).cloned()))?;
         }
+        if let (Syntax::Between, Some(left), [first, last]) = (syntax, &left, &right_exprs[..]) {
+            let bounds = [self.bound(left, first, Equals::AtLeast), self.bound(left, last, Equals::AtMost)];
+            return Ok((holds, bounds.into_iter().flatten().collect()));
+        }
         let (Some(left), Some(left_expr), [operator]) = (&left, left_expr, &operators[..]) else {
             return Ok((holds, Vec::new()));
         };
@@ -88,6 +92,13 @@ impl Analysis<'_> {
         let equalities = match (syntax, &rights[..], &right_exprs[..]) {
             (Syntax::NullIf, ..) => {
                 return Ok((left.holds | Holds::union(rights.iter().map(|it| it.holds)), Vec::new()));
+            }
+            // To take in the bound itself only adds a mark.
+            (Syntax::Plain, _, [first]) if is_one_of(operator, &[">", ">="]) => {
+                self.bound(left, first, Equals::AtLeast).into_iter().collect()
+            }
+            (Syntax::Plain, _, [last]) if is_one_of(operator, &["<", "<="]) => {
+                self.bound(left, last, Equals::AtMost).into_iter().collect()
             }
             _ if !is_one_of(operator, &["="]) => Vec::new(),
             // No row meets it, or with `transform_null_equals` those with a null do.
@@ -155,6 +166,13 @@ impl Analysis<'_> {
             .iter()
             .all(is_portable)
             .then_some(Equality { column, equals: Equals::Values { values, is_array } })
+    }
+
+    fn bound(&self, operand: &Operand, expr: &Expr, side: fn(Content) -> Equals) -> Option<Equality> {
+        let is_key =
+            |column: &Origin| self.findings.scans[column.scan].key.as_deref() == Some(&*column.column);
+        let column = operand.origin.clone().filter(is_key)?;
+        Some(Equality { equals: side(self.constant(expr, column.family, false)?), column })
     }
 
     /// The value, if it is one of the family as it is written.

@@ -101,7 +101,11 @@ impl<'a> Analysis<'a> {
         let has_secret = findings.has_secret;
         for scan in &mut findings.scans {
             scan.limits.retain(|limit| {
-                let Equals::Values { values, .. } = &limit.equals else { return true };
+                let values = match &limit.equals {
+                    Equals::Values { values, .. } => values,
+                    Equals::AtLeast(value) | Equals::AtMost(value) => std::slice::from_ref(value),
+                    Equals::Null | Equals::Column { .. } => &[],
+                };
                 values.iter().all(|value| match value {
                     // A parameter takes its type from its first use, and may be another value in that type.
                     Content::Input(number) => {

@@ -74,6 +74,8 @@ pub(super) struct Cast {
 /// What the manifest says about a table.
 pub(super) struct Configured {
     pub label: String,
+    /// Its primary key, if that is one column.
+    pub key: Option<String>,
     /// The columns that must not reach Redis.
     pub hidden: Vec<String>,
     /// The columns in its `lists`.

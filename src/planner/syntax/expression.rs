@@ -161,6 +161,7 @@ impl Builder {
             AexprOp | AexprLike | AexprIlike | AexprSimilar => Syntax::Plain,
             AexprIn => Syntax::In,
             AexprOpAny => Syntax::Any,
+            AexprBetween => Syntax::Between,
             AexprNullif => Syntax::NullIf,
             _ => Syntax::Other,
         };

@@ -177,6 +177,7 @@ pub(crate) enum Syntax {
     Plain,
     In,
     Any,
+    Between,
     NullIf,
     Other,
 }

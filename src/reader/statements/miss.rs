@@ -9,8 +9,9 @@ use super::entry::Entry;
 use super::flights::Lead;
 use super::fresh_keys::WatchedTable;
 use super::hit::{Planned, Stale};
+use super::key_marks::key_marks;
 use super::lookup::{Freshness, Hit, Lookup};
-use super::ticket::{Pending, ReadSetCall, Ticket};
+use super::ticket::{MarksByTable, Pending, ReadSetCall, Ticket};
 use super::values::Values;
 use super::verdict::may_share;
 use crate::protocol::key::TaggedKey;
@@ -106,7 +107,13 @@ impl Planned<'_> {
         Ok(stale.is_none())
     }
 
-    fn read_set_call(&self, was_outdated: bool) -> Option<ReadSetCall> {
+    fn key_marks(&self) -> MarksByTable {
+        let Ok(reached) = self.shared.keyspace.for_reads() else { return MarksByTable::new() };
+        let marks = |keys| key_marks(keys, self.values(), &reached.installation.salt);
+        self.body.plan.keys.iter().filter_map(|(table, keys)| Some((table.clone(), marks(keys)?))).collect()
+    }
+
+    fn read_set_call(&self, known: &MarksByTable, was_outdated: bool) -> Option<ReadSetCall> {
         let read_set = self.body.plan.read_set.as_ref();
         let read_set = read_set.filter(|it| it.eager || self.state.takes_read_sets.load(Relaxed))?;
         // An explicit list outlives other rows from its first read. A whole application's reads would pay too much.
@@ -114,9 +121,10 @@ impl Planned<'_> {
         if !needs_all && !was_outdated && !self.state.reuse.is_likely() {
             return None;
         }
-        let written = self.body.tables.iter().filter(|table| table.is_written.load(Relaxed));
-        let tables = (!needs_all).then(|| Vec::from_iter(written.map(|table| &table.label)));
-        tables.as_ref().is_none_or(|tables| !tables.is_empty()).then(|| ReadSetCall {
+        let tables = self.body.tables.iter().filter(|table| needs_all || table.is_written.load(Relaxed));
+        let is_wanted = |table: &&String| read_set.tables.contains(table) && !known.contains_key(*table);
+        let tables: Vec<_> = tables.map(|table| &table.label).filter(is_wanted).collect();
+        (!tables.is_empty()).then(|| ReadSetCall {
             sql: self.shared.read_set_sql.clone(),
             scans: self.body.scans.clone(),
             inputs: self.values().as_inputs(&read_set.inputs),
@@ -141,11 +149,13 @@ impl Planned<'_> {
             state.backoff.outdated(sum, Instant::now());
         }
         let is_of_use = !shared.change_sets.is_refused() && stamps.iter().all(|it| it.1.0 < HIGHEST_SCORE);
+        let marks = if is_of_use { self.key_marks() } else { MarksByTable::new() };
         Ok(Ticket::new(Pending {
             shared: shared.clone(),
             state: state.clone(),
             known: self.known.clone(),
-            read_set: is_of_use.then(|| self.read_set_call(stale.is_some())).flatten(),
+            read_set: is_of_use.then(|| self.read_set_call(&marks, stale.is_some())).flatten(),
+            marks,
             name: Some(self.name.owned()),
             key,
             stamps,

@@ -8,7 +8,7 @@
 //!
 //! - `cache`, `plans`, `hit`, `miss`: the course of a lookup.
 //! - `fresh_keys`, `change_sets`, `outbox`, `installation`: its I/O.
-//! - `verdict`, `entry`, `session`, `backoff`, `values`: its decisions, with no I/O.
+//! - `verdict`, `entry`, `session`, `backoff`, `values`, `key_marks`: its decisions, with no I/O.
 
 mod backoff;
 mod cache;
@@ -19,6 +19,7 @@ mod flights;
 mod fresh_keys;
 mod hit;
 mod installation;
+mod key_marks;
 mod lookup;
 mod miss;
 #[cfg(test)]

@@ -20,6 +20,8 @@ use crate::reader::route::Route;
 /// A table with more is read whole.
 const MOST_MARKS: usize = 10_000;
 
+pub(super) type MarksByTable = HashMap<String, Vec<String>>;
+
 /// Dropping it stores nothing, and lets go of the reads that waited for it.
 pub(crate) struct Ticket(Box<Pending>);
 
@@ -27,6 +29,8 @@ pub(super) struct Pending {
     pub shared: Arc<Shared>,
     pub state: Arc<StatementState>,
     pub known: Arc<KnownPlan>,
+    /// Those that needed no query.
+    pub marks: MarksByTable,
     pub read_set: Option<ReadSetCall>,
     pub name: Option<OwnedName>,
     pub key: TaggedKey,
@@ -36,12 +40,12 @@ pub(super) struct Pending {
     pub outdated_by: Option<usize>,
 }
 
-/// A query with two parameters of type `text`, which gives one text.
+/// A query with three parameters of type `text`, which gives one text.
 pub(crate) struct ReadSetCall {
     pub sql: Arc<str>,
     pub scans: Arc<str>,
     pub inputs: String,
-    /// As JSON: the tables that need marks, or null for all.
+    /// As JSON: the tables that need marks.
     pub tables: String,
 }
 
@@ -73,8 +77,9 @@ impl Ticket {
     pub fn store(mut self, result: &[u8], marks: Option<&str>, took: Duration) {
         let (known, shared) = (self.0.known.clone(), self.0.shared.clone());
         let Ok(body) = &known.body else { return };
-        let mut marks: HashMap<String, Vec<String>> =
+        let mut marks: MarksByTable =
             marks.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        marks.extend(self.0.marks.drain());
         let tables = self.0.stamps.drain(..).zip(body.tables.iter()).map(|((identity, stamp), table)| {
             TableStamp::new(identity, stamp, marks.remove(&table.label).filter(|all| all.len() <= MOST_MARKS))
         });

@@ -12,6 +12,8 @@ const TIME_TYPES: [u32; 22] = [
     1082, 1083, 1114, 1184, 1266, 1115, 1182, 1183, 1185, 1270, 3908, 3909, 3910, 3911, 3912, 3913, 4533,
     4534, 4535, 6152, 6153, 6155,
 ];
+/// No type, the integers, and text, which is cast or else makes the statement fail.
+const INTEGER_INPUTS: [u32; 7] = [0, 705, 20, 21, 23, 25, 1043];
 /// From here on a type may be a domain over one of those.
 const FIRST_USER_TYPE: u32 = 10_000;
 
@@ -66,6 +68,16 @@ impl<'a> Values<'a> {
                 .any(|word| bytes.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word))),
             None => true,
         })
+    }
+
+    /// Only if Postgres, comparing it with an integer column, is sure to read it as this.
+    pub fn integer(self, number: ValueNumber) -> Option<i64> {
+        match self.get(number)? {
+            Parameter { type_oid, value: Value::Text(text) } if INTEGER_INPUTS.contains(&type_oid) => {
+                text.parse().ok()
+            }
+            _ => None,
+        }
     }
 
     /// The second argument of `walcache.read_set`.

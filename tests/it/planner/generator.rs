@@ -131,6 +131,8 @@ impl Generator {
             3 if kind == "text" => {
                 format!("{column} = {first}::{}", self.pick(&["text", "bpchar", "citext", "varchar(1)"]))
             }
+            4..7 if column.ends_with(".id") => format!("{column} between {first} and {second}"),
+            7 if column.ends_with(".id") => format!("{column} > {first} and {column} <= 5"),
             _ => format!("{column} = {first}"),
         }
     }

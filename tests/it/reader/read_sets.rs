@@ -71,7 +71,7 @@ async fn across_a_failover_that_loses_marks() {
 }
 
 #[tokio::test]
-async fn a_change_set_that_was_evicted_or_replaced_vouches_for_nothing() {
+async fn a_change_set_that_was_evicted_or_replaced_keeps_no_result() {
     let (rig, _daemon, cache) = shop("").await;
     let key = "walcache:~changes:orders";
     let cases: [(&[&str], &str); 3] =
@@ -145,4 +145,43 @@ async fn an_entry_that_is_found_in_redis_counts_as_read_again() {
     change(&rig, OTHERS).await;
     let last = cache.query::<Value>("select id from orders where customer = $1", (149,));
     assert_eq!(last.with_outcome().await.unwrap().1.reason(), None);
+}
+
+#[tokio::test]
+async fn a_range_of_keys_follows_only_its_own_rows_and_asks_postgres_for_no_read_set() {
+    const RANGE: &str = "select sum(rank) as total from orders where id between $1 and $2";
+    let (rig, _daemon) = shop_on(Redis::new().await, "").await;
+    let postgres = Proxy::to(rig.pg.port).await;
+    let cache = connect_with(patient(), &rig.pg.url_via(postgres.port), &rig.redis_url).await;
+    let read_sets = postgres.count_requests("\"serves\"");
+    let (range, one) =
+        (|| cache.query(RANGE, (7, 9)), || cache.query("select rank from orders where id = 7", ()));
+    for own in [
+        "insert into orders values (9, 1, 5)",
+        "update orders set rank = 7 where id = 7",
+        "update orders set id = 10 where id = 9",
+        "delete from orders where id = 8",
+    ] {
+        until("both outlive another row's change", || async {
+            until_hit(range).await;
+            until_hit(one).await;
+            change(&rig, OTHERS).await;
+            [reason(range()).await, reason(one()).await] == ["hit"; 2]
+        })
+        .await;
+        change(&rig, own).await;
+        let expected = oracle(&rig.pg, &RANGE.replace("$1", "7").replace("$2", "9")).await;
+        assert_eq!(read(&cache, range()).await, (Source::Postgres, expected), "{own}");
+    }
+    assert_eq!(read_sets.get(), 0);
+}
+
+#[tokio::test]
+async fn the_process_keeps_a_result_that_has_expired_in_redis() {
+    let (rig, _daemon, cache) = shop("ttl = '1s'").await;
+    until_hit(|| top(&cache, 1)).await;
+    for is_stored in [true, false] {
+        until_eq(is_stored, || async { !rig.redis.keys("walcache:~query:*").await.is_empty() }).await;
+    }
+    assert_eq!(reason(top(&cache, 1)).await, "hit");
 }

@@ -9,8 +9,12 @@ export interface Plan {
   readonly ttl_ms: number;
   readonly max_size: number;
   readonly times: readonly number[];
-  readonly read_set: { inputs: number[]; eager: boolean; scans: unknown } | null;
+  readonly keys: Readonly<Record<string, KeyRanges>>;
+  readonly read_set: { tables: string[]; inputs: number[]; eager: boolean; scans: unknown } | null;
 }
+
+/** Every row of a table that the statement reads has its integer primary key in one of the ranges. */
+export type KeyRanges = Readonly<{ column: string; ranges: readonly (readonly number[])[] }>;
 
 export type Refusal = Readonly<{ catalog: string; refusal: string; detail: string }>;
 
@@ -21,9 +25,15 @@ export type Values = Readonly<{ parameters: readonly Parameter[]; constants: rea
 
 const CLOCK_WORD = /(?<![a-z])(?:now|today|tomorrow|yesterday)(?![a-z])/i;
 
+function isKeyRanges(value: unknown): value is KeyRanges {
+  const { column, ranges } = Object(value) as KeyRanges;
+  return isString(column) && isArrayOf(ranges, (range) => isArrayOf(range, isInteger));
+}
+
 export function parsePlan(text: string | null | undefined): Plan | Refusal | undefined {
   const plan = membersOf(text);
-  const { format, catalog, refusal, detail, tables, shared, ttl_ms, max_size, times, read_set } = plan;
+  const { format, catalog, refusal, detail, tables, shared, ttl_ms, max_size, times, keys, read_set } = plan;
+  const { inputs, tables: marked } = Object(read_set) as Record<string, unknown>;
   if (format !== 1 || !isString(catalog)) return undefined;
   if ("refusal" in plan) return isString(refusal) && isString(detail) ? { catalog, refusal, detail } : undefined;
   const isPlan =
@@ -32,11 +42,13 @@ export function parsePlan(text: string | null | undefined): Plan | Refusal | und
     typeof shared === "boolean" &&
     isArrayOf([ttl_ms, max_size], isInteger) &&
     isArrayOf(times, isInteger) &&
-    (read_set == null || isArrayOf((read_set as Plan["read_set"])?.inputs, isInteger));
+    keys instanceof Object &&
+    Object.values(keys).every(isKeyRanges) &&
+    (read_set == null || (isArrayOf(inputs, isInteger) && isArrayOf(marked, isString)));
   return isPlan ? (plan as unknown as Plan) : undefined;
 }
 
-function valueAt({ parameters, constants }: Values, place: number): [type: number, Parameter | undefined] {
+export function valueAt({ parameters, constants }: Values, place: number): [type: number, Parameter | undefined] {
   return place > 0 ? [0, parameters[place - 1]] : (constants[-place - 1] ?? [0, undefined]);
 }
 

@@ -3,6 +3,7 @@ import type { Query } from "../postgres/raw.js";
 import { type Entry, isUntouched, marksToCheck, parseEntry, type RawResult } from "../protocol/entry.js";
 import type { Fresh } from "../protocol/fresh.js";
 import { isArrayOf, isString, membersOf } from "../protocol/json.js";
+import { keyMarks } from "../protocol/key-marks.js";
 import { type Plan, readSetArguments, type Values } from "../protocol/plan.js";
 import { type Flight, SingleFlight } from "../sharing.js";
 import type { Found } from "./consistency.js";
@@ -14,6 +15,8 @@ export type Lookup = Values & Readonly<{ key: string; shape: Shape; plan: Plan; 
 
 /** No entry counts. `freshes` were read before the statement that will make one. */
 export type Missing = Readonly<{ freshes: readonly Fresh[]; outdatedBy?: readonly string[] }>;
+
+type MarksByTable = Record<string, unknown>;
 
 type Loaded = { result: RawResult; isTooLarge?: boolean; isOfOtherSession?: boolean };
 
@@ -68,7 +71,8 @@ export class Entries {
   async fill(connection: Connection, query: Query, lookup: Lookup, { freshes, outdatedBy }: Missing): Promise<Loaded> {
     const { key, plan, shape } = lookup;
     if (outdatedBy) shape.backoff.outdated(freshes.map(({ stamp }) => stamp).join(), performance.now());
-    const marks = await this.#readSet(connection, lookup, !outdatedBy);
+    const known = this.#keyMarks(lookup);
+    const marks = { ...(await this.#readSet(connection, lookup, known, !outdatedBy)), ...known };
     const began = performance.now();
     const { fields, rows } = await connection.raw(query);
     const postgresMs = (shape.postgresMs = performance.now() - began);
@@ -92,14 +96,23 @@ export class Entries {
     return { result: entry };
   }
 
-  async #readSet(connection: Connection, lookup: Lookup, isCold: boolean): Promise<Record<string, unknown>> {
+  #keyMarks(lookup: Lookup): MarksByTable {
+    const salt = this.store.manifest?.salt;
+    if (!salt || !this.store.checksMarks) return {};
+    const all = Object.entries(lookup.plan.keys).map(([table, keys]) => [table, keyMarks(keys, lookup, salt)] as const);
+    return Object.fromEntries(all.filter(([, marks]) => marks));
+  }
+
+  async #readSet(connection: Connection, lookup: Lookup, known: MarksByTable, isCold: boolean): Promise<MarksByTable> {
     const { read_set } = lookup.plan;
     if (!read_set || !(read_set.eager || lookup.shape.takesReadSets) || !this.store.checksMarks) return {};
     // An explicit list outlives other rows from its first read. A whole application's reads would pay too much.
     const needsAll = read_set.eager && !lookup.isExact;
     if (!needsAll && isCold && !lookup.shape.reuse.isLikely) return {};
-    const tables = needsAll ? null : lookup.plan.tables.filter((table) => this.store.isWritten(table));
-    if (tables?.length === 0) return {};
+    const tables = read_set.tables.filter(
+      (table) => !Object.hasOwn(known, table) && (needsAll || this.store.isWritten(table)),
+    );
+    if (tables.length === 0) return {};
     const call = `SELECT ${this.schema}.read_set($1::text, $2::text, $3::text)`;
     const values = [...readSetArguments(read_set, lookup), JSON.stringify(tables)];
     // A timeout, say, which ends the caller's transaction if there is one.

@@ -14,6 +14,7 @@ from ._flights import WAIT_SECONDS
 from ._fresh_keys import Sighting
 from ._freshness import FreshKey
 from ._io import T
+from ._key_marks import key_marks
 from ._keys import bucket_tag, parse, short
 from ._names import quote
 from ._plans import KnownText, Plan, value_of
@@ -85,6 +86,7 @@ class EntryRead:
         texts = [text for _, text in constants] + [part for oid, text in params for part in (str(oid), text)]
         digest = short([manifest.salt, KIND, session.digest, statement.text, *texts])
         self._key = f"{manifest.settings.prefix}:~query:{digest}"
+        self._salt = manifest.salt or ""
         self._fresh_keys: list[FreshKey] = []
         self.route: Route | None = None
         """Why it was no hit."""
@@ -187,7 +189,8 @@ class EntryRead:
         return not outdated_by
 
     async def _fill(self, execute: Callable[[Fill], Awaitable[T]]) -> tuple[T, Entry | None]:
-        plan, began, fill = self._plan, time.monotonic(), Fill(self._session, self._read_set())
+        plan, began, known = self._plan, time.monotonic(), self._key_marks()
+        fill = Fill(self._session, self._read_set(known))
         if self.outdated_by:
             self._known.backoff.outdated([fresh.stamp for fresh in self._fresh_keys], began)
         result = await execute(fill)
@@ -197,7 +200,7 @@ class EntryRead:
         if not raw or (rows := text_rows(raw, plan.max_size)) is None:
             self.route = Route.TOO_LARGE if raw else Route.SESSION
             return result, None
-        marks = parse(MARKS, fill.marks.encode()) or {}
+        marks = (parse(MARKS, fill.marks.encode()) or {}) | known
         pairs = zip(plan.tables, self._fresh_keys, strict=True)
         tables = [Dependency(fresh.generation, fresh.stamp, marks.get(name)) for name, fresh in pairs]
         columns = range(raw.nfields)
@@ -210,16 +213,24 @@ class EntryRead:
             self._database.redis.write(("SET", self._tagged_key(), encoded, "PX", plan.ttl_ms), len(encoded))
         return result, entry
 
-    def _read_set(self) -> tuple[str, list[str]] | None:
-        read_set, is_allowed = self._plan.read_set, time.monotonic() > self._database.read_sets_resume_at
-        if not (read_set and is_allowed and (read_set.eager or self._known.was_outdated)):
+    def _key_marks(self) -> dict[str, list[str]]:
+        pairs = self._plan.keys.items() if self._may_use_marks() else ()
+        return {name: marks for name, keys in pairs if (marks := key_marks(keys, *self._values, self._salt))}
+
+    def _may_use_marks(self) -> bool:
+        is_allowed = time.monotonic() > self._database.read_sets_resume_at
+        return is_allowed and all(fresh.stamp < MAX_SCORE for fresh in self._fresh_keys)
+
+    def _read_set(self, known: dict[str, list[str]]) -> tuple[str, list[str]] | None:
+        read_set = self._plan.read_set
+        if not (read_set and (read_set.eager or self._known.was_outdated) and self._may_use_marks()):
             return None
         # An explicit list outlives other rows from its first read. A whole application's reads would pay too much.
         needs_all = read_set.eager and not self._read.is_exact
         if not (needs_all or self.route is Route.OUTDATED or self._known.reuse.is_likely()):
             return None
-        tables = None if needs_all else [name for name in self._plan.tables if name in self._database.keys.written]
-        if tables == [] or any(fresh.stamp >= MAX_SCORE for fresh in self._fresh_keys):
+        written = self._database.keys.written
+        if not (tables := [name for name in read_set.tables if name not in known and (needs_all or name in written)]):
             return None
         inputs = encode([value_of(number, *self._values) for number in read_set.inputs]).decode()
         schema = quote(self._database.schema).replace("%", "%%")

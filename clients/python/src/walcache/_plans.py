@@ -19,7 +19,15 @@ _TIME_TYPES = oids("date time timetz timestamp timestamptz")
 _RELATIVE_TIME = re.compile("(?<![a-z])(?:now|today|tomorrow|yesterday)(?![a-z])", re.ASCII | re.IGNORECASE)
 
 
+class KeyRanges(Struct):
+    """Every row of a table that the statement reads has its integer primary key in one of the ranges."""
+
+    column: str
+    ranges: list[tuple[int, int]]
+
+
 class ReadSet(Struct):
+    tables: list[str]
     inputs: list[int]
     eager: bool
     scans: msgspec.Raw
@@ -35,6 +43,7 @@ class Plan(Struct):
     ttl_ms: int = 0
     max_size: int = 0
     times: list[int] | None = None
+    keys: dict[str, KeyRanges] = {}
     read_set: ReadSet | None = None
 
     def names_the_clock(self, params: Sequence[Value], constants: Sequence[Value]) -> bool:
