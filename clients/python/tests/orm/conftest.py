@@ -46,9 +46,10 @@ def project(postgres, redis_server):
         stack.callback(connections.close_all)
         call_command("migrate", verbosity=0, run_syncdb=True)
         labels = [f"library.{name}" for name in ("Author", "Profile", "Tag", "Book", "Novel", "Account")]
-        site.start(
-            call_command("walcache_config", *labels, "auth.User", "sessions", walcache=WALCACHE, stdout=io.StringIO())
-        )
+        labels += ["auth.User", "sessions"]
+        config = call_command("walcache_config", *labels, walcache=WALCACHE, stdout=io.StringIO())
+        site.sql("create table library_loan (id bigint, due timestamptz)")
+        site.start(f"{config}\n[tables.library_loan]\nfull_identity = true\n")
         yield site
 
 

@@ -1,5 +1,7 @@
 import asyncio
 import time
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from django.contrib.postgres.search import SearchVector
@@ -9,7 +11,7 @@ from django.db.models import Count, F, Func, IntegerField, OuterRef, Subquery, S
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 from django.utils import timezone
-from library.models import Account, Author, Book, BookByTitle, Note, Novel, Profile, Tag
+from library.models import Account, Author, Book, BookByTitle, Loan, Note, Novel, Profile, Tag
 from shelf import AUTHORS, TIMES, check_hits, observe
 
 from walcache.django import cached, stats, uncached
@@ -204,3 +206,35 @@ def test_a_process_sees_its_own_migration_at_once(site):
             with cached():
                 assert observe(read)[0] == expected
     check_hits(read)
+
+
+def test_a_time_beside_the_key_may_be_the_last_there_is(site):
+    latest = datetime.max.replace(tzinfo=ZoneInfo("America/New_York"))
+    check_hits(lambda: books.only("added").get(pk=1, added__lt=latest))
+
+
+def test_a_row_that_a_time_rules_out_may_have_what_the_driver_refuses(site, stack):
+    def read():
+        return books.only("added").filter(pk=1, added__lt=TIMES[2] + timedelta(days=1))
+
+    check_hits(read)
+    site.sql("update library_book set added = 'infinity' where id = 1")
+    stack.callback(site.sql, "update library_book set added = now() where id = 1")
+    for _ in range(3):
+        assert not cached()(lambda: list(read()))()
+        site.catch_up()
+
+
+def test_a_model_whose_key_is_not_the_tables_is_served_as_a_statement(site):
+    def read():
+        return Loan.objects.get(pk=1), Loan.objects.filter(pk=1, due__gt=TIMES[0]).count()
+
+    for change in [
+        "insert into library_loan values (1, '2027-01-01')",
+        "update library_loan set due = '2020-01-01'",
+        "insert into library_loan values (1, '2027-01-01')",
+        "delete from library_loan",
+    ]:
+        site.sql(change)
+        check_hits(read)
+        check_hits(lambda: Loan.objects.filter(pk=1, due__gt=TIMES[0]))

@@ -23,6 +23,7 @@ _GET = re.compile(
     rf"\(?(?P<where>{_CONDITION}(?: AND {_CONDITION})*)\)?(?: ORDER BY (?:{_SORT_KEY}(?:, )?)+)?(?: LIMIT [1-9]\d*)?"
 )
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 # For these, equal values have one text.
 _KEY_TYPES = [(int, oids("int2 int4 int8")), (str, oids("text varchar")), (UUID, oids("uuid"))]
 
@@ -48,8 +49,9 @@ class ByKey(NamedTuple):
         )
 
     def meets_times(self, row: tuple[Any, ...], params: Any) -> bool:
+        # Two times of one zone compare by their clocks, and moving one to UTC can overflow.
         return all(
-            row[column] and compare(row[column].astimezone(timezone.utc), params[param].astimezone(timezone.utc))
+            row[column] and compare(row[column] - _EPOCH, params[param] - _EPOCH)
             for column, param, compare in self.times
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from django.db import DataError
 from django.db.models.sql.constants import MULTI
 
 from .._entry_read import Fill, Result
@@ -77,7 +78,11 @@ class OrmQuery:
                 rows = [tuple([row[name] for name in by_key.columns])] if row else []
                 query.count(None)
         if rows is None and by_key.times:
-            result = await query.run(statement, partial(self._send, by_key.sql, [value], MULTI))
+            try:
+                result = await query.run(statement, partial(self._send, by_key.sql, [value], MULTI))
+            except DataError:
+                # The driver refuses a value, such as `infinity`, of a row that the times may rule out.
+                return None
             rows = result.rows if isinstance(result, Result) else [row for chunk in result for row in chunk]
         return rows and [row for row in rows if by_key.meets_times(row, params)]
 

@@ -94,3 +94,12 @@ class Note(models.Model):
     """It is not in the manifest."""
 
     book = models.ForeignKey(Book, models.CASCADE)
+
+
+class Loan(models.Model):
+    """Its table has no primary key."""
+
+    due = models.DateTimeField()
+
+    class Meta:
+        managed = False
