@@ -49,6 +49,7 @@ class Flights:
         since: float = -math.inf,
         copy: Callable[[T], T] = lambda result: result,
         seconds: float = WAIT_SECONDS,
+        shares_errors: bool = True,
     ) -> T:
         """The result or the error of a run of `work` that began at `since` or later."""
         while True:
@@ -62,7 +63,7 @@ class Flights:
                     flight.result = flight.is_joined and [copy(result)]
                     return result
             await self._io.wait(seconds, flight.ended)
-            if not flight.ended.done():
+            if not flight.ended.done() or (flight.error and not shares_errors):
                 return await work()
             if flight.began >= since and flight.error:
                 raise flight.error

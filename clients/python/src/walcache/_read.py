@@ -22,6 +22,8 @@ _EPOCH_SECONDS = 5.0
 class Read(ABC):
     may_join = True
     """Whether it may wait for another's query. That could be waiting for a lock that this caller holds."""
+    shares_errors = True
+    """Whether another's query fails only as this caller's would, as on one pool."""
 
     def __init__(self, database: Database, given: Token | None, *, is_exact: bool, allow_stale: float) -> None:
         self.database, self.given, self.is_exact, self._allow_stale = database, given, is_exact, allow_stale
@@ -53,7 +55,8 @@ class Read(ABC):
 
     async def ask_once(self, key: Hashable, use: Use[T], since: float = -math.inf) -> T:
         """Concurrent reads share the answer."""
-        return await self.database.flights.share(key if self.may_join else self, lambda: self.borrow(use), since=since)
+        key, ask = key if self.may_join else self, partial(self.borrow, use)
+        return await self.database.flights.share(key, ask, since=since, shares_errors=self.shares_errors)
 
     async def relation(self, key: RelationKey, catalog: str | None, since: float = -math.inf) -> Relation | None:
         if (known := self.database.known_relation(key, catalog)) and known.read_at >= since:

@@ -1,18 +1,21 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.sessions.models import Session
-from django.db import connection, connections
+from django.db import OperationalError, connection, connections
 from django.test import AsyncClient, Client, override_settings
 from library.models import Book
 from sandbox import until
 from shelf import check_hits, logged, observe
 
 from walcache.django import cached, stats
+from walcache.django._runtime import runtime
 
 RENAME = 'update library_book set "Heading" = %s where id = 1'
+READS_MANIFEST = "wait_event_type = 'Lock' and query ~ 'AS signature'"
 
 
 def until_no_query(browser, path):
@@ -140,3 +143,21 @@ def test_a_forked_worker_hits(site):
         finally:
             os._exit(1)
     assert until(lambda: (ended := os.waitpid(child, os.WNOHANG))[0] and ended)[1] == 0
+
+
+def test_a_thread_whose_connection_breaks_fails_no_other(site):
+    def read():
+        try:
+            return cached()(title)()
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(2) as workers, psycopg.connect(site.url) as holder:
+        holder.execute(f"lock {site.name}.manifest")
+        first = workers.submit(read)
+        (waiting,) = until(lambda: site.sql(f"select pid from pg_stat_activity where {READS_MANIFEST}"))
+        second = workers.submit(read)
+        until(lambda: runtime().database(connection).flights._running["manifest"].is_joined)
+        site.sql("select pg_terminate_backend(%(pid)s)", waiting)
+        assert isinstance(first.exception(30), OperationalError)
+    assert second.result() == "first"

@@ -28,6 +28,8 @@ _SNAPSHOT_LEVELS = (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE)
 
 
 class OrmRead(Read):
+    shares_errors = False
+
     def __init__(self, runtime: Runtime, wrapper: Any, request: Request) -> None:
         super().__init__(runtime.database(wrapper), None, is_exact=True, allow_stale=runtime.settings.allow_stale)
         self._runtime, self._wrapper, self._request = runtime, wrapper, request
