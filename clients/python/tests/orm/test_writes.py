@@ -73,11 +73,13 @@ def test_a_write_is_seen_by_the_next_read(site, write):
     check_hits(read)
 
 
-def test_a_commit_that_is_not_flushed_is_seen_by_its_writer(site):
+@pytest.mark.parametrize("write", ["cursor", "with", "function"])
+def test_a_commit_that_is_not_flushed_is_seen_by_its_writer(site, write):
     check_hits(read)
     with site.daemon.frozen(), cached():
         with transaction.atomic():
-            connection.cursor().execute(f"set local synchronous_commit = off; {RENAME}")
+            connection.cursor().execute("set local synchronous_commit = off")
+            WRITES[write]()
         assert read() == ("new", 0)
 
 

@@ -58,6 +58,9 @@ class Watch(Link):
             self._is_in_cursor = True
             answer = send()
             change = None if is_planned else _change_of(getattr(cursor, "_results", None) or [cursor.pgresult])
+            # A SELECT can write. Its commit is then past the flush position if the transaction has this setting.
+            if change is Change.SESSION and isinstance(query, str) and "synchronous_commit" in query.lower():
+                change = Change.ROWS
             self.has_written |= change is not None and change >= Change.ROWS
             if is_planned:
                 self.result = cursor.pgresult
