@@ -255,6 +255,17 @@ def test_a_migration_reaches_a_running_reader(site):
     assert "born" not in cache.table("orders").list({"rank": -2})[0]
 
 
+@pytest.mark.parametrize("change", ["drop constraint orders_number_key", "drop number"])
+def test_a_read_that_waits_for_a_migration_finds_the_table_as_it_is_left(site, change):
+    site.sql(ORDERS)
+    with walcache.Cache(site.url) as cache, ThreadPoolExecutor(1) as worker, psycopg.connect(site.url) as migration:
+        migration.execute(f"alter table orders {change}")
+        read = worker.submit(cache.table("orders").get, 1)
+        until(lambda: site.sql("select pid from pg_locks where not granted and relation = 'orders'::regclass"))
+        migration.commit()
+        assert [read.result()] == site.sql(READS[0][1])
+
+
 def test_everything_works_with_no_redis_and_statements_begin_to_hit_with_a_daemon(site):
     site.sql(ORDERS)
     with walcache.Cache(site.url, name=site.name) as plain:

@@ -148,7 +148,13 @@ def _keyed_on(index: Index) -> set[int]:
     return {index.terms[0].number} if index.terms[0].number else index.columns()
 
 
-async def read_layout(candidates: Sequence[str], link: Link) -> Layout | None:
+async def read_layout(candidates: Sequence[str], link: Link, tries: int = 3) -> Layout | None:
     """The first of these SQL names that exists."""
     (text,) = await link.values(_LAYOUT, [list(candidates)])
-    return msgspec.json.decode(text, type=Layout) if text else None
+    try:
+        return msgspec.json.decode(text, type=Layout) if text else None
+    except msgspec.ValidationError:
+        # The query waits for a migration's lock, and then gives nulls for what that has dropped.
+        if tries > 1:
+            return await read_layout(candidates, link, tries - 1)
+        raise
