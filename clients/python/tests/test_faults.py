@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 from sandbox import Postgres, Redis, free_port, until
-from support import READS, Site, routes, until_sent
+from support import READS, Site, routes, until_hit, until_sent
 
 import walcache
 from walcache._plans import Plans
@@ -149,3 +149,17 @@ def test_the_log_says_why_and_shows_no_value(site, caplog):
     assert "read from Postgres as cold: orders" in caplog.text
     assert re.search(r"as volatile \(.*now.*\): select now\(\), '' from orders", caplog.text)
     assert "private" not in caplog.text
+
+
+def test_the_log_shows_no_value_of_a_read_set_that_was_cancelled(site, caplog):
+    cache, sql = site.with_orders().cache(), "select rank from orders where customer = %s"
+    site.sql(f"alter function {site.name}.read_set set lock_timeout = 0")
+    site.catch_up()
+    until_hit(cache, lambda: cache.query(sql, [1]))
+    with site.daemon.frozen(), ThreadPoolExecutor(1) as worker, psycopg.connect(site.url) as holder:
+        holder.execute("lock orders")
+        read = worker.submit(cache.query, sql, [987654321])
+        until(lambda: site.sql("select pg_cancel_backend(pid) from pg_locks where not granted"))
+        until(lambda: "canceling statement" in caplog.text)
+    assert read.result() == []
+    assert "987654321" not in caplog.text

@@ -66,7 +66,9 @@ class Questions:
         except psycopg.Error as error:
             if link and link.connection.closed:
                 raise
-            if self._last_failure != str(error):
-                log.warning("reads go to Postgres until it answers walcache's own query: %s", error)
-            self._failed_at, self._last_failure = time.monotonic(), str(error)
+            # Its context may quote a statement's values.
+            cause = error.diag.message_primary or str(error)
+            if self._last_failure != cause:
+                log.warning("reads go to Postgres until it answers walcache's own query: %s", cause)
+            self._failed_at, self._last_failure = time.monotonic(), cause
             raise Bypass(route) from None
