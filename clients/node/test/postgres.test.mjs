@@ -132,9 +132,10 @@ test("nor does one that is lost in the packet that opens it", async (t) => {
   }
 });
 
-test("nor does a cursor that the driver cannot send", async (t) => {
+test("nor does a cursor that throws as it is sent", async (t) => {
   const { pool } = open(t, postgres.url);
-  await withClient(pool, (client) => assert.rejects(settled(client.query(new Cursor({})).read(1)), TypeError));
+  const cursor = Object.assign(new Cursor("select 1"), { submit: () => assert.fail("unfit") });
+  await withClient(pool, (client) => assert.rejects(settled(client.query(cursor).read(1)), /unfit/));
   await until(() => pool.totalCount === 0);
 });
 
