@@ -45,7 +45,7 @@ function listRequest({ where = {}, orderBy = [], limit, offset = 0, ...others }:
 export function tableOn<Row>(reader: TableReader, demand: Demand): Table<Row> {
   const many = (lookup: string | undefined, keys: readonly Key[]) =>
     reader.rows(lookup, keys, demand) as Promise<(Row | null)[]>;
-  const one = async (lookup: string | undefined, key: Key) => (await many(lookup, [key]))[0] ?? null;
+  const one = (lookup: string | undefined, key: Key) => reader.row(lookup, key, demand) as Promise<Row | null>;
   return {
     get: (key) => one(undefined, key),
     getMany: (keys) => many(undefined, keys),

@@ -39,7 +39,7 @@ export function wantsPlainResult(query: Query): boolean {
 }
 
 export function prepareParameters(values: readonly unknown[] | undefined): Parameter[] {
-  return Array.from(values ?? [], (value) => {
+  return [...(values ?? [])].map((value) => {
     const prepared = prepareValue(value);
     // The caller may reuse its buffer before the statement is sent.
     return Buffer.isBuffer(prepared) ? Buffer.from(prepared) : prepared;

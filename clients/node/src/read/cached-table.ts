@@ -17,6 +17,7 @@ const ABSENT = "-";
 export class CachedTable {
   /** By session and catalog epoch. A session that may not read all of the table has none. */
   readonly #decoders = new LRUCache<string, { decoder?: RowDecoder }>({ max: 256 });
+  #last?: { scope: string; digest: string; decoder?: RowDecoder };
   readonly #questions = new SingleFlight<{ decoder?: RowDecoder }>();
 
   constructor(
@@ -39,15 +40,20 @@ export class CachedTable {
 
     const read = await this.#read(hint?.row ?? rowKey(shape.pattern, parts), maxAgeMs, true);
     if (typeof read === "string") return read;
-    const [row, guard] = read.values;
-    if (row == null && (hint || guard !== ABSENT)) return "cold";
-    const { decoder } = await this.#access(source, (read.freshes[0] as Fresh).scope);
+    const row = read.values[0];
+    if (row == null && (hint || read.values[1] !== ABSENT)) return "cold";
+    const { scope } = read.freshes[0] as Fresh;
+    const { digest } = await source.session(scope);
+    const last = this.#last;
+    const { decoder } =
+      last?.scope === scope && last.digest === digest ? last : await this.#access(source, scope, digest);
     if (!decoder) return "restricted";
     const columns = row == null ? undefined : decoder.split(row, parts);
     if (hint && !(columns && hintHolds(hint, decoder.names, columns))) return "cold";
     const value = row == null ? null : decoder.decode(columns);
     if (typeof value === "string") return value;
-    for (const each of [hinted, read]) if (each) each.keep?.();
+    if (hinted) hinted.keep?.();
+    read.keep?.();
     return { value, freshes: read.freshes, postgresMs: 0 };
   }
 
@@ -63,13 +69,13 @@ export class CachedTable {
 
     const read = await store.read([this.table.name], tag, isRow ? [key, store.key("guard:", key)] : [key]);
     if (typeof read === "string") return read;
-    const [{ freshes, values }, fresh] = [read, read.freshes[0] as Fresh];
+    const { freshes, values } = read;
+    const fresh = freshes[0] as Fresh;
     if (!this.follower.confirms(fresh, this.table) && !isValidForRows(fresh, this.table)) return "not_fresh";
     return { freshes, values, keep: () => store.keep(key, { fresh, values }, 400 + (values[0]?.length ?? 0)) };
   }
 
-  async #access(source: Source, scope: string): Promise<{ decoder?: RowDecoder }> {
-    const { digest } = await source.session(scope);
+  async #access(source: Source, scope: string, digest: string): Promise<{ decoder?: RowDecoder }> {
     const ask = async (connection: Connection): Promise<{ decoder?: RowDecoder }> => {
       const own = await connection.session(scope);
       const differing = own.digest ? await readAccess(connection, this.table) : undefined;
@@ -78,6 +84,8 @@ export class CachedTable {
       return access;
     };
     const key = scope + digest;
-    return this.#decoders.get(key) ?? this.#questions.share(key + source.isHeld, Infinity, () => source.use(ask));
+    const known = this.#decoders.get(key);
+    if (known) this.#last = { scope, digest, ...known };
+    return known ?? this.#questions.share(key + source.isHeld, Infinity, () => source.use(ask));
   }
 }

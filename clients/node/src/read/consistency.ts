@@ -46,7 +46,7 @@ export class Consistency {
   async find<Result extends object | string>(
     { after, isExact }: Demand,
     arrivedAt: number,
-    look: (maxAgeMs: number) => Promise<Result>,
+    look: (maxAgeMs: number) => Result | Promise<Result>,
   ): Promise<Result | "token" | "no_token"> {
     const isCovered = (found: Found<unknown>, token?: Token) => found.freshes.every((fresh) => covers(fresh, token));
     let found: Result = await look(isExact ? YOUNG_IF_EXACT_MS : YOUNG_MS);
@@ -55,7 +55,8 @@ export class Consistency {
     if (!isCovered(found, after)) return "token";
 
     // A read that is not exact still sees this process's writes, until the bound has them.
-    const [bound, { wroteAt }] = [this.store.settings.max_staleness_ms, this.tokens];
+    const bound = this.store.settings.max_staleness_ms;
+    const { wroteAt } = this.tokens;
     if (!isExact && wroteAt < arrivedAt - bound) return found;
     const allowedMs = isExact ? Math.min(this.allowStaleMs, bound) : bound;
     const token = await this.tokens.after(Math.min(arrivedAt, Math.max(arrivedAt - allowedMs, wroteAt)));

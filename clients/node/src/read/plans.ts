@@ -44,8 +44,9 @@ export class Plans {
   /** Gives nothing for a text that fits in no want. */
   shapeOf({ text, textDigest }: { text: string; textDigest: string }, schemas: readonly string[]): Shape | undefined {
     const key = textDigest + schemas.join("\0");
-    const shape = this.#shapes.get(key) ?? new Shape({ statement: text, schemas });
-    if (this.#shapes.has(key)) return shape;
+    const known = this.#shapes.get(key);
+    if (known) return known;
+    const shape = new Shape({ statement: text, schemas });
     const bytes = Buffer.byteLength(JSON.stringify(shape.want));
     // With its plan, and the values that it remembers for backing off.
     return bytes > MAX_WANT_BYTES ? undefined : (this.#shapes.set(key, shape, { size: 2 * bytes + 6000 }), shape);

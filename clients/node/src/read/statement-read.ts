@@ -66,14 +66,16 @@ class StatementRead {
     if (typeof position === "string") return (follower.refresh(), { reason: position });
     if (consistency.isStalled(this.demand, this.#arrivedAt)) return { reason: "token" };
 
+    let session = likely?.scope === position.scope ? likely : await source.session(position.scope);
+    let plan = await this.#planIn(session, position);
+    if ("reason" in plan && !statement.isPlanned) return plan;
+
     const { constants, textDigest, constantsDigest } = statement.lexed;
     const parameters = prepareParameters(this.query.values);
     const values = JSON.stringify(parameters) + constantsDigest;
     this.query = { ...this.query, values: parameters };
-    let session = likely?.scope === position.scope ? likely : await source.session(position.scope);
-    let plan = await this.#planIn(session, position);
     if ("tables" in plan && !this.#shape?.backoff.admits(values, this.#arrivedAt)) return { reason: "backed_off" };
-    const actual = statement.isPlanned ? await source.session(position.scope) : session;
+    const actual = await source.session(position.scope);
     if (actual !== session) plan = await this.#planIn((session = actual), position);
     if ("reason" in plan) return plan;
     if (readsClock(plan, { parameters, constants })) return { reason: "volatile", detail: "a value names the clock" };

@@ -17,6 +17,29 @@ export type Values = (string | null)[];
 /** What one `MGET` gave: the fresh key of each table that was asked for, and the value of each other key. */
 export type Read = Readonly<{ freshes: readonly Fresh[]; values: Values }>;
 
+/** One table's fresh key in one bucket, as it was last read. It is timed from `sentAt`. */
+class Watch {
+  fresh?: Fresh;
+  sentAt = -Infinity;
+  expiresAt = -Infinity;
+  /** Whether the table has been seen to change. Finding the marks of others would be wasted. */
+  isWritten = false;
+  #text?: string | null;
+  #applied?: Position;
+
+  constructor(
+    readonly prefix: string,
+    readonly key: string,
+  ) {}
+
+  see(text: string | null | undefined, applied: Position | undefined): Fresh | undefined {
+    if (text === this.#text && applied === this.#applied) return this.fresh;
+    const fresh = parseFresh((this.#text = text), (this.#applied = applied));
+    if (fresh && this.fresh && fresh.stamp !== this.fresh.stamp) this.isWritten = true;
+    return (this.fresh = fresh);
+  }
+}
+
 /** Redis, with the newest of the daemon's keys that it has shown, and what the process keeps of rows and entries. */
 export class Store {
   /** Nothing is looked up until there is one. */
@@ -25,12 +48,12 @@ export class Store {
   applied?: Position;
   /** Holds nothing that a caller is given, so that none can change what another gets. */
   readonly local?: LRUCache<string, object>;
-  /** The fresh keys of the tables that have been seen to change. Finding the marks of others would be wasted. */
-  readonly #written = new Set<string>();
+  #appliedText?: string | null;
   #home?: Position;
   #homeReadAt = -Infinity;
   #noMarksUntil = 0;
-  readonly #freshes = new Map<string, { fresh?: Fresh; sentAt: number; expiresAt: number }>();
+  readonly #byTable = new Map<string, Watch>();
+  readonly #byKey = new Map<string, Watch>();
   readonly #mgets = new Batcher((tag, keys) => this.#mget(tag, keys));
   readonly #zmscores = new Batcher((key, members) => this.#zmscore(key, members));
 
@@ -63,11 +86,11 @@ export class Store {
   }
 
   isWritten(table: string): boolean {
-    return this.#written.has(this.key("fresh:", table + this.homeTag));
+    return this.#watch(table, this.homeTag).isWritten;
   }
 
   noteWritten(table: string): void {
-    this.#written.add(this.key("fresh:", table + this.homeTag));
+    this.#watch(table, this.homeTag).isWritten = true;
   }
 
   isWorthAsking(postgresMs: number): boolean {
@@ -75,18 +98,19 @@ export class Store {
   }
 
   /** The home bucket's position key as it was lately read, if it is of this database. */
-  async position(): Promise<Position | Unusable> {
-    const own = () => (this.#home?.marker === this.manifest?.marker ? this.#home : undefined);
-    const isDue = performance.now() - this.#homeReadAt > (own() ? POSITION_MAX_AGE_MS : RECHECK_MS);
-    return isDue && (await this.read([], this.homeTag)) === "redis_down" ? "redis_down" : (own() ?? "not_fresh");
+  position(): Position | Unusable | Promise<Position | Unusable> {
+    const own = () => (this.#home?.marker === this.manifest?.marker && this.#home) || "not_fresh";
+    if (performance.now() - this.#homeReadAt <= (own() === "not_fresh" ? RECHECK_MS : POSITION_MAX_AGE_MS))
+      return own();
+    return this.read([], this.homeTag).then((read) => (read === "redis_down" ? read : own()));
   }
 
   /** The tables' last fresh keys, unless one has run out or was read more than `maxAgeMs` ago. */
   young(tables: readonly string[], tag: string, maxAgeMs: number): Fresh[] | undefined {
     const now = performance.now();
     const freshes = tables.map((table) => {
-      const seen = this.#freshes.get(this.key("fresh:", table + tag));
-      return seen && now < seen.expiresAt && now - seen.sentAt < maxAgeMs ? seen.fresh : undefined;
+      const { fresh, sentAt, expiresAt } = this.#watch(table, tag);
+      return now < expiresAt && now - sentAt < maxAgeMs ? fresh : undefined;
     });
     return freshes.includes(undefined) ? undefined : (freshes as Fresh[]);
   }
@@ -100,12 +124,13 @@ export class Store {
 
   /** `keys` carry `tag`. */
   async read(tables: readonly string[], tag: string, keys: readonly string[] = []): Promise<Read | Unusable> {
-    const freshKeys = tables.map((table) => this.key("fresh:", table + tag));
+    const freshKeys = tables.map((table) => this.#watch(table, tag).key);
     const reply = await this.#mgets.add(tag, [...freshKeys, ...keys]);
     if (!reply) return "redis_down";
-    const freshes = freshKeys.map((key) => reply.freshes.get(key));
+    const freshes = freshKeys.map((key) => reply.get(key));
     if (freshes.includes(undefined)) return "not_fresh";
-    return { freshes: freshes as Fresh[], values: keys.map((key) => reply.values.get(key) ?? null) };
+    const values = keys.map((key) => reply.get(key)).map((value) => (typeof value === "string" ? value : null));
+    return { freshes: freshes as Fresh[], values };
   }
 
   /** The scores in the table's change set. There are none if Redis fails. */
@@ -130,28 +155,43 @@ export class Store {
     });
   }
 
+  #watch(table: string, tag: string): Watch {
+    const { prefix } = this.settings;
+    let watch = this.#byTable.get(table + tag);
+    if (watch?.prefix === prefix) return watch;
+    this.#byTable.set(table + tag, (watch = new Watch(prefix, this.key("fresh:", table + tag))));
+    this.#byKey.set(watch.key, watch);
+    return watch;
+  }
+
+  /** Gives each key's text, or for a fresh key what that says. */
   async #mget(tag: string, keys: string[]) {
-    const [sentAt, positionKey, freshHead] = [performance.now(), this.key("position", tag), this.key("fresh:")];
-    const freshKeys = keys.filter((key) => key.startsWith(freshHead));
-    const timed = freshKeys.filter((key) => !(sentAt - (this.#freshes.get(key)?.sentAt ?? -Infinity) < PTTL_EVERY_MS));
-    const reply = await this.link.read(positionKey, (client) => {
+    const sentAt = performance.now();
+    const positionKey = this.key("position", tag);
+    const watches = keys.map((key) => this.#byKey.get(key));
+    const timed = watches.filter((watch) => watch && sentAt - watch.sentAt >= PTTL_EVERY_MS) as Watch[];
+    let timesToLive: number[] = [];
+    const texts = await this.link.read(positionKey, (client) => {
       // A user who may not run PTTL still gets hits from Redis.
-      const timesToLive = Promise.all(timed.map((key) => client.pttl(key).catch(() => 0)));
-      return Promise.all([timesToLive, client.mget([...keys, positionKey])]);
+      const asked = timed.map(({ key }) => client.pttl(key).catch(() => 0));
+      const texts = client.mget([...keys, positionKey]);
+      return asked.length === 0
+        ? texts
+        : Promise.all([Promise.all(asked), texts]).then((both) => ((timesToLive = both[0]), both[1]));
     });
-    if (!reply) return undefined;
-    const [timesToLive, texts] = reply;
-    const values = new Map(keys.map((key, at) => [key, texts[at]]));
-    const applied = (this.applied = parsePosition(texts.at(-1)));
+    if (!texts) return undefined;
+    if (texts.at(-1) !== this.#appliedText) this.applied = parsePosition((this.#appliedText = texts.at(-1)));
+    const { applied } = this;
     if (!applied) this.link.relocate();
-    if (tag === this.homeTag) [this.#home, this.#homeReadAt] = [applied, sentAt];
+    if (tag === this.homeTag) {
+      this.#home = applied;
+      this.#homeReadAt = sentAt;
+    }
     // Redis counts in whole milliseconds. A value that is read with no PTTL is newer than the one that was timed.
-    const freshes = new Map(freshKeys.map((key) => [key, parseFresh(values.get(key), applied)]));
-    for (const [key, fresh] of freshes)
-      if (fresh && (this.#freshes.get(key)?.fresh ?? fresh).stamp !== fresh.stamp) this.#written.add(key);
-    timed.forEach((key, at) => this.#freshes.set(key, { sentAt, expiresAt: sentAt + (timesToLive[at] ?? 0) - 1 }));
-    for (const [key, fresh] of freshes) Object.assign(this.#freshes.get(key) ?? {}, { fresh });
-    return { values, freshes };
+    timed.forEach((watch, at) => Object.assign(watch, { sentAt, expiresAt: sentAt + (timesToLive[at] ?? 0) - 1 }));
+    const reply = new Map<string, Fresh | string | null | undefined>();
+    watches.forEach((watch, at) => reply.set(keys[at] as string, watch ? watch.see(texts[at], applied) : texts[at]));
+    return reply;
   }
 
   async #zmscore(key: string, members: string[]): Promise<Map<string, string | null | undefined>> {

@@ -40,6 +40,12 @@ export class TableReader {
   }
 
   /** By the primary key, or by `lookup`. */
+  row(lookup: string | undefined, key: unknown, demand: Demand): Promise<Row | null> {
+    const { connections } = this.context;
+    if (!connections.hasHooks) return this.#row(connections, lookup, key, demand);
+    return connections.use((connection) => this.#row(connection, lookup, key, demand));
+  }
+
   async rows(lookup: string | undefined, keys: readonly unknown[], demand: Demand): Promise<(Row | null)[]> {
     const { connections } = this.context;
     const start = (source: Source) => keys.map((key) => this.#row(source, lookup, key, demand));
@@ -75,7 +81,7 @@ export class TableReader {
     const parts = given.map((part, at) => textFor(listed, lookup ?? table?.shape.primary_key[at], part));
     checkKeySize(parts);
 
-    const look = async (maxAgeMs: number) => {
+    const look = (maxAgeMs: number) => {
       if (!cached) return "unmanaged";
       if (!store.isWorthAsking(this.#loader.postgresMs)) return "redis_down";
       return cached.row(source, lookup, parts, maxAgeMs);
