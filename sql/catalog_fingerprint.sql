@@ -9,7 +9,7 @@ WITH schemas AS MATERIALIZED (
     WHERE t.oid >= 16384 AND t.typrelid = 0 AND t.typcategory <> 'A' AND t.typnamespace IN (SELECT oid FROM schemas)
 ), relations AS MATERIALIZED (
     -- By name in every schema, since one relation can hide another. By content, since TRUNCATE rewrites the row.
-    SELECT c.oid, row(c.oid, c.relname, c.relnamespace, c.relowner, c.relacl, c.relrowsecurity, c.relforcerowsecurity,
+    SELECT c.oid, c.xmin, c.relfilenode, row(c.oid, c.relname, c.relnamespace, c.relowner, c.relacl, c.relrowsecurity, c.relforcerowsecurity,
         CASE WHEN c.relkind = 'v' THEN c.reloptions END)::text AS content
     FROM pg_class c
     WHERE c.relpersistence <> 't' AND c.relname IN (
@@ -17,7 +17,9 @@ WITH schemas AS MATERIALIZED (
         UNION SELECT typname FROM types
         UNION SELECT relname FROM pg_class WHERE relkind IN ('v', 'c') AND oid >= 16384 AND relpersistence <> 't')
 )
-SELECT concat_ws(' ', count(*), sum(hashtextextended(content, 0)::numeric)) FROM (
+SELECT concat_ws(' ', count(*), sum(hashtextextended(content, 0)::numeric)),
+    (SELECT concat(sum(hashtext(xmin::text))) FROM relations), (SELECT concat(sum(hashoid(relfilenode))) FROM relations)
+FROM (
     SELECT content FROM relations
     UNION ALL SELECT row(oid, rolname, rolsuper, rolinherit, rolbypassrls)::text FROM pg_roles
     -- A reload changes the settings of sessions that are open, and tells their clients of only a few.

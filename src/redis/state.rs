@@ -33,6 +33,14 @@ pub(crate) struct CatalogEpoch {
     pub name: String,
     /// It lasts for as long as the catalog and the manifest have this.
     pub fingerprint: String,
+    pub relations: RelationVersions,
+}
+
+/// Digests of the rows in `pg_class` that plans rest on, and of those relations' files.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RelationVersions {
+    pub rows: String,
+    pub files: String,
 }
 
 /// The table stamps as a leader left them when it stopped. They hold until the checkpoint moves.

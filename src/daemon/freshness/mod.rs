@@ -1,6 +1,5 @@
 //! Whether a table may be served: probes, freshness, continuity and each table's state.
 
-mod catalog_epoch;
 pub(crate) mod continuity;
 pub(crate) mod probe;
 pub(crate) mod renewal;

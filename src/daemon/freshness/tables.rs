@@ -157,7 +157,7 @@ impl Tables {
             self.follow(&probe.manifest, Detection { at: probe.point.began, frontier });
         }
         if probe.catalog_epoch != self.catalog_epoch {
-            self.begin_catalog_epoch(probe.catalog_epoch);
+            self.record_catalog_epoch(probe.catalog_epoch);
         }
         for number in 0..self.list.len() {
             self.tell(number, Event::Probed { point: &probe.point, xmin: probe.snapshot.xmin });
@@ -180,13 +180,15 @@ impl Tables {
         self.renewals.iter().filter_map(Renewals::renewal_due).min()
     }
 
-    fn begin_catalog_epoch(&mut self, epoch: CatalogEpoch) {
+    fn record_catalog_epoch(&mut self, epoch: CatalogEpoch) {
+        self.update.fields.push((CATALOG_FIELD.to_owned(), Some(json(&epoch))));
+        if std::mem::replace(&mut self.catalog_epoch, epoch).name == self.catalog_epoch.name {
+            return;
+        }
         tracing::info!(
             "the catalog or the configuration has changed, so statements are planned and read anew"
         );
         self.context.metrics.statements.catalog_epochs.inc();
-        self.update.fields.push((CATALOG_FIELD.to_owned(), Some(json(&epoch))));
-        self.catalog_epoch = epoch;
         (0..self.list.len()).for_each(|number| self.tell(number, Event::CatalogChanged));
     }
 

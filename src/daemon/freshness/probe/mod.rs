@@ -1,30 +1,28 @@
 //! Looks at both servers a few times a second: Redis's clocks, then Postgres's position, and then, in later
 //! statements, everything that could make the cached rows wrong with no word from the stream.
 
+mod catalog_epoch;
+mod catalog_watch;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_postgres::types::Type;
 
-use crate::admin::desired::Desired;
-use crate::admin::manifest_diff::Moment;
+use self::catalog_watch::{CatalogWatch, Vitals};
 use crate::admin::prerequisites::not_synchronous;
-use crate::admin::repair;
 use crate::admin::slot::open_writers;
-use crate::admin::store::Store;
 use crate::daemon::context::Context;
-use crate::daemon::freshness::catalog_epoch;
 use crate::daemon::freshness::renewal::{Clocks, Group, ProbePoint};
 use crate::daemon::observe::reason::RETAINED_WAL;
 use crate::error::{Error, Result};
-use crate::postgres::catalog::Catalog;
+use crate::postgres::in_schema;
 use crate::postgres::session::{Query, Session};
 use crate::postgres::snapshot::Snapshot;
-use crate::postgres::{in_schema, manifest};
 use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::Manifest;
 use crate::redis::connect::Redis;
@@ -56,9 +54,6 @@ pub(crate) struct Signals {
     pub repair: Notify,
 }
 
-/// The snapshot, and the time of Postgres's last reload. While they stand, so do the manifest and the catalog.
-type Vitals = (Snapshot, SystemTime);
-
 pub(crate) struct Prober {
     context: Arc<Context>,
     session: Session,
@@ -66,18 +61,7 @@ pub(crate) struct Prober {
     signals: Arc<Signals>,
     marker: String,
     count: u64,
-    manifest: Arc<Manifest>,
-    manifest_revision: Option<String>,
-    catalog: Catalog,
-    catalog_digest: Option<String>,
-    /// Taken before the catalog was last read.
-    catalog_versions: Option<String>,
-    catalog_epoch: Option<CatalogEpoch>,
-    read_under: Option<Vitals>,
-    /// A digest of all that the tables with a bound of their own rest on. It was taken before a look at all
-    /// tables, and no such look has found a change since.
-    own_bound_digest: Option<(String, Vitals)>,
-    needs_repair: bool,
+    watch: CatalogWatch,
     /// For each group.
     clocks: [Option<Clocks>; 2],
     /// Whether the last probe found a new position.
@@ -97,21 +81,13 @@ impl Prober {
         catalog_epoch: Option<CatalogEpoch>,
     ) -> Self {
         Self {
+            watch: CatalogWatch::new(&context.config.schema, manifest, catalog_epoch),
             context,
             session,
             redis,
             signals,
             marker,
             count: 0,
-            manifest: Arc::new(manifest),
-            manifest_revision: None,
-            catalog: Catalog::default(),
-            catalog_digest: None,
-            catalog_versions: None,
-            catalog_epoch,
-            read_under: None,
-            own_bound_digest: None,
-            needs_repair: false,
             clocks: [None, None],
             is_busy: false,
             last_position: Lsn(0),
@@ -123,8 +99,8 @@ impl Prober {
     pub async fn run(mut self, probes: watch::Sender<Probe>) -> Result<()> {
         let (mut ended, mut took, mut own_took) = (Instant::now(), Duration::ZERO, Duration::ZERO);
         loop {
-            let due = ended + pause(took, Group::General.bound(&self.manifest));
-            let own_due = Instant::now() + pause(own_took, Group::OwnBound.bound(&self.manifest));
+            let due = ended + pause(took, Group::General.bound(&self.watch.manifest));
+            let own_due = Instant::now() + pause(own_took, Group::OwnBound.bound(&self.watch.manifest));
             let own_due = Some(own_due).filter(|own_due| *own_due < due && self.has_own_bounds());
             let hurry = async {
                 sleep_until(ended + took.max(SHORTEST_PAUSE)).await;
@@ -153,15 +129,8 @@ impl Prober {
         };
         let position = self.position().await?;
         let vitals = self.vitals().await?;
-        let catalog_epoch = match self.catalog_epoch.clone() {
-            Some(epoch) if self.read_under.as_ref() == Some(&vitals) => epoch,
-            last => self.read_catalog(last).await?,
-        };
-        if self.catalog_epoch.as_ref() != Some(&catalog_epoch) {
-            self.own_bound_digest = None;
-        }
-        (self.catalog_epoch, self.read_under) = (Some(catalog_epoch.clone()), Some(vitals.clone()));
-        if self.needs_repair {
+        let catalog_epoch = self.watch.look(&self.session, &self.marker, &vitals).await?;
+        if self.watch.needs_repair {
             self.signals.repair.notify_one();
         }
         self.count += 1;
@@ -171,27 +140,14 @@ impl Prober {
                 .has_own_bounds()
                 .then(|| ProbePoint { clocks: own_clocks, ..point.clone() }),
             point,
-            snapshot: vitals.0,
-            manifest: self.manifest.clone(),
+            snapshot: vitals.snapshot,
+            manifest: self.watch.manifest.clone(),
             catalog_epoch,
         })
     }
 
-    /// Gives the catalog epoch.
-    async fn read_catalog(&mut self, last: Option<CatalogEpoch>) -> Result<CatalogEpoch> {
-        let versions =
-            Some(self.session.value(include_str!("../../../sql/catalog_versions.sql"), &[]).await?);
-        let manifest_changed = self.read_manifest().await?;
-        if let Some(last) = last.as_ref().filter(|_| !manifest_changed && versions == self.catalog_versions) {
-            return Ok(last.clone());
-        }
-        self.catalog_versions = versions;
-        self.follow_catalog(manifest_changed).await?;
-        catalog_epoch::current(&self.session, &self.manifest, &self.marker, last).await
-    }
-
     fn has_own_bounds(&self) -> bool {
-        Group::OwnBound.tables(&self.manifest).next().is_some()
+        Group::OwnBound.tables(&self.watch.manifest).next().is_some()
     }
 
     /// `None` if something about those tables may have changed, which takes a look at all.
@@ -200,18 +156,8 @@ impl Prober {
         let clocks = self.clocks(Group::OwnBound, began).await?;
         let position = self.position().await?;
         let vitals = self.vitals().await?;
-        if self.own_bound_digest.as_ref().is_none_or(|(_, read_under)| *read_under != vitals) {
-            let tables = Group::OwnBound.tables(&self.manifest);
-            let tables: Vec<_> = tables.map(|options| options.table.clone()).collect();
-            let mut revision = self.manifest_revision.clone();
-            manifest::read_if_changed(&self.session, &self.context.config.schema, Some(&[]), &mut revision)
-                .await?;
-            let digest = Catalog::digest(&self.session, &tables, &self.manifest.settings.publication).await?
-                + &catalog_epoch::fingerprint(&self.session, tables.iter()).await?;
-            let last = self.own_bound_digest.replace((digest.clone(), vitals));
-            if revision != self.manifest_revision || last.is_none_or(|(last, _)| last != digest) {
-                return Ok(None);
-            }
+        if !self.watch.own_bounds_stand(&self.session, vitals).await? {
+            return Ok(None);
         }
         self.count += 1;
         Ok(Some(ProbePoint { number: self.count, began, clocks, position }))
@@ -219,7 +165,7 @@ impl Prober {
 
     /// Each new reading renews the group's fresh keys, and some providers charge by the command.
     async fn clocks(&mut self, group: Group, now: Instant) -> Result<Clocks> {
-        let idle = group.bound(&self.manifest) / 8;
+        let idle = group.bound(&self.watch.manifest) / 8;
         let interval = if self.is_busy { idle.min(BUSY_CLOCK_INTERVAL) } else { idle };
         let last = &mut self.clocks[group as usize];
         if let Some(clocks) = last.as_ref().filter(|clocks| now < clocks.read_at + interval) {
@@ -256,11 +202,13 @@ impl Prober {
     }
 
     async fn vitals(&self) -> Result<Vitals> {
-        let (config, settings) = (&self.context.config, &self.manifest.settings);
+        let (config, settings) = (&self.context.config, &self.watch.manifest.settings);
+        // Postgres 14 would write its statistics to a file for each look.
         let sql = "SELECT pg_current_snapshot()::text, (SELECT marker FROM {schema}.marker), \
             current_setting('synchronous_standby_names'), \
             (SELECT (pg_current_wal_insert_lsn() - restart_lsn)::bigint FROM pg_replication_slots WHERE slot_name = $1), \
-            pg_conf_load_time()";
+            pg_conf_load_time(), CASE WHEN current_setting('server_version_num')::integer < 150000 THEN 0 ELSE \
+            pg_stat_get_tuples_updated('pg_authid'::regclass) + pg_stat_get_tuples_deleted('pg_auth_members'::regclass) END";
         let row = self.session.row(&in_schema(sql, &config.schema), &[(&settings.slot, Type::TEXT)]).await?;
         if row.try_get::<_, Option<&str>>(1)? != Some(&self.marker) {
             return Err(Error::postgres("the boot marker has changed"));
@@ -275,67 +223,12 @@ impl Prober {
             ))
             .with_code(RETAINED_WAL));
         }
-        Ok((Snapshot::parse(row.try_get(0)?)?, row.try_get(4)?))
-    }
-
-    async fn follow_catalog(&mut self, manifest_changed: bool) -> Result<()> {
-        let desired = Desired::of(&self.manifest);
-        let publication = Some(desired.settings.publication.as_str());
-        match Catalog::read_if_changed(&self.session, &desired.names(), publication, &mut self.catalog_digest)
-            .await?
-        {
-            Some(catalog) => self.catalog = catalog,
-            None if manifest_changed => {}
-            None => return Ok(()),
-        }
-        self.own_bound_digest = None;
-        if !desired.changes(Some(&self.manifest), &self.catalog, Moment::default())?.is_empty() {
-            Store { session: &self.session, schema: &self.context.config.schema }.follow_catalog().await?;
-            self.read_manifest().await?;
-            // The update saw a later catalog than the one kept here.
-            (self.catalog_digest, self.catalog_versions) = (None, None);
-        }
-        self.needs_repair = repair::is_needed(&self.manifest, &self.catalog);
-        Ok(())
-    }
-
-    async fn read_manifest(&mut self) -> Result<bool> {
-        let schema = &self.context.config.schema;
-        let changed =
-            manifest::read_if_changed(&self.session, schema, None, &mut self.manifest_revision).await?;
-        if self.manifest_revision.is_none() {
-            return Err(Store { session: &self.session, schema }.missing());
-        }
-        if changed.as_ref().is_some_and(|manifest| manifest.is_older_than(&self.manifest)) {
-            return Err(Error::postgres("an older manifest has been restored"));
-        }
-        Ok(changed.map(|manifest| self.manifest = Arc::new(manifest)).is_some())
+        let snapshot = Snapshot::parse(row.try_get(0)?)?;
+        Ok(Vitals { snapshot, reloaded_at: row.try_get(4)?, role_changes: row.try_get(5)? })
     }
 }
 
 /// Probes take a hundredth of the time, or a thirtieth where that would leave DDL unseen for more than a second.
 fn pause(took: Duration, bound: Duration) -> Duration {
     (took * 100).clamp(USUAL_PAUSE, Duration::from_secs(1)).max(took * 30).min(bound / 5)
-}
-
-#[cfg(test)]
-mod tests {
-    /// Otherwise a change to it would go unseen until another came.
-    #[test]
-    fn every_catalog_that_a_probe_reads_has_its_versions_watched() {
-        let watched = include_str!("../../../sql/catalog_versions.sql");
-        let read =
-            [include_str!("../../../sql/catalog.sql"), include_str!("../../../sql/catalog_fingerprint.sql")]
-                .concat();
-        let words: Vec<_> = read.split_whitespace().collect();
-        let catalogs = words.windows(2).filter(|pair| {
-            matches!(pair[0], "FROM" | "JOIN") && pair[1].starts_with("pg_") && !pair[1].contains('(')
-        });
-        // A range changes only with its type.
-        for catalog in
-            catalogs.map(|pair| pair[1].trim_end_matches([')', ','])).filter(|name| *name != "pg_range")
-        {
-            assert!(watched.contains(&format!("FROM {catalog}")), "{catalog}");
-        }
-    }
 }
