@@ -26,6 +26,7 @@ pub(super) type MayTrack<'a> = &'a (dyn Fn(&str, &str) -> bool + Sync);
 pub(super) struct Scan {
     pub table: String,
     pub key: Option<String>,
+    pub has_hidden: bool,
     listed: Vec<String>,
     pub limits: Vec<Limit>,
 }
@@ -91,6 +92,7 @@ impl Scan {
         Self {
             table: table.label.clone(),
             key: table.key.clone(),
+            has_hidden: table.may_gain_hidden || !table.hidden.is_empty(),
             listed: table.listed.clone(),
             limits: Vec::new(),
         }

@@ -149,7 +149,7 @@ impl Analysis<'_> {
         let unknown = || item.columns.iter().filter(|column| column.name.is_none());
         self.read_all(unknown())?;
         match self.field(name)? {
-            Some(result) => self.read_all(&item.columns).map(|()| (result | held_by(unknown())).into()),
+            Some(result) => self.read_row(&item.columns).map(|()| (result | held_by(unknown())).into()),
             None if unknown().next().is_some() => Ok(held_by(unknown()).into()),
             None => Err(no_such("column", name)),
         }
@@ -187,12 +187,18 @@ impl Analysis<'_> {
     }
 
     fn whole_row(&mut self, item: &Item) -> Allowed<Operand> {
-        self.read_all(&item.columns).map(|()| Holds::ANYTHING.into())
+        self.read_row(&item.columns).map(|()| Holds::ANYTHING.into())
     }
 
     /// What `x.name` gives if it can be the call `name(x)`.
     fn field(&mut self, name: &str) -> Allowed<Option<Holds>> {
         self.function(&Name::bare(name), &[Holds::ANYTHING.into()], false)
+    }
+
+    /// For `*` and a whole row, which also read the columns that are added later.
+    pub(super) fn read_row(&mut self, columns: &[Column]) -> Allowed<()> {
+        self.findings.has_secret |= columns.iter().any(|column| column.may_gain_hidden);
+        self.read_all(columns)
     }
 
     pub(super) fn read_all<'c>(&mut self, columns: impl IntoIterator<Item = &'c Column>) -> Allowed<()> {

@@ -94,6 +94,7 @@ impl Analysis<'_> {
                     may_be_padded: false,
                 }),
                 is_hidden: configured.is_some_and(|table| table.hidden.contains(&column.name)),
+                may_gain_hidden: configured.is_some_and(|table| table.may_gain_hidden),
                 is_unstable: traits.is_unstable,
             }
         });
@@ -113,14 +114,17 @@ impl Analysis<'_> {
                 format!("views nest over {DEEPEST_VIEW} deep: read the tables"),
             ));
         }
+        let first_scan = self.findings.scans.len();
         self.open_views.push(view.oid);
         let output = self.select(&definition.select, &Scope::default());
         self.open_views.pop();
         let output =
             output.map_err(|refusal| if self.open_views.is_empty() { within(refusal) } else { refusal })?;
         let is_aligned = output.columns.len() == view.columns.len();
+        let may_gain_hidden = self.findings.scans[first_scan..].iter().any(|scan| scan.has_hidden);
         let columns = view.columns.iter().enumerate().map(|(position, column)| Column {
             origin: output.columns.get(position).filter(|_| is_aligned).and_then(|it| it.origin.clone()),
+            may_gain_hidden,
             ..Column::unknown(Some(&column.name), self.facts.types.traits(column.type_oid).holds)
         });
         Ok((columns.collect(), output.scans))

@@ -22,6 +22,8 @@ pub(super) struct Column {
     pub holds: Holds,
     pub origin: Option<Origin>,
     pub is_hidden: bool,
+    /// Its table or view may have a hidden column beside it before this plan is outdated.
+    pub may_gain_hidden: bool,
     pub is_unstable: bool,
 }
 
@@ -50,6 +52,7 @@ pub(super) fn rename(mut columns: Vec<Column>, names: &[String]) -> Vec<Column> 
         let rest = columns.split_off(certain);
         let blend = Column {
             is_hidden: rest.iter().any(|column| column.is_hidden),
+            may_gain_hidden: rest.iter().any(|column| column.may_gain_hidden),
             is_unstable: rest.iter().any(|column| column.is_unstable),
             ..Column::unknown(None, held_by(&rest))
         };

@@ -101,7 +101,7 @@ impl Analysis<'_> {
                 } else {
                     &self.item(qualifiers, scope)?.columns
                 };
-                self.read_all(all)?;
+                self.read_row(all)?;
                 columns.extend(all.iter().cloned());
             }
             Expr::Field(_, None) => {

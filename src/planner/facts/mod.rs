@@ -78,6 +78,8 @@ pub(super) struct Configured {
     pub key: Option<String>,
     /// The columns that must not reach Redis.
     pub hidden: Vec<String>,
+    /// A column that is added may be hidden from the start.
+    pub may_gain_hidden: bool,
     /// The columns in its `lists`.
     pub listed: Vec<String>,
 }

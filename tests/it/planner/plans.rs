@@ -7,6 +7,7 @@ async fn shop() -> Database {
         Config::from(["orders", "lines", "products", "odd", "events", "guarded", "replaced", "other.orders"])
             .table("customers", "exclude = ['password']")
             .table("sessions", "hash_key = true\nttl = '7s'")
+            .table("listed", "columns = ['id']")
             .table("notes", "lists = ['author']");
     Database::new(include_str!("shop.sql"), config).await
 }

@@ -21,6 +21,7 @@ create table odd (
 create table guarded (id int primary key);
 alter table guarded enable row level security;
 create table replaced (id int primary key);
+create table listed (id int primary key);
 create table rates (id int primary key, percent int);
 create schema other;
 create table other.orders (id int primary key);
@@ -35,6 +36,7 @@ create view due as select id from orders where placed < now();
 create view due_by_text as select id from orders where placed < 'now'::text::timestamptz;
 create view taxed as select total * percent as tax from orders, rates;
 create view known_customers as select id from customers where password = 'hunter2';
+create view customer_names as select id, name from customers;
 create materialized view totals as select sum(total) from orders;
 
 create function twice(int) returns int immutable language sql as 'select $1 * 2';
