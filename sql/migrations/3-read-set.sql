@@ -233,7 +233,7 @@ BEGIN
             whole := whole || label;
         ELSE
             mark_tables := mark_tables || array_fill(label, ARRAY[coalesce(cardinality(members), 1)]);
-            mark_columns := mark_columns || CASE WHEN members IS NULL THEN '{NULL}' ELSE array_fill(''::text, ARRAY[cardinality(members)]) END;
+            mark_columns := mark_columns || CASE WHEN members IS NULL THEN ARRAY[NULL::text] ELSE array_fill(''::text, ARRAY[cardinality(members)]) END;
             mark_values := mark_values || coalesce(members, '{rewritten}');
         END IF;
     END LOOP;

@@ -32,7 +32,7 @@ BEGIN
         current_setting('lc_monetary'), current_setting('lc_numeric'), current_setting('lc_time'),
         current_setting('default_text_search_config'), current_setting('array_nulls'), current_setting('backslash_quote'),
         current_setting('transform_null_equals'), current_setting('xmlbinary'), current_setting('xmloption'),
-        current_setting('quote_all_identifiers'), current_setting('row_security'),
+        current_setting('quote_all_identifiers'), current_setting('row_security'), current_setting('client_min_messages'),
         -- These let an index give only some of the rows.
         current_setting('gin_fuzzy_search_limit'), current_setting('hnsw.ef_search', true),
         current_setting('hnsw.iterative_scan', true), current_setting('ivfflat.probes', true)

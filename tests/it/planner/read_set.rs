@@ -130,6 +130,9 @@ async fn members_that_cannot_be_had_cheaply_give_way_to_rewritten() {
     );
     let crowded = json!({"crowd": scene.marks(&["from:team", "team=3", "rewritten"])});
     assert_eq!(scene.read_set(team, json!([[0, "3"]])).await, crowded);
+    let session = pg.connect().await;
+    session.sql("set array_nulls = off").await;
+    assert_eq!(call(&session, &scene.scans(team).await.to_string(), r#"[[0, "3"]]"#).await, crowded);
 
     let many = |count: i32| {
         json!([[0, format!("{{{}}}", Vec::from_iter((1..=count).map(|n| n.to_string())).join(","))]])
