@@ -17,6 +17,7 @@ use crate::postgres::session::{Query, Session};
 use crate::protocol::lsn::Lsn;
 use crate::protocol::name::quote;
 use crate::reader::batcher::{Batcher, Responder};
+use crate::reader::route::Route;
 use crate::reader::token::Token;
 
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -81,6 +82,16 @@ impl Positions {
     pub fn note_ddl(&self) {
         self.note_write();
         self.shared.ddl_count.fetch_add(1, SeqCst);
+    }
+
+    /// Where this process last changed the catalog. The error is for a Postgres that does not say.
+    pub async fn own_ddl(&self) -> Result<Option<Lsn>, Route> {
+        let count = self.shared.ddl_count.load(SeqCst);
+        match self.shared.last.load_full().filter(|last| last.ddl_count == count) {
+            _ if count == 0 => Ok(None),
+            Some(last) => Ok(last.own_ddl),
+            None => Ok(self.take(Instant::now()).await.ok_or(Route::NoToken)?.own_ddl),
+        }
     }
 
     /// The last token, if it was asked for after `moment`.

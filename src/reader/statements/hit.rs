@@ -169,6 +169,18 @@ impl Planned<'_> {
         servers.positions.as_ref().ok_or(Route::NoToken)?.take(asked_after).await.ok_or(Route::NoToken)
     }
 
+    /// Until the daemon has seen this process's own DDL, the plan may not be true of a result.
+    pub async fn check_own_ddl_is_probed(&self) -> Result<(), Route> {
+        let Some(positions) = &self.shared.keyspace.servers.positions else { return Ok(()) };
+        let Some(ddl) = positions.own_ddl().await? else { return Ok(()) };
+        let mut seen = self.body.tables.iter().map(|table| table.last.load());
+        if seen.any(|seen| seen.fresh.as_ref().is_some_and(|fresh| fresh.probed <= ddl)) {
+            self.want_probe(ddl);
+            return Err(Route::Token);
+        }
+        Ok(())
+    }
+
     fn want_probe(&self, after: Lsn) {
         let mut wanted_at = lock(&self.shared.probe_wanted_at);
         if wanted_at.is_none_or(|at| at.elapsed() >= BETWEEN_PROBE_WANTS)

@@ -44,6 +44,7 @@ impl Planned<'_> {
             shared.store.keep(self.name.owned(), entry.clone());
             return Ok(hit(&entry, Route::Hit));
         }
+        self.check_own_ddl_is_probed().await?;
         let mut joins_left = if self.read.may_join { MOST_JOINS } else { 0 };
         let lead = loop {
             // A miss may have ended while Redis was asked.
