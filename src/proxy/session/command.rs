@@ -75,18 +75,31 @@ pub(super) enum Tag {
     Deallocate,
     Commit,
     Harmless,
-    /// Anything else may have changed the catalog.
+    /// Anything else may have changed the catalog. That includes `TRUNCATE`, which for a partition is not streamed.
     Definition,
 }
 
+/// Whether a statement is one that gives rows, as far as its replies have shown.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Rows {
+    Some,
+    None,
+    #[default]
+    Unknown,
+}
+
 impl Tag {
-    pub fn of(body: &[u8]) -> Self {
+    pub fn of(body: &[u8], rows: Rows) -> Self {
         let tag = body.strip_suffix(b"\0").unwrap_or(body);
         match tag.split(|&byte| byte == b' ').next().unwrap_or(tag) {
             _ if tag == b"COMMIT" => Self::Commit,
             _ if tag == b"DISCARD ALL" => Self::Deallocate,
+            // `CREATE TABLE AS` and `SELECT INTO` count the rows that they have stored.
+            b"SELECT" if rows == Rows::None || (rows == Rows::Unknown && tag != b"SELECT 0") => {
+                Self::Definition
+            }
             b"SELECT" | b"FETCH" | b"MOVE" | b"COPY" | b"EXPLAIN" | b"DECLARE" => Self::Read,
-            b"INSERT" | b"UPDATE" | b"DELETE" | b"MERGE" | b"TRUNCATE" => Self::Write,
+            b"INSERT" | b"UPDATE" | b"DELETE" | b"MERGE" => Self::Write,
             b"SET" | b"RESET" | b"DISCARD" => Self::Setting,
             b"DEALLOCATE" => Self::Deallocate,
             b"BEGIN" | b"START" | b"ROLLBACK" | b"SAVEPOINT" | b"RELEASE" | b"PREPARE" | b"SHOW"

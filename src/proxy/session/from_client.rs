@@ -134,7 +134,7 @@ impl Session {
             return Some(());
         }
         if !matches!(kind, b'c' | b'f') {
-            self.restore_statement(kind)?;
+            self.restore_statement(kind, wanted);
         }
         if !self.is_busy {
             (self.client.unanswered, self.client.is_first_batch) = (Unanswered::Quick, true);
@@ -162,10 +162,12 @@ impl Session {
             return false;
         };
         let mut body = Fields(&self.upstream.unread()[HEADER..size]);
-        let _names = (body.text(), body.text());
+        let (_portal, name) = (body.text(), body.text().unwrap_or_default());
+        // As the client's own Bind would, this fails if the statement's columns have changed.
+        let stand_in = Batch::default().describe(name).parse(&prepared.source);
         let bind = Batch::default().bind_for_client(body.0);
         self.upstream.discard(size);
-        self.send(Owner::Silent, Batch::default().parse(&prepared.source));
+        self.send(Owner::Silent, stand_in);
         self.send(Owner::Client, bind);
         self.send(Owner::Silent, Batch::default().close());
         true

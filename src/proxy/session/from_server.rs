@@ -1,8 +1,8 @@
 //! Postgres's messages: whose they are, and what they say of the session.
 
-use super::command::Tag;
+use super::command::{Rows, Tag};
 use super::own::{Answer, Batch};
-use super::pending::Owner;
+use super::pending::{Owner, Request};
 use super::read::LONGEST_READ;
 use super::{Collected, IDLE, Session, Transaction};
 use crate::proxy::wire::message::{self, Fields, HEADER, Header};
@@ -15,6 +15,7 @@ pub(super) struct State {
     /// Of a message that is being streamed.
     remaining: usize,
     sink: Sink,
+    rows: Rows,
     /// The reply to a miss so far, and the most bytes that it may have.
     pub collecting: Option<(Vec<u8>, usize)>,
     pub cancel_key: Option<Vec<u8>>,
@@ -107,7 +108,10 @@ impl Session {
             }
             b'C' => {
                 if !self.pending.is_running_harmless() {
-                    self.note_tag(Tag::of(body));
+                    // A simple query describes whatever gives rows.
+                    let is_rowless = self.server.rows == Rows::Unknown
+                        && matches!(self.pending.running(), Some(Request::Query { .. }));
+                    self.note_tag(Tag::of(body, if is_rowless { Rows::None } else { self.server.rows }));
                 } else if body == b"COMMIT\0" {
                     self.note_tag(Tag::Commit);
                 }
@@ -119,6 +123,9 @@ impl Session {
                 sink = if owner == Owner::Client { Sink::Client } else { Sink::Nowhere };
             }
             _ => {
+                self.owed
+                    .replaced_statement
+                    .take_if(|_| self.pending.running() == Some(&Request::Checkpoint));
                 self.pending.note_reply(kind);
                 self.transaction.may_have_written |= kind == b'V';
                 // An entry serves a read with or without a Parse.
@@ -127,6 +134,12 @@ impl Session {
                 }
             }
         }
+        self.server.rows = match kind {
+            b'T' | b'D' => Rows::Some,
+            b'n' => Rows::None,
+            b'A' | b'N' | b'S' => self.server.rows,
+            _ => Rows::Unknown,
+        };
         (self.server.remaining, self.server.sink) = (size, self.with_room(sink, size));
         Some(())
     }
@@ -191,6 +204,9 @@ impl Session {
         self.pending.note_reply(b'Z');
         let is_last = !self.pending.awaits_client_reply();
         self.is_busy &= !is_last;
+        if let Some(prepared) = self.owed.replaced_statement.take_if(|_| is_last) {
+            self.owed.statement = Some(prepared);
+        }
         self.client.is_split &= !(is_last && owner == Owner::Silent);
         if self.status == IDLE {
             self.note_commit();

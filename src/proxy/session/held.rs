@@ -19,17 +19,17 @@ impl Session {
             self.owed.portal = Some(if read.origin == Origin::Simple || read.closes_portal {
                 Debt::Dropped
             } else {
-                Debt::Replaced((read.prepared.clone(), read.arguments().to_vec()))
+                Debt::Replaced(read.prepared.clone(), read.arguments().to_vec())
             });
         }
         match read.origin {
             Origin::Simple => {
                 self.statements.remove(b"");
-                self.owed.statement = Some(Debt::Dropped);
+                (self.owed.is_statement_left, self.owed.statement) = (true, None);
             }
             Origin::Parsed => {
                 self.statements.insert(b"", read.prepared.clone());
-                self.owed.statement = Some(Debt::Replaced(read.prepared));
+                (self.owed.is_statement_left, self.owed.statement) = (true, Some(read.prepared));
                 self.downstream.insert(Bytes::from_static(PARSE_COMPLETE));
             }
             Origin::Earlier(_) => {}
@@ -93,7 +93,10 @@ impl Session {
 
     /// Asks for [`Answer::agreed_types`] of a named statement.
     pub fn compare(&mut self, name: &[u8], source: &[u8]) {
-        self.begin_question(|batch| batch.compare(source, name));
+        let owed = self.owed.statement.clone().filter(|_| name.is_empty());
+        self.begin_question(|batch| {
+            owed.iter().fold(batch, |batch, owed| batch.parse_unnamed(&owed.source)).compare(source, name)
+        });
     }
 
     /// `Some(None)` if the question has failed.
@@ -102,7 +105,7 @@ impl Session {
     }
 
     /// The savepoint keeps a failure of ours from failing the client's transaction.
-    pub(super) fn begin_question(&mut self, add: impl FnOnce(Batch) -> Batch) {
+    fn begin_question(&mut self, add: impl FnOnce(Batch) -> Batch) {
         let batch = if self.is_in_transaction() {
             add(Batch::default().run(r#"SAVEPOINT "walcache.proxy""#, &[]))
                 .run(r#"RELEASE "walcache.proxy""#, &[])

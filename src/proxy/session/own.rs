@@ -30,6 +30,11 @@ impl Batch {
         self.add(Request::Close, b'C', &[b"S", OURS])
     }
 
+    /// Does nothing. Its reply shows that Postgres has not skipped the message that follows.
+    pub fn checkpoint(self) -> Self {
+        self.add(Request::Checkpoint, b'C', &[b"S", OURS])
+    }
+
     /// A Bind of our statement to the client's unnamed portal.
     pub fn bind_for_client(self, arguments: &[u8]) -> Self {
         self.add(Request::Bind, b'B', &[UNNAMED, OURS, arguments])
@@ -48,10 +53,14 @@ impl Batch {
         self.add(Request::Close, b'C', &[&[what], UNNAMED])
     }
 
+    pub fn describe(self, name: &[u8]) -> Self {
+        self.add(Request::Describe, b'D', &[b"S", name, b"\0"])
+    }
+
     /// Describes a new Parse of `source`, and then the client's statement.
     pub fn compare(self, source: &[u8], name: &[u8]) -> Self {
         let ours = self.parse(source).add(Request::Describe, b'D', &[b"S", OURS]);
-        ours.add(Request::Describe, b'D', &[b"S", name, b"\0"]).close()
+        ours.describe(name).close()
     }
 
     /// Parameters and results are text.

@@ -21,6 +21,8 @@ pub(super) enum Request {
     Bind,
     Describe,
     Close,
+    /// A Close whose reply is waited for.
+    Checkpoint,
     Execute {
         is_harmless: bool,
     },
@@ -98,9 +100,14 @@ impl Pending {
         matches!(self.queue.front(), Some((_, Execute { is_harmless: true } | Query { is_harmless: true })))
     }
 
+    /// The one that the next reply answers.
+    pub fn running(&self) -> Option<&Request> {
+        self.queue.front().map(|(_, request)| request)
+    }
+
     /// Takes a reply of this type. It must not be one that can come at any time, such as a notice.
     pub fn note_reply(&mut self, kind: u8) {
-        use Request::{Bind, Close, Describe, Execute, Parse, Query, Sync};
+        use Request::{Bind, Checkpoint, Close, Describe, Execute, Parse, Query, Sync};
         if self.is_copying && matches!(kind, b'C' | b'E') {
             self.end_copy(kind == b'C');
         }
@@ -111,7 +118,7 @@ impl Pending {
             (Query { .. }, b'T' | b'C' | b'I' | b'V' | b'E') | (Sync, b'E') => {}
             (Parse(_), b'1')
             | (Bind, b'2')
-            | (Close, b'3')
+            | (Close | Checkpoint, b'3')
             | (Describe, b'T' | b'n')
             | (Execute { .. }, b'C' | b'I' | b's')
             | (Query { .. } | Sync, b'Z') => {

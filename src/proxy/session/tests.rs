@@ -99,11 +99,15 @@ fn nothing_is_held_after_a_failed_copy_that_may_have_swallowed_a_sync() {
 
 #[test]
 fn a_commit_is_reported_before_its_transaction_is_followed_by_another() {
-    for (tag, wrote, defined) in
-        [("SHOW", false, false), ("SELECT 1", true, false), ("UPDATE 1", true, false), ("GRANT", true, true)]
-    {
+    for (tag, wrote, defined) in [
+        ("C SHOW", false, false),
+        ("T \0\0|C SELECT 0", true, false),
+        ("C SELECT 0", true, true),
+        ("C UPDATE 1", true, false),
+        ("C GRANT", true, true),
+    ] {
         let mut session = logged_in();
-        exchange(&mut session, "Q begin; anything\0", &format!("C BEGIN\0|C {tag}\0|Z T"));
+        exchange(&mut session, "Q begin; anything\0", &format!("C BEGIN\0|{tag}\0|Z T"));
         assert_eq!(session.events, Events::default(), "{tag}");
         exchange(&mut session, "Q commit and chain\0", "C COMMIT\0|Z T");
         assert_eq!((session.events.wrote, session.events.defined), (wrote, defined), "{tag}");

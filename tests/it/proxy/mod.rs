@@ -6,13 +6,14 @@ mod conversations;
 mod forgery;
 mod lifecycle;
 mod logins;
+mod migrations;
 mod sessions;
 mod wire;
 
 use self::wire::*;
 use crate::support::*;
 
-const SCHEMA: &str = "create role app login; create role guest; grant guest to app;
+const SCHEMA: &str = "create role app login; create role guest; grant guest to app; create role visitor login;
     create table items (id int primary key, g int, name text, at timestamptz); grant all on items to app;
     create schema other; create table other.items as select 0 as id, 1 as g, 'theirs' as name, now() as at;
     grant usage on schema other to app; grant select on other.items to app; grant create on schema public to app";

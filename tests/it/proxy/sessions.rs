@@ -142,6 +142,28 @@ async fn a_named_statement_keeps_its_constants_as_they_were_read() {
 }
 
 #[tokio::test]
+async fn a_hit_makes_no_later_statement_wait_for_its_table() {
+    let scene = Scene::new().await;
+    let (mut wire, mut locker) = (scene.wire().await, scene.wire().await);
+    wire.prepare("other", "select name from other.items").await;
+    scene.until_hit(&mut wire, &all![parse("", BY_ID, &[]), call("", &["1"])]).await;
+    locker.sql("begin; lock table items").await;
+    assert_eq!(wire.ask(&call("other", &[])).await.value(), "theirs");
+    locker.sql("commit").await;
+    assert_eq!(wire.ask(&call("", &["2"])).await.value(), "n2");
+}
+
+#[tokio::test]
+async fn a_session_gets_the_notices_that_another_has_turned_off() {
+    let scene = Scene::new().await;
+    let read = query("select plainto_tsquery('english', 'the') from items where id = 1");
+    let mut quiet = scene.wire().await;
+    quiet.sql("set client_min_messages = warning").await;
+    scene.until_hit(&mut quiet, &read).await;
+    assert!(scene.wire().await.ask(&read).await.0.iter().any(|(kind, _)| *kind == b'N'));
+}
+
+#[tokio::test]
 async fn a_failed_question_leaves_the_transaction_alone() {
     let scene = Scene::new().await;
     scene.until_hit(&mut scene.wire().await, &query(NAME)).await;
