@@ -10,6 +10,7 @@ from psycopg.pq.abc import PGresult
 
 from ._freshness import FreshKey
 from ._keys import parse
+from ._redis_url import Command
 
 KIND = "python 2"
 """Goes into each entry's key, so that readers with another form of entry never meet these."""
@@ -29,8 +30,12 @@ class Dependency(NamedTuple):
     def may_survive(self, fresh: FreshKey) -> bool:
         return self.marks is not None and self.stamp < fresh.stamp < MAX_SCORE and self.generation == fresh.generation
 
+    def check(self, prefix: str, table: str, home: str) -> Command:
+        epoch = self.generation.rpartition(" ")[2]
+        return "ZMSCORE", f"{prefix}:~changes:{table}{home}", f"to:{epoch}", *(self.marks or ())
+
     def survives(self, fresh: FreshKey, reply: object) -> bool:
-        """Judges what `ZMSCORE` gave for `to:EPOCH` and the marks."""
+        """Judges the reply to a `check` that was sent after the fresh key was read."""
         if not isinstance(reply, list):
             return False
         span_end, *scores = [None if score is None else float(score) for score in reply]

@@ -104,6 +104,7 @@ class EntryRead:
             entry, shared = shared or (kept.entry if kept else None), None
             if entry := await self._find(entry):
                 self.route, self.outdated_by = None, []
+                self._read.note_hit(self._key, self._plan)
                 return await self._load(entry)
             with self._database.flights.enter(self._key) as (flight, is_leader):
                 if is_leader and not self._has_changed(kept):
@@ -128,11 +129,8 @@ class EntryRead:
     async def _find(self, entry: Entry | None) -> Entry | None:
         """Begins with an entry that the process has, if any."""
         read, keys, is_shared = self._read, self._database.keys, self._plan.shared
-        if entry:
-            young = [seen for t in self._tables if (seen := keys.young(t, keys.home, is_exact=read.is_exact))]
-            is_current = self._accept(young) and self._is_of_epoch(entry) and entry.is_current(self._fresh_keys)
-            if is_current and await read.is_covered(young):
-                return entry
+        if entry and (await self._holds(entry) or (await read.recheck(self._key) and await self._holds(entry))):
+            return entry
         home = await keys.find_home(self._settings)
         self.route, looks_in_redis = Route.COLD, is_shared and not entry
         while True:
@@ -155,6 +153,13 @@ class EntryRead:
             elif not (looks_in_redis := is_shared):
                 return None
 
+    async def _holds(self, entry: Entry) -> bool:
+        """Whether young fresh keys show that it is a hit."""
+        read, keys = self._read, self._database.keys
+        young = [seen for t in self._tables if (seen := keys.young(t, keys.home, is_exact=read.is_exact))]
+        is_current = self._accept(young) and self._is_of_epoch(entry) and entry.is_current(self._fresh_keys)
+        return is_current and await read.is_covered(young)
+
     def _accept(self, sightings: list[Sighting]) -> bool:
         self._fresh_keys = [seen.fresh for seen in sightings if seen.fresh.epoch == self._session.epoch]
         return len(self._fresh_keys) == len(self._tables)
@@ -171,10 +176,7 @@ class EntryRead:
         changed = [(name, table, fresh) for name, table, fresh in triples if not table.is_current(fresh)]
         outdated_by = [name for name, table, fresh in changed if not table.may_survive(fresh)]
         if changed and not outdated_by:
-            replies = await self._database.redis.read([
-                ("ZMSCORE", f"{prefix}:~changes:{name}{home}", f"to:{fresh.table_epoch}", *(table.marks or ()))
-                for name, table, fresh in changed
-            ])  # fmt: skip
+            replies = await self._database.redis.read([table.check(prefix, name, home) for name, table, _ in changed])
             for (name, table, fresh), reply in zip(changed, replies, strict=True):
                 if not table.survives(fresh, reply):
                     outdated_by.append(name)

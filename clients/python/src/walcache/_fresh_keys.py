@@ -49,9 +49,14 @@ class FreshKeys:
         return self.home
 
     async def read(
-        self, settings: Settings, tables: Sequence[CachedTable], keys: Mapping[str, list[str]], *first: Command
+        self,
+        settings: Settings,
+        tables: Sequence[CachedTable],
+        keys: Mapping[str, list[str]],
+        *first: Command,
+        last: Sequence[Command] = (),
     ) -> tuple[list[Bucket], list[Any]]:
-        """Reads each tag's keys with that bucket's fresh keys, in one round trip. Also gives the replies to `first`."""
+        """Reads each tag's keys with that bucket's fresh keys, in one round trip. Also gives the commands' replies."""
         commands = list(first)
         for tag, own in keys.items():
             fresh_keys = [f"{settings.prefix}:~fresh:{table.name}{tag}" for table in tables]
@@ -59,7 +64,7 @@ class FreshKeys:
                 commands += [("PTTL", key) for key in fresh_keys]
             commands.append(("MGET", f"{settings.prefix}:~position{tag}", *fresh_keys, *own))
         sent = time.monotonic()
-        replies = await self._redis.read(commands)
+        replies = await self._redis.read([*commands, *last])
         buckets: list[Bucket] = []
         rest = iter(replies[len(first) :])
         for tag in keys:
@@ -69,7 +74,7 @@ class FreshKeys:
             seen = [self._note(tables[n], tag, values[n], position, sent, ttl) for n, ttl in enumerate(ttls)]
             sightings = [sighting for sighting in seen if sighting]
             buckets.append((sightings if len(sightings) == len(tables) else None, values[len(tables) :]))
-        return buckets, replies[: len(first)]
+        return buckets, [*replies[: len(first)], *rest]
 
     def _note_position(self, tag: str, position: PositionKey | None, sent: float) -> PositionKey | None:
         if position:

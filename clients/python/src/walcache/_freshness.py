@@ -48,11 +48,10 @@ class FreshKey(NamedTuple):
     version: str
     revision: str
     probed: int
-    table_epoch: str
     stamp: int
     epoch: Epoch
     generation: str
-    """All that must stay the same for two stamps to be comparable."""
+    """All that must stay the same for two stamps to be comparable. It ends with the table's epoch."""
 
     def reached(self, position: "PositionKey | None") -> Token:
         """The latest token that it covers, beside a position key from the same `MGET`."""
@@ -72,7 +71,7 @@ def parse_fresh_key(value: bytes | None) -> FreshKey | None:
         return None
     version, marker, probed, revision, table_epoch, stamp, catalog = match.groups()
     generation = f"{version} {marker} {revision} {table_epoch}"
-    return FreshKey(version, revision, int(probed, 16), table_epoch, int(stamp, 16), Epoch(marker, catalog), generation)
+    return FreshKey(version, revision, int(probed, 16), int(stamp, 16), Epoch(marker, catalog), generation)
 
 
 @lru_cache(maxsize=16)

@@ -10,6 +10,7 @@ from ._database import Database, RelationKey
 from ._fresh_keys import Sighting
 from ._freshness import Epoch, Token
 from ._io import T
+from ._plans import Plan
 from ._postgres import Link, Use
 from ._relation import Relation
 from ._session import Session
@@ -42,6 +43,13 @@ class Read(ABC):
 
     @abstractmethod
     async def take_token(self) -> Token: ...
+
+    def note_hit(self, key: Hashable, plan: Plan) -> None:  # noqa: B027 (most readers need not know)
+        """Names a hit by its key in the store."""
+
+    async def recheck(self, key: Hashable) -> bool:
+        """Lets a reader check many of the store's keys, if it has this one. Gives whether it did."""
+        return False
 
     async def session_of(self, link: Link, epoch: Epoch) -> Session:
         session: Session | None = link.sessions.get(self.database)

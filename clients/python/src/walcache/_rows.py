@@ -1,6 +1,6 @@
 """Reads rows and lookups from the process or from Redis, and believes them only as far as their fresh keys allow."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -36,7 +36,7 @@ class Hint(Struct):
 _HINT = msgspec.json.Decoder(Hint)
 
 
-class _Stored(NamedTuple):
+class StoredRow(NamedTuple):
     row: bytes | None
     tag: str
     fresh: FreshKey
@@ -44,13 +44,13 @@ class _Stored(NamedTuple):
     size: int
 
 
-_Hit: TypeAlias = tuple[_Stored, Sighting]
+_Hit: TypeAlias = tuple[StoredRow, Sighting]
 _Result: TypeAlias = _Hit | Route
 
 
 def recall(database: Database, relation: Relation, lookup: str | None, key: Parts, *, is_exact: bool) -> _Hit | None:
     """A row in the process, if a young fresh key shows that its table has not changed."""
-    kept: _Stored | None = database.store.get((relation.name, lookup, key))
+    kept: StoredRow | None = database.store.get((relation.name, lookup, key))
     if kept and relation.table and (seen := database.keys.young(relation.table, kept.tag, is_exact=is_exact)):
         then, now = kept.fresh, seen.fresh
         is_unchanged = then.stamp == now.stamp and then.generation == now.generation
@@ -61,11 +61,10 @@ def recall(database: Database, relation: Relation, lookup: str | None, key: Part
 
 async def read_rows(read: Read, relation: Relation, lookup: str | None, keys: Sequence[Parts]) -> dict[Parts, Found]:
     try:
-        kept = {key: recall(read.database, relation, lookup, key, is_exact=read.is_exact) for key in keys}
-        results: dict[Parts, _Result] = {key: found for key, found in kept.items() if found}
-        if results and not await read.is_covered(_sightings(results)):
-            results = {}
-        missing = [key for key in kept if key not in results]
+        results = await _recall_keys(read, relation, lookup, keys)
+        if not results and await read.recheck((relation.name, lookup, keys[0])):
+            results = await _recall_keys(read, relation, lookup, keys)
+        missing = [key for key in dict.fromkeys(keys) if key not in results]
         while missing:
             fetched = await _fetch_keys(read, relation, lookup, missing)
             if not (seen := _sightings(fetched)) or await read.is_covered(seen):
@@ -77,7 +76,14 @@ async def read_rows(read: Read, relation: Relation, lookup: str | None, keys: Se
     return {key: result if isinstance(result, Route) else result[0].row for key, result in results.items()}
 
 
-def _sightings(results: dict[Parts, _Result]) -> list[Sighting]:
+async def _recall_keys(
+    read: Read, relation: Relation, lookup: str | None, keys: Sequence[Parts]
+) -> dict[Parts, _Result]:
+    kept = {key: hit for key in keys if (hit := recall(read.database, relation, lookup, key, is_exact=read.is_exact))}
+    return dict(kept) if kept and await read.is_covered(_sightings(kept)) else {}
+
+
+def _sightings(results: Mapping[Parts, _Result]) -> list[Sighting]:
     return list({result[0].tag: result[1] for result in results.values() if not isinstance(result, Route)}.values())
 
 
@@ -134,7 +140,7 @@ async def _fetch(read: Read, relation: Relation, names: dict[Parts, str], *, gua
                 results[key] = Route.NOT_FRESH
             elif (row := values[number] or None) or (guards and values[len(group) + number] == b"-"):
                 size = 700 + len(row or b"") + 2 * sum(map(len, key))
-                results[key] = _Stored(row, tag, sightings[0].fresh, size), sightings[0]
+                results[key] = StoredRow(row, tag, sightings[0].fresh, size), sightings[0]
             else:
                 results[key] = Route.COLD
     return results

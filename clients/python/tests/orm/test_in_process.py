@@ -25,22 +25,33 @@ def test_hits_in_the_process_need_no_redis_and_share_no_value(site, monkeypatch)
                 check_hits(read)
 
 
-def test_a_page_reads_the_fresh_keys_of_all_its_tables_in_one_trip(site, monkeypatch):
+def test_a_page_checks_its_tables_rows_and_marks_in_one_trip(site, monkeypatch):
     monkeypatch.setattr("walcache._fresh_keys.EXACT_YOUNG_SECONDS", 3600)
-    monkeypatch.setattr("walcache.django._recent.PAUSE_SECONDS", 0)
-    counts = [lambda model=model: model.objects.count() for model in (Book, Author, Profile, Tag)]
-    for count in counts:
-        check_hits(count)
-    read, trips = runtime().redis.read, []
-    monkeypatch.setattr(runtime().redis, "read", lambda commands: trips.append(commands) or read(commands))
+    reads = [lambda model=model: model.objects.count() for model in (Author, Profile, Tag)]
+    reads += [lambda key=key: Book.objects.only("title").get(pk=key) for key in (1, 2)]
+    reads += [lambda author=author: Book.objects.filter(author=author).order_by("pk") for author in AUTHORS[:2]]
+    site.sql("update library_book set author_id = %s where id = 3", [AUTHORS[3]])
+    send, trips = runtime().redis.read, []
+    monkeypatch.setattr(runtime().redis, "read", lambda commands: trips.append(commands) or send(commands))
 
-    def takes_few_trips():
-        site.sql("update library_account set name = name")
+    def load_after(change):
+        site.sql(change)
         site.catch_up()
+        expected = [observe(read)[0] for read in reads]
         trips.clear()
         with cached():
-            queried = [observe(count)[1] for count in counts]
-        # The first read takes the token, by which the second knows that its keys are behind.
-        return not any(queried) and len(trips) <= 2
+            results, queried = zip(*map(observe, reads), strict=True)
+        assert list(results) == expected
+        return any(queried), len(trips)
 
-    until(takes_few_trips, 10)
+    def takes_one_trip():
+        for read in reads * 3:
+            check_hits(read)
+        return load_after("update library_book set pages = coalesce(pages, 0) + 1 where id = 3") == (False, 1)
+
+    for change in """"Heading" = 'new' where id = 1""", f"author_id = '{AUTHORS[1]}' where id = 3":
+        # Only a statement that has been outdated takes marks.
+        for _ in range(2):
+            load_after("update library_book set price = price + 1")
+        until(takes_one_trip)
+        load_after(f"update library_book set {change}")

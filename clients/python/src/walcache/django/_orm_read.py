@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import psycopg
@@ -14,6 +14,7 @@ from .._entry_read import Fill
 from .._freshness import Epoch, Token
 from .._io import T, run
 from .._loaders import TIMESTAMPTZ
+from .._plans import Plan
 from .._postgres import Use
 from .._read import Read
 from .._session import Session
@@ -101,10 +102,11 @@ class OrmRead(Read):
                 self.database.usual_session, self._runtime.usual_login = session, _login(self._wrapper)
         return session
 
-    async def expect(self, tables: list[str]) -> None:
-        # With nothing kept in the process, each read has a trip of its own anyway.
-        if self._runtime.settings.local:
-            await self._runtime.recent_tables.refresh(self.database, tables)
+    def note_hit(self, key: Hashable, plan: Plan) -> None:
+        self._runtime.recent_hits.note(key, plan)
+
+    async def recheck(self, key: Hashable) -> bool:
+        return self.database.store.get(key) is not None and await self._runtime.recent_hits.recheck(self.database)
 
     def _reusable_token(self) -> Token | None:
         allow_stale = self.allow_stale()

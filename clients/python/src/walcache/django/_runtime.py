@@ -16,7 +16,7 @@ from .._memo import Memo
 from .._positions import Change
 from .._redis import Redis
 from .._stats import Counters, Stats
-from ._recent import RecentTables
+from ._recent import RecentHits
 from ._settings import read_settings
 
 _MAX_DATABASES = 8
@@ -33,7 +33,7 @@ class Runtime:
         self._greatest_change = Change.SESSION
         self.usual_login = ""
         """The settings of the connection that gave a database's usual session."""
-        self.recent_tables = RecentTables()
+        self.recent_hits = RecentHits()
         self.rewriters = Memo(64)
         """The stacks of execute wrappers that have been seen to change a statement."""
 

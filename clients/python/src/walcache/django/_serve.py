@@ -9,11 +9,8 @@ from django.db.models.sql.constants import MULTI
 
 from .._entry_read import Fill, Result
 from .._keys import MAX_KEY_BYTES, to_text
-from .._plans import KnownText, Plan
 from .._query import Query
 from .._rows import read_rows
-from .._session import Session
-from .._statement import Statement
 from .._stats import Bypass, Route
 from ._by_key import ByKey, recognize
 from ._orm_read import OrmRead
@@ -21,19 +18,10 @@ from ._orm_read import OrmRead
 _MAX_RECOGNIZED = 8 << 10
 
 
-class _Query(Query):
-    _read: OrmRead
-
-    async def prepare(self, statement: Statement) -> tuple[KnownText, Session, Plan]:
-        known, session, plan = await super().prepare(statement)
-        await self._read.expect(plan.tables)
-        return known, session, plan
-
-
 class OrmQuery:
     def __init__(self, read: OrmRead, compiler: Any, execute_sql: Callable[[str], Any]) -> None:
         self._read, self._compiler, self._execute_sql = read, compiler, execute_sql
-        self._query = _Query(read, f"a query of {getattr(compiler.query.model, '__name__', 'no model')}")
+        self._query = Query(read, f"a query of {getattr(compiler.query.model, '__name__', 'no model')}")
 
     async def run(self, sql: str, params: Any, result_type: str) -> Any:
         """Gives what the compiler's own `execute_sql` would."""
@@ -76,6 +64,7 @@ class OrmQuery:
                 raise Bypass(found)
             elif (row := relation.decode(found)) or found is None:
                 rows = [tuple([row[name] for name in by_key.columns])] if row else []
+                read.note_hit((relation.name, None, key), plan)
                 query.count(None)
         if rows is None and by_key.times:
             try:
