@@ -13,6 +13,13 @@ from ._stats import Bypass, Route
 
 REFUSAL_SECONDS = 5.0
 PLAN_POLLS = 25
+_PLANNED = (None, Route.NO_TABLE.value)
+
+
+def _current_plan(known: KnownText, catalog: str | None) -> Plan | None:
+    plan = known.plan
+    is_due = plan and plan.refusal and time.monotonic() - known.plan_read_at > REFUSAL_SECONDS
+    return plan if plan and plan.catalog == catalog and not is_due else None
 
 
 class Query:
@@ -92,17 +99,29 @@ class Query:
             raise Bypass(Route.NOT_FRESH)
         return known, session, plan
 
+    def standing_refusal(self, text: str) -> Route | None:
+        """For a statement that probably has this text. It is not taken for a planned read."""
+        known = self._database.plans.guess(text)
+        if not (known and (plan := _current_plan(known, self._database.keys.catalog)) and plan.refusal):
+            return None
+        self._subject, self._known = text, known
+        return Route(plan.refusal)
+
+    def refused_text(self) -> str | None:
+        """After the read, its text if the daemon has refused that, and it is no planned read."""
+        known = self._known
+        return known.text if known and known.plan and known.plan.refusal not in _PLANNED else None
+
     def _admit(self, known: KnownText, catalog: str | None, statement: Statement) -> Plan | None:
         """Gives None if Redis must be asked for the plan."""
-        plan, now = known.plan, time.monotonic()
         self._known, self.is_planned = known, False
-        if not plan or plan.catalog != catalog or (plan.refusal and now - known.plan_read_at > REFUSAL_SECONDS):
+        if not (plan := _current_plan(known, catalog)):
             return None
-        self.is_planned = plan.refusal in (None, Route.NO_TABLE.value)
+        self.is_planned = plan.refusal in _PLANNED
         if plan.refusal:
             raise Bypass(Route(plan.refusal))
         if not self._is_admitted:
-            if not known.backoff.admits(self._database.wants.recent.recurs(statement.quick_hash()), now):
+            if not known.backoff.admits(self._database.wants.recent.recurs(statement.quick_hash()), time.monotonic()):
                 raise Bypass(Route.BACKED_OFF)
             self._is_admitted = True
         return plan

@@ -12,6 +12,7 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 from django.utils import timezone
 from library.models import Account, Author, Book, BookByTitle, Loan, Note, Novel, Profile, Tag
+from sandbox import until
 from shelf import AUTHORS, TIMES, check_hits, observe
 
 from walcache.django import cached, stats, uncached
@@ -131,6 +132,18 @@ def test_some_reads_always_ask_postgres(site):
         with cached(), transaction.atomic():
             observe(read)
         assert stats()["hits"] == hits, name
+
+
+def test_a_refused_statement_is_counted_and_hits_once_it_is_allowed(site, monkeypatch):
+    def read():
+        return books.annotate(n=Func("pk", function="twice", output_field=IntegerField())).get(pk=2).n
+
+    site.sql("create function twice(bigint) returns bigint language plpgsql as 'begin return 2 * $1; end'")
+    with cached():
+        until(lambda: read() and stats()["fallbacks"]["volatile"] >= 3)
+    site.sql("alter function twice immutable")
+    monkeypatch.setattr("walcache._query.REFUSAL_SECONDS", 0.1)
+    check_hits(read)
 
 
 def test_nothing_is_cached_outside_a_block(site):

@@ -52,7 +52,7 @@ def _execute_sql(
     if not sql:
         return iter([]) if result_type == MULTI else None
     read = OrmRead(runtime(), compiler.connection, block.request)
-    return run(OrmQuery(read, compiler, partial(original, compiler)).run(sql, params, result_type))
+    return run(OrmQuery(read, runtime().refused, compiler, partial(original, compiler)).run(sql, params, result_type))
 
 
 def _init_connection_state(original: Any, wrapper: Any) -> None:

@@ -19,7 +19,7 @@ from .._stats import Counters, Stats
 from ._recent import RecentHits
 from ._settings import read_settings
 
-_MAX_DATABASES = 8
+_MAX_DATABASES, _MAX_REFUSED_BYTES = 8, 4 << 20
 
 
 class Runtime:
@@ -36,6 +36,8 @@ class Runtime:
         self.recent_hits = RecentHits()
         self.rewriters = Memo(64)
         """The stacks of execute wrappers that have been seen to change a statement."""
+        self.refused = Memo(_MAX_REFUSED_BYTES, lambda text: 300 + 3 * len(text))
+        """For the compiler's SQL with its parameters' types, the text that it had when the daemon refused it."""
 
     def serves(self, wrapper: Any) -> bool:
         return bool(self.settings.redis and wrapper.alias == self.settings.alias and wrapper.vendor == "postgresql")

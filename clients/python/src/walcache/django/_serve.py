@@ -9,6 +9,7 @@ from django.db.models.sql.constants import MULTI
 
 from .._entry_read import Fill, Result
 from .._keys import MAX_KEY_BYTES, to_text
+from .._memo import Memo
 from .._query import Query
 from .._rows import read_rows
 from .._stats import Bypass, Route
@@ -19,13 +20,22 @@ _MAX_RECOGNIZED = 8 << 10
 
 
 class OrmQuery:
-    def __init__(self, read: OrmRead, compiler: Any, execute_sql: Callable[[str], Any]) -> None:
-        self._read, self._compiler, self._execute_sql = read, compiler, execute_sql
+    def __init__(self, read: OrmRead, refused: Memo, compiler: Any, execute_sql: Callable[[str], Any]) -> None:
+        self._read, self._refused, self._compiler, self._execute_sql = read, refused, compiler, execute_sql
         self._query = Query(read, f"a query of {getattr(compiler.query.model, '__name__', 'no model')}")
 
     async def run(self, sql: str, params: Any, result_type: str) -> Any:
         """Gives what the compiler's own `execute_sql` would."""
-        send = partial(self._send, sql, params, result_type)
+        send, shape = partial(self._send, sql, params, result_type), (sql, *map(type, params))
+        # Sending it to Postgres is always right, so a statement that was refused need not even be bound.
+        if (text := self._refused.get(shape)) and (refusal := self._query.standing_refusal(text)):
+            return await self._query.pass_by(refusal, send)
+        result = await self._serve(sql, params, result_type, send)
+        if text := self._query.refused_text():
+            self._refused.put(shape, text)
+        return result
+
+    async def _serve(self, sql: str, params: Any, result_type: str, send: Callable[[Fill | None], Any]) -> Any:
         try:
             if refusal := Route.LOCKING if self._compiler.query.select_for_update else self._read.begin():
                 raise Bypass(refusal)
