@@ -26,7 +26,7 @@ class OrmQuery:
 
     async def run(self, sql: str, params: Any, result_type: str) -> Any:
         """Gives what the compiler's own `execute_sql` would."""
-        send, shape = partial(self._send, sql, params, result_type), (sql, *map(type, params))
+        send, shape = partial(self._send, sql, params, result_type), (sql, *map(type, params or ()))
         # Sending it to Postgres is always right, so a statement that was refused need not even be bound.
         if (text := self._refused.get(shape)) and (refusal := self._query.standing_refusal(text)):
             return await self._query.pass_by(refusal, send)
