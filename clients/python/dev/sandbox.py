@@ -41,8 +41,9 @@ def until(condition: Callable[[], T], seconds: float = 30) -> T:
 
 
 def free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
+    """It is left in TIME_WAIT, so that for a minute nobody else is given it, while a server can still bind it."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
         return int(listener.getsockname()[1])
 
 
@@ -97,6 +98,8 @@ class Process:
     def frozen(self) -> Iterator[None]:
         self.process.send_signal(signal.SIGSTOP)
         try:
+            # On a busy machine its threads run on for a while.
+            os.waitpid(self.process.pid, os.WUNTRACED)
             yield
         finally:
             self.process.send_signal(signal.SIGCONT)

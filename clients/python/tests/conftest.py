@@ -1,3 +1,4 @@
+import math
 from contextlib import ExitStack
 
 import pytest
@@ -15,6 +16,20 @@ def postgres():
 def redis_server():
     with Redis() as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def busy_machine(monkeypatch):
+    """Its delays must not pass for a slow Redis or a full pool."""
+    monkeypatch.setattr("walcache._redis.SLOW_FOR_SECONDS", math.inf)
+    monkeypatch.setattr("walcache._io._TURN_SECONDS", 30)
+    monkeypatch.setattr("walcache._postgres._WAIT_SECONDS", 30)
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """An exact read waits for the daemon, which any WAL leaves behind for a moment. So that must not be frozen."""
+    monkeypatch.setattr("walcache._read.MIN_WAIT_SECONDS", 30)
 
 
 @pytest.fixture

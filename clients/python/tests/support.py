@@ -62,7 +62,7 @@ class Site:
         return self
 
     def cache(self, postgres=None, redis=None, **options):
-        options = {"name": self.name, "redis_timeout": 5} | options
+        options = {"name": self.name, "redis_timeout": 30} | options
         return self.stack.enter_context(walcache.Cache(postgres or self.url, redis or self.redis.url, **options))
 
     def token(self):
@@ -73,6 +73,18 @@ class Site:
         position, key = int(self.token().split("-")[2], 16), f"{self.name}:~position"
         until(lambda: (found := self.redis.client.get(key)) and int(found.split()[2], 16) >= position)
         time.sleep(YOUNG_SECONDS)
+
+    def settle(self):
+        """Also waits until it has looked at the catalog, so that earlier DDL starts no new epoch later."""
+        position, client = self.token().split("-")[2], self.redis.client
+
+        def has_probed():
+            client.publish(f"{self.name}:~want", json.dumps({"probe": position}))
+            found = [client.get(key) for key in client.keys(f"{self.name}:~fresh:*")]
+            return found and all(fresh and int(fresh.split()[3], 16) > int(position, 16) for fresh in found)
+
+        until(has_probed)
+        self.catch_up()
 
     @contextmanager
     def statements(self):

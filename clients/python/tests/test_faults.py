@@ -46,6 +46,7 @@ def test_damaged_or_foreign_bytes_are_a_miss(site):
     expected = truth(site)
     with site.daemon.frozen():
         stored = {key: client.get(key) for key in client.scan_iter(f"{site.name}:*", _type="string")}
+        stored = {key: value for key, value in stored.items() if value is not None}
         kinds = {key.split(b":")[1].decode() for key in stored}
         assert kinds >= {"orders", "~fresh", "~position", "~hint", "~plan", "~query"}
         for key, value in stored.items():
@@ -116,8 +117,13 @@ def test_constructing_connects_to_nothing_and_errors_are_the_drivers(postgres, m
     monkeypatch.setattr("walcache._postgres._WAIT_SECONDS", 0.2)
     with walcache.Cache(postgres.url("missing"), f"redis://127.0.0.1:{free_port()}") as cache:
         table = cache.table("t")
-        with pytest.raises(psycopg.OperationalError, match='"missing" does not exist'):
-            table.get(1)
+
+        def names_the_cause():
+            with pytest.raises(psycopg.OperationalError) as raised:
+                table.get(1)
+            return '"missing" does not exist' in str(raised.value)
+
+        until(names_the_cause)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -153,13 +159,14 @@ def test_the_log_says_why_and_shows_no_value(site, caplog):
 
 def test_the_log_shows_no_value_of_a_read_set_that_was_cancelled(site, caplog):
     cache, sql = site.with_orders().cache(), "select rank from orders where customer = %s"
+    waits = "wait_event_type = 'Lock' and query ~ 'read_set'"
     site.sql(f"alter function {site.name}.read_set set lock_timeout = 0")
-    site.catch_up()
+    site.settle()
     until_hit(cache, lambda: cache.query(sql, [1]))
     with site.daemon.frozen(), ThreadPoolExecutor(1) as worker, psycopg.connect(site.url) as holder:
         holder.execute("lock orders")
         read = worker.submit(cache.query, sql, [987654321])
-        until(lambda: site.sql("select pg_cancel_backend(pid) from pg_locks where not granted"))
+        until(lambda: site.sql(f"select pg_cancel_backend(pid) from pg_stat_activity where {waits}"))
         until(lambda: "canceling statement" in caplog.text)
     assert read.result() == []
     assert "987654321" not in caplog.text

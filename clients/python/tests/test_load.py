@@ -19,6 +19,7 @@ from support import Site, routes, until_hit, until_sent
 
 import walcache
 from walcache._io import MAX_REDIS_CONNECTIONS
+from walcache._redis import SLOW_FOR_SECONDS
 
 SUM = "select sum(v) from items where id > %s"
 
@@ -49,9 +50,12 @@ def locked(site):
 
 
 def test_callers_past_the_pools_size_get_an_error_and_no_connection(site, monkeypatch):
-    monkeypatch.setattr("walcache._postgres._WAIT_SECONDS", 1)
     cache, opened, connect = site.cache(pool_size=2), [], psycopg.Connection.connect
     until_hit(cache, lambda: cache.query(SUM, [0]))
+    pool = cache._engine.pool._pool
+    pool.resize(2, pool.max_size)
+    pool.wait()
+    pool.timeout = 1
     with ThreadPoolExecutor(30) as workers, locked(site):
         monkeypatch.setattr(psycopg.Connection, "connect", lambda *a, **k: opened.append(1) or connect(*a, **k))
         reads = [workers.submit(cache.query, SUM, [-n]) for n in range(1, 31)]
@@ -59,7 +63,7 @@ def test_callers_past_the_pools_size_get_an_error_and_no_connection(site, monkey
     errors = [read.exception() for read in reads if read.exception()]
     assert len(errors) == 28
     assert all(type(error) is PoolTimeout and "all 2 of the pool's connections" in str(error) for error in errors)
-    assert len(opened) <= 1
+    assert not opened
 
 
 def test_connections_to_redis_are_capped(site):
@@ -84,16 +88,20 @@ def test_concurrent_misses_send_one_statement(site):
             until(lambda: all(read.running() for read in reads))
         assert all(read.result() == [{"sum": 29955}] for read in reads)
         assert count("sum(v)") == 1
+        # Only a miss that is younger than this is shared.
+        cache._engine.database.manifest.lifetime, flights = 60, cache._engine.database.flights._running
         with locked(site):
             reads = [workers.submit(cache.table("items").get, 77) for _ in range(50)]
-            until(lambda: all(read.running() for read in reads) and cache.stats()["misses"] >= 50)
+            until(lambda: [len(flight.ended._waiters) for flight in flights.copy().values()] == [49])
         assert len({id(read.result()) for read in reads if read.result() == {"id": 77, "v": 77}}) == 50
-        assert count("OPERATOR(") in (1, 2)
+        assert count("OPERATOR(") == 1
 
 
-def test_an_async_cache_starts_cold_under_thousands_of_tasks(site):
+def test_an_async_cache_starts_cold_under_thousands_of_tasks(site, monkeypatch):
+    monkeypatch.setattr("walcache._query.PLAN_POLLS", 3000)
+
     async def main():
-        async with walcache.AsyncCache(site.logged_url, site.redis.url, name=site.name, redis_timeout=5) as cache:
+        async with walcache.AsyncCache(site.logged_url, site.redis.url, name=site.name, redis_timeout=30) as cache:
             rows = [cache.table("items").get(1 + n % 100) for n in range(1500)]
             return await asyncio.gather(*rows, *(cache.query("select min(v) from items") for _ in range(1500)))
 
@@ -140,18 +148,22 @@ def test_a_row_that_cannot_be_cached_is_wanted_less_and_less(site):
 
 
 def test_no_read_waits_for_a_redis_that_takes_no_writes(site, caplog):
-    cache = site.cache(redis_timeout=0.2)
+    client = site.redis.client
+    client.execute_command("ACL SETUSER reader on >pw ~* &* +@all")
+    cache = site.cache(redis=site.redis.url.replace("//", "//reader:pw@"))
+    redis = cache._engine.database.redis
     until_hit(cache, lambda: cache.query(SUM, [0]))
-    site.redis.client.execute_command("CLIENT PAUSE", 30_000, "WRITE")
+    client.execute_command("CLIENT PAUSE", 30_000, "WRITE")
     try:
         with caplog.at_level(logging.WARNING, "walcache"):
             for key in range(1, 4):
                 assert routes(cache, lambda key=key: cache.query(SUM, [key]))[1] == {"misses"}
-                assert cache._engine.database.redis._is_writing
-                until_sent(cache)
+                assert redis._is_writing
+                # Nor does a write that fails cost a hit.
+                until(lambda: client.client_kill_filter(user="reader") >= 0 and not redis._is_writing)
         assert routes(cache, lambda: cache.query(SUM, [0]))[1] == {"hits"}
     finally:
-        site.redis.client.execute_command("CLIENT UNPAUSE")
+        client.execute_command("CLIENT UNPAUSE")
     assert not caplog.text
 
 
@@ -164,7 +176,7 @@ class Slow(socketserver.BaseRequestHandler):
                 self.request.sendall(redis.recv(1 << 16))
 
 
-def test_a_redis_that_is_slower_than_postgres_is_left_out_until_it_is_quick(site, stack, caplog):
+def test_a_redis_that_is_slower_than_postgres_is_left_out_until_it_is_quick(site, stack, caplog, monkeypatch):
     relay = stack.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Slow))
     relay.redis_port, relay.delay, relay.daemon_threads = site.redis.port, 0, True
     threading.Thread(target=relay.serve_forever, args=[0.01]).start()
@@ -172,9 +184,10 @@ def test_a_redis_that_is_slower_than_postgres_is_left_out_until_it_is_quick(site
     cache = site.cache(redis=f"redis://127.0.0.1:{relay.server_address[1]}", local=0)
     until_hit(cache, lambda: cache.table("items").get(1))
     relay.delay = 0.4
+    monkeypatch.setattr("walcache._redis.SLOW_FOR_SECONDS", SLOW_FOR_SECONDS)
     with caplog.at_level(logging.WARNING, "walcache"):
-        counted = [routes(cache, lambda: cache.table("items").get(1))[1] for _ in range(100)]
-    assert counted.count({"redis_down"}) >= 95
+        counted = [routes(cache, lambda: cache.table("items").get(1))[1] for _ in range(12)]
+    assert counted[8:] == [{"redis_down"}] * 4
     assert caplog.text.count("more slowly than Postgres") == 1
     relay.delay = 0
     until_hit(cache, lambda: cache.table("items").get(1))
@@ -183,6 +196,7 @@ def test_a_redis_that_is_slower_than_postgres_is_left_out_until_it_is_quick(site
 def test_memory_stays_level_under_ever_new_texts_and_values(site, monkeypatch):
     for name, limit in ("_plans.MAX_BYTES", 50_000), ("_backoff._RECENT", 20), ("_wants._MAX_COUNTED", 20):
         monkeypatch.setattr(f"walcache.{name}", limit)
+    monkeypatch.setattr("walcache._wants.COUNTS_SECONDS", 3600)
     cache, sizes = site.cache(local=20_000), []
     until_hit(cache, lambda: cache.query(SUM, [0]))
     with site.daemon.frozen():

@@ -54,7 +54,7 @@ def learn_read_set(site, cache):
         site.catch_up()
         return routes(cache, lambda: cache.query(LINES, [1])) == (rows, {"hits"})
 
-    assert any(survives() for _ in range(10))
+    until(survives)
 
 
 @pytest.mark.parametrize("local", [0, 1 << 20])

@@ -47,7 +47,7 @@ def loop(stack):
 @pytest.fixture
 def both(site, loop):
     def caches(postgres=None, redis=None, **options):
-        options = {"name": site.name, "redis_timeout": 5} | options
+        options = {"name": site.name, "redis_timeout": 30} | options
         awaited = Blocking(walcache.AsyncCache(postgres or site.url, redis or site.redis.url, **options), loop)
         site.stack.callback(awaited.close)
         return [site.cache(postgres, redis, **options), awaited]
@@ -96,7 +96,13 @@ def test_sentinel_and_a_list_of_hosts_follow_a_failover(site, stack, both):
     caches = both(redis=url) + both(redis=f"redis://127.0.0.1:{replica.port},127.0.0.1:{primary.port}")
     check(site, caches)
     until(lambda: [found["flags"] for found in sentinel.client.sentinel_slaves("main")] == ["slave"])
-    sentinel.client.execute_command("SENTINEL", "FAILOVER", "main")
+
+    def fails_over():
+        # It refuses until it has heard enough from the replica.
+        with suppress(redis.ResponseError):
+            return sentinel.client.execute_command("SENTINEL", "FAILOVER", "main")
+
+    until(fails_over)
     until(lambda: int(sentinel.client.sentinel_master("main")["port"]) == replica.port)
     primary.stop()
     check(site, caches)

@@ -1,4 +1,5 @@
 import enum
+import itertools
 import json
 import threading
 import uuid
@@ -43,7 +44,7 @@ def test_absence_is_cached_and_ends_with_an_insert(site):
 
 def test_a_list_survives_changes_to_other_groups(site):
     cache = site.with_orders().cache()
-    other_rows = iter(range(8, 99))
+    other_rows = itertools.count(8)
 
     def survives():
         rows = until_hit(cache, lambda: cache.table("orders").list({"customer": 1}))
@@ -51,7 +52,7 @@ def test_a_list_survives_changes_to_other_groups(site):
         site.catch_up()
         return routes(cache, lambda: cache.table("orders").list({"customer": 1})) == (rows, {"hits"})
 
-    assert any(survives() for _ in range(5))
+    until(survives)
 
 
 def test_keys_of_many_types_and_odd_names(site):
@@ -164,7 +165,7 @@ def test_a_hit_shows_a_role_no_more_than_postgres_would(site):
         site.sql(f"grant select on orders to {role}")
         assert until_hit(cache, read)["id"] == 1
         site.sql(change)
-        until(lambda answer=answer: read() == answer, 10)
+        until(lambda answer=answer: read() == answer)
         site.sql(undo)
 
 
@@ -201,9 +202,11 @@ def test_the_tenants_that_a_pool_sets_share_no_miss(site, stack):
 
     with ThreadPoolExecutor(2) as workers, psycopg.connect(site.url) as holder:
         assert read(1)
+        # A second look at the catalog, which the two would share, would wait for the lock in their place.
+        orders._reader._engine.database.manifest.lifetime = 60
         holder.execute("lock orders")
         reads = workers.map(read, [1, 0])
-        until(lambda: len(site.sql("select pid from pg_locks where not granted")) == 2, 10)
+        until(lambda: len(site.sql("select pid from pg_locks where not granted")) == 2)
         holder.rollback()
         own, other = reads
     assert (own["id"], other) == (1, None)

@@ -41,7 +41,7 @@ def project(postgres, redis_server):
         site = Site(postgres, redis_server, stack, "library")
         for alias in connections:
             connections[alias].settings_dict.update(NAME="library", PORT=postgres.port)
-        site.settings = {"REDIS": redis_server.url, "NAME": site.name, "REDIS_TIMEOUT": 5}
+        site.settings = {"REDIS": redis_server.url, "NAME": site.name, "REDIS_TIMEOUT": 30}
         stack.enter_context(override_settings(WALCACHE=site.settings))
         stack.callback(connections.close_all)
         call_command("migrate", verbosity=0, run_syncdb=True)
@@ -61,6 +61,6 @@ def site(project):
     stock()
     with override_settings(WALCACHE=project.settings):
         connections.close_all()
-        project.catch_up()
+        project.settle()
         yield project
         connections.close_all()

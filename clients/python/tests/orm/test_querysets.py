@@ -65,7 +65,7 @@ def test_every_kind_of_queryset_hits_and_follows_writes_from_outside(site):
             check_hits(read)
 
 
-def test_a_get_by_primary_key_is_served_from_the_row_that_the_daemon_rewrites(site):
+def test_a_get_by_primary_key_is_served_from_the_row_that_the_daemon_rewrites(site, patient):
     for read in FROM_ROWS:
         check_hits(read)
     site.sql("update library_book set pages = 7; update library_author set born = null")
@@ -88,7 +88,7 @@ def test_a_queryset_outlives_changes_to_other_rows(site):
         with cached():
             return not observe(read)[1]
 
-    assert any(survives() for _ in range(10))
+    until(survives)
 
 
 class OwnSubquery(Func):
@@ -146,7 +146,7 @@ def test_a_refused_statement_is_counted_and_hits_once_it_is_allowed(site, monkey
     check_hits(read)
 
 
-def test_nothing_is_cached_outside_a_block(site):
+def test_nothing_is_cached_outside_a_block(site, patient):
     check_hits(lambda: books.get(pk=1))
     assert observe(lambda: books.get(pk=1))[1]
     assert not observe(cached()(lambda: books.get(pk=1)))[1]

@@ -43,6 +43,7 @@ def test_a_request_has_every_commit_with_no_cookie(site):
 def test_a_session_is_served_from_its_row_or_else_from_the_process_and_expires(site):
     ada, client = Client(), site.redis.client
     ada.post("/login")
+    site.catch_up()
     key = ada.cookies["sessionid"].value
     with site.wants() as heard:
         until_no_query(ada, "/book")
@@ -60,7 +61,7 @@ def test_a_session_is_served_from_its_row_or_else_from_the_process_and_expires(s
 
 
 @pytest.mark.parametrize("keeps_connection", [True, False])
-def test_a_page_of_twenty_queries_asks_one_question(site, monkeypatch, keeps_connection):
+def test_a_page_of_twenty_queries_asks_one_question(site, patient, monkeypatch, keeps_connection):
     monkeypatch.setattr("walcache.django._orm_read.TOKEN_SECONDS", 60)
     browser = Client()
     with logged(site) as count:
@@ -86,8 +87,7 @@ def test_a_token_ends_after_a_trip_to_postgres_or_a_moment(site, monkeypatch):
 def test_allow_stale_needs_no_connection_but_sees_its_own_writes(site):
     with override_settings(WALCACHE=site.settings | {"ALLOW_STALE": 60}):
         check_hits(title)
-        connection.close()
-        assert cached()(title)() == "first"
+        until(lambda: connection.close() or (cached()(title)(), connection.connection) == ("first", None))
         with site.daemon.frozen():
             site.sql(RENAME, ["theirs"])
             connection.close()
@@ -97,7 +97,7 @@ def test_allow_stale_needs_no_connection_but_sees_its_own_writes(site):
             assert cached()(title)() == "mine"
 
 
-def test_other_methods_read_postgres(site):
+def test_other_methods_read_postgres(site, patient):
     until_no_query(Client(), "/book")
     assert not observe(lambda: Client().head("/book"))[1]
     assert observe(lambda: Client().put("/book"))[1]
@@ -117,7 +117,7 @@ def test_asgi(site):
         assert send("post", {"title": "new"}) == send("get") == b"new"
 
 
-def test_threads_that_miss_together_send_one_statement(site):
+def test_threads_that_miss_together_send_one_statement(site, patient):
     def count_books(pages):
         try:
             with cached():

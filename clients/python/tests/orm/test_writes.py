@@ -83,7 +83,7 @@ def test_a_commit_that_is_not_flushed_is_seen_by_its_writer(site, write):
         assert read() == ("new", 0)
 
 
-def test_a_rolled_back_write_never_reaches_the_cache(site):
+def test_a_rolled_back_write_never_reaches_the_cache(site, patient):
     check_hits(read)
     with cached():
         with transaction.atomic():
@@ -132,6 +132,7 @@ def test_a_transaction_that_is_unlike_others_reads_postgres(site, statement, rea
 
 def test_a_refused_question_does_not_abort_the_transaction(site, stack):
     check_hits(read)
+    stack.enter_context(site.daemon.frozen())
     site.sql(f"alter function {site.name}.position rename to gone")
     stack.callback(site.sql, f"alter function {site.name}.gone rename to position")
     with cached(), transaction.atomic():
