@@ -8,8 +8,10 @@ import { recordingPool, startRig, traced, untilCounted, untilHit } from "./suppo
 const rig = await startRig(
   `create table counters (id int primary key, n int); insert into counters values (1, 0), (2, 0);
   create view shown as select id, n from counters;
+  create table events (id int primary key) partition by range (id);
+  create table all_events partition of events default; insert into events values (1);
   create role app login; create role hasty login; grant all on counters to app, hasty;`,
-  { tables: { counters: {} } },
+  { tables: { counters: {}, events: {} } },
 );
 beforeEach(rig.probed);
 
@@ -143,6 +145,29 @@ test("if Postgres refuses the question, reads go to it, with one warning", async
     warn.mock.calls.map(({ arguments: [text] }) => /permission denied/.test(text)),
     [true],
   );
+});
+
+test("the process sees at once that it has truncated a partition", async (t) => {
+  const cache = rig.cache(t);
+  const read = async () => (await cache.pool.query("select id from events")).rows;
+  await untilHit(cache, read);
+  await cache.pool.query("truncate all_events");
+  assert.deepEqual(await read(), []);
+});
+
+test("nothing is stored until the daemon has seen the process's own DDL", async (t) => {
+  const cache = rig.cache(t, {
+    postgres: recordingPool(t, rig.postgres.url, { options: "-c search_path=first,public" }),
+  });
+  const read = async (id) => (await cache.pool.query("select n from counters where id = $1", [id])).rows[0].n;
+  await cache.pool.query("create schema first");
+  await untilHit(cache, () => read(1));
+  await rig.freeze(t);
+  await cache.pool.query("create view first.counters as select 2 as id, -1 as n");
+  assert.equal(await read(2), -1);
+  await cache.pool.query("drop view first.counters");
+  rig.daemon.thaw();
+  assert.equal(await untilHit(cache, () => read(2)), 0);
 });
 
 test("the process's own DDL is seen at once, and reads hit again after the probe that it asks for", async (t) => {

@@ -32,9 +32,9 @@ export type Observer = { schema: string; changed(connection: Connection): void; 
 const LIKELY_FOR_MS = 1000;
 const PLAIN_BOUNDARY = /^\s*(?:begin|start|commit|end|rollback)(?: work| transaction)?(?: read only)?[\s;]*$/i;
 const WRITE_TAG = /^(?:INSERT|UPDATE|DELETE|MERGE) .*[1-9]/;
-/** The command tags of what leaves the catalog alone. */
+/** The command tags of what leaves the catalog alone. A partition's `TRUNCATE` shows only there. */
 const ROUTINE_TAG =
-  /^(?:SELECT|SHOW|EXPLAIN|INSERT|UPDATE|DELETE|MERGE|COPY|TRUNCATE|SET|RESET|DISCARD|PREPARE$|DEALLOCATE|DECLARE|FETCH|MOVE|CLOSE|LOCK|LISTEN|UNLISTEN|NOTIFY|BEGIN|START|COMMIT$|ROLLBACK|SAVEPOINT|RELEASE)/;
+  /^(?:SELECT|SHOW|EXPLAIN|INSERT|UPDATE|DELETE|MERGE|COPY|SET|RESET|DISCARD|PREPARE$|DEALLOCATE|DECLARE|FETCH|MOVE|CLOSE|LOCK|LISTEN|UNLISTEN|NOTIFY|BEGIN|START|COMMIT$|ROLLBACK|SAVEPOINT|RELEASE)/;
 const UNKNOWN = { marker: null, digest: "", schemas: [], refusal: "session" } as const;
 
 /** One of the pool's clients. It follows Postgres's messages, so it also notices what hooks and cursors send. */

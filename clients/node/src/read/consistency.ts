@@ -76,6 +76,17 @@ export class Consistency {
     return found;
   }
 
+  /** Until the daemon has seen this process's own DDL, a plan may not be true of a result. */
+  async mayStore(freshes: readonly Fresh[]): Promise<boolean> {
+    const { alteredAt } = this.tokens;
+    if (alteredAt === -Infinity) return true;
+    const token = await this.tokens.after(alteredAt);
+    if (!token) return false;
+    const isProbed = freshes.every(({ probed }) => probed > token.alteredAt);
+    if (!isProbed) this.#giveUp(token, isProbed);
+    return isProbed;
+  }
+
   #giveUp(token: OwnToken, isProbed: boolean): "token" {
     const now = performance.now();
     if (isProbed) this.#awaited = { token, since: now, checkedAt: now };

@@ -116,6 +116,7 @@ class StatementRead {
         this.#count(undefined);
         return parseResult(found.value, types, query.rowMode);
       }
+      if (!(await consistency.mayStore(found.freshes))) return { reason: "token" };
       const other = mayJoin ? entries.flightFor(lookup.key, source) : undefined;
       const flight = other ?? entries.start(lookup.key, source, (connection) => this.#load(connection, lookup, found));
       // Another caller's failure may be that of its own connection.

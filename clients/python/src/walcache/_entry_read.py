@@ -106,6 +106,8 @@ class EntryRead:
                 self.route, self.outdated_by = None, []
                 self._read.note_hit(self._key, self._plan)
                 return await self._load(entry)
+            if not await self._read.may_store(self._fresh_keys):
+                raise Bypass(Route.TOKEN)
             with self._database.flights.enter(self._key) as (flight, is_leader):
                 if is_leader and not self._has_changed(kept):
                     result, flight.result = await self._fill(execute)

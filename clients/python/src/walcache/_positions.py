@@ -37,6 +37,11 @@ class Positions:
                     self._changed_at[kind] = now
                     self._uncovered.add(kind)
 
+    @property
+    def is_barrier_due(self) -> bool:
+        """The process has changed the catalog, and the next answer will say where."""
+        return Change.CATALOG in self._uncovered
+
     def token(self, since: float, allow_stale: float) -> Token | None:
         """The answer to a question that was sent at `since` or later, or `allow_stale` before but after own writes."""
         sent, token = self._latest

@@ -8,7 +8,7 @@ from functools import partial
 
 from ._database import Database, RelationKey
 from ._fresh_keys import Sighting
-from ._freshness import Epoch, Token
+from ._freshness import Epoch, FreshKey, Token
 from ._io import T
 from ._plans import Plan
 from ._postgres import Link, Use
@@ -90,14 +90,25 @@ class Read(ABC):
         """Whether these fresh keys are new enough. Call it only for what would hit, since a miss needs no token."""
         if self.is_exact and not self._token:
             self._token = await self.take_token()
-        barrier = self.database.positions.barrier
         for seen in sightings:
-            if barrier and barrier.marker == seen.reached.marker and seen.fresh.probed <= barrier.position:
-                self.database.wants.probe(self.database.manifest.settings, barrier)
+            if not self._is_probed(seen.fresh):
                 return False
             if not all(map(seen.reached.covers, filter(None, [self.given, self._token]))):
                 return False
         self.database.positions.overdue = None
+        return True
+
+    async def may_store(self, fresh_keys: Iterable[FreshKey]) -> bool:
+        """Until the daemon has seen this process's own DDL, a plan may not be true of a result."""
+        if self.database.positions.is_barrier_due:
+            await self.take_token()
+        return all(map(self._is_probed, fresh_keys))
+
+    def _is_probed(self, fresh: FreshKey) -> bool:
+        barrier = self.database.positions.barrier
+        if barrier and barrier.marker == fresh.epoch.marker and fresh.probed <= barrier.position:
+            self.database.wants.probe(self.database.manifest.settings, barrier)
+            return False
         return True
 
     async def wait(self, postgres_seconds: float) -> None:

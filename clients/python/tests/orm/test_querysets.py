@@ -221,6 +221,22 @@ def test_a_process_sees_its_own_migration_at_once(site):
     check_hits(read)
 
 
+def test_nothing_is_stored_until_the_daemon_has_seen_the_process_s_own_migration(site, stack):
+    def count(pages):
+        return books.filter(pages__lt=pages).count()
+
+    run = connection.cursor().execute
+    run("create schema first; select set_config('search_path', 'first,' || current_setting('search_path'), false)")
+    stack.callback(run, "reset search_path; drop schema first cascade")
+    check_hits(lambda: count(1))
+    with site.daemon.frozen():
+        run("create view first.library_book as select 1 as pages where false")
+        with cached():
+            assert count(1000) == 0
+        run("drop view first.library_book")
+    check_hits(lambda: count(1000))
+
+
 def test_a_time_beside_the_key_may_be_the_last_there_is(site):
     latest = datetime.max.replace(tzinfo=ZoneInfo("America/New_York"))
     check_hits(lambda: books.only("added").get(pk=1, added__lt=latest))
