@@ -27,9 +27,9 @@ const CONFINED_USER = "app on >p@ss %R~* %W~*:~query:* &*:~want +mget +pttl +zms
 let daemons = 0;
 
 /** Starts a daemon, and gives a function that opens caches on it. */
-async function daemonOn(t, redis) {
+async function daemonOn(t, redis, settings) {
   const name = `daemon${++daemons}`;
-  const daemon = await startDaemon({ postgres: postgres.url, redis, name, tables: SHOP_TABLES });
+  const daemon = await startDaemon({ postgres: postgres.url, redis, name, tables: SHOP_TABLES, ...settings });
   t.after(() => daemon.stop());
   return (options) => openCache(t, { postgres: postgres.url, redis, name, ...options });
 }
@@ -95,7 +95,8 @@ test("Sentinel, and a failover after which the old primary lives on", async (t) 
   const replica = await startRedis([`replicaof 127.0.0.1 ${primary.port}`]);
   await until(async () => (await replica.command("info", "replication")).includes("master_link_status:up"));
   const sentinel = await startRedis([`sentinel monitor main 127.0.0.1 ${primary.port} 1`], { sentinel: true });
-  const cache = (await daemonOn(t, `redis+sentinel://127.0.0.1:${await freePort()},127.0.0.1:${sentinel.port}/main`))();
+  const url = `redis+sentinel://127.0.0.1:${await freePort()},127.0.0.1:${sentinel.port}/main`;
+  const cache = (await daemonOn(t, url, { max_staleness: "8s" }))();
   await assertServes(t, cache);
   // The sentinel can then neither demote the old primary nor close its connections.
   await primary.command("acl", "setuser", "default", "-slaveof", "-replicaof", "-client|kill");
@@ -104,8 +105,8 @@ test("Sentinel, and a failover after which the old primary lives on", async (t) 
     async () => (await sentinel.command("sentinel", "get-master-addr-by-name", "main"))[1] === String(replica.port),
   );
   await until(async () => (await primary.command("pubsub", "channels", "*:~want")).length === 0);
-  // Only a want that reaches the new primary can make this row a hit.
-  assert.equal(await untilHit(cache, () => cache.table("orders").get(999)), null);
+  // Only a want that reaches the new primary can get this statement a plan.
+  assert.deepEqual(await untilHit(cache, () => cache.query("select id from orders where id > 999")), []);
   await assertExact(cache, postgres);
 });
 
