@@ -96,7 +96,7 @@ bench-apps: ## Measure django-oscar, Redmine, Drizzle and sysbench beside other 
 	@scripts/install postgres redis pgpool python node redmine sysbench
 	$(call build,--release)
 	cd clients/node && npm ci && npm run --silent build
-	cd benches/apps/forum && npm install --no-package-lock
+	cd benches/apps/forum && rm -rf node_modules/walcache && npm install --no-package-lock --install-links
 	$(release_daemon) scripts/python bench-apps $(BENCH)
 
 dist: ## Build the binary's archive and wheel and the readers' packages into dist/; PROFILE=dev is quicker
