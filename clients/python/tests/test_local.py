@@ -10,7 +10,7 @@ def commands(site):
     return site.redis.client.info("commandstats")["cmdstat_mget"]["calls"]
 
 
-def test_an_entry_never_outlives_the_fresh_key_that_vouched_for_it(site, monkeypatch):
+def test_an_entry_never_outlives_the_fresh_key_that_it_rests_on(site, monkeypatch):
     # Then nothing but the key's own expiry can end its youth.
     monkeypatch.setattr("walcache._fresh_keys.YOUNG_SECONDS", 3600)
     cache = site.with_orders(bound="2s").cache()
