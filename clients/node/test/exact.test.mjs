@@ -18,7 +18,7 @@ beforeEach(rig.probed);
 const BUMP = "update counters set n = n + 1 where id = 1 returning n";
 const count = async (pool) => (await pool.query("select n from counters where id = $1", [1])).rows[0].n;
 const bump = async (pool = rig.postgres.pool) => (await pool.query(BUMP)).rows[0].n;
-const questions = (pool) => pool.sent.filter((text) => text.includes("position()")).length;
+const questions = (pool) => pool.sent.filter((text) => text.includes("position")).length;
 
 async function warm(t, options, url = rig.postgres.url) {
   const pool = recordingPool(t, url);
@@ -36,6 +36,14 @@ test("a read has the commit that another connection has just made", async (t) =>
     const n = await bump();
     assert.equal(await reads[round % 2](), n);
   }
+});
+
+test("so it has after a quiet time, in which the question is a cheaper one", async (t) => {
+  const { cache, pool } = await warm(t);
+  await until(async () => (await count(cache.pool), pool.sent.at(-1).includes("pg_current_snapshot")));
+  await rig.freeze(t);
+  const n = await bump();
+  assert.equal(await count(cache.pool), n);
 });
 
 test("so it has with a role that does not wait for its commits to be flushed", async (t) => {

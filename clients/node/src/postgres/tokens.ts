@@ -5,6 +5,8 @@ import { UNPARSED } from "./raw.js";
 
 const [ANSWER_TIMEOUT_MS, RETRY_MS] = [1000, 1000];
 
+type Answer = { position: string; backend: string };
+
 /** Asks Postgres for its position on a connection of its own, one question at a time, for all the reads that wait. */
 export class Tokens {
   /** When this process last committed something that may have been a write, by `performance.now()`. */
@@ -13,6 +15,7 @@ export class Tokens {
   readonly #sequence = new TokenSequence();
   #last?: { sentAt: number; answer: Promise<OwnToken | undefined> };
   #next?: Promise<OwnToken | undefined>;
+  #answer?: Answer & { snapshot?: string; isQuiet: boolean };
   #answeredUpTo = 0;
   #failedAt?: number;
 
@@ -49,9 +52,7 @@ export class Tokens {
   async #ask(sentAt: number): Promise<OwnToken | undefined> {
     const own = { wrote: this.wroteAt >= this.#answeredUpTo, altered: this.alteredAt >= this.#answeredUpTo };
     try {
-      const question = { text: `SELECT ${this.schema}.position()`, types: UNPARSED, query_timeout: ANSWER_TIMEOUT_MS };
-      const { rows } = await this.pool.query<{ position: string }>(question);
-      const token = this.#sequence.next(rows[0]?.position ?? "", own);
+      const token = this.#sequence.next(await this.#position(), own);
       [this.#answeredUpTo, this.#failedAt] = [sentAt, undefined];
       return token;
     } catch (error) {
@@ -60,5 +61,26 @@ export class Tokens {
       this.#failedAt = performance.now();
       return undefined;
     }
+  }
+
+  /** While Postgres is quiet, seeing that nothing has committed costs it far less than giving its position. */
+  async #position(): Promise<string> {
+    const last = this.#answer;
+    if (last?.isQuiet) {
+      const { position, backend } = await this.#select("pg_catalog.pg_current_snapshot() AS position");
+      if (position === last.snapshot && backend === last.backend) return last.position;
+    }
+    const { position, backend } = await this.#select(`${this.schema}.position()`);
+    const [, safe, insert, snapshot] = position.split(" ");
+    const isQuiet = safe === insert && snapshot === last?.snapshot && backend === last?.backend;
+    this.#answer = { position, backend, snapshot, isQuiet };
+    return position;
+  }
+
+  /** Another backend may belong to another life of the database. */
+  async #select(column: string): Promise<Answer> {
+    const text = `SELECT ${column}, pg_catalog.pg_backend_pid() AS backend`;
+    const question = { text, types: UNPARSED, query_timeout: ANSWER_TIMEOUT_MS };
+    return (await this.pool.query<Answer>(question)).rows[0] ?? { position: "", backend: "" };
   }
 }
