@@ -13,7 +13,7 @@ const PRIMARY_HOLDS: Duration = Duration::from_secs(1);
 
 pub(super) struct Upstream {
     conninfo: Conninfo,
-    primary: Mutex<Option<(Instant, Option<Endpoint>)>>,
+    primary: Mutex<Option<(Instant, Result<Endpoint>)>>,
 }
 
 impl Upstream {
@@ -26,9 +26,9 @@ impl Upstream {
     }
 
     pub async fn open(&self) -> Result<(Endpoint, Transport)> {
-        match self.primary().await {
-            Some(primary) => self.open_at(primary).await,
-            None => self.conninfo.current().open_any_for_client().await,
+        match self.conninfo.current().only_endpoint() {
+            Some(only) => self.open_at(only).await,
+            None => self.open_at(self.primary().await?).await,
         }
     }
 
@@ -42,15 +42,12 @@ impl Upstream {
     }
 
     /// A server tells that it is a standby only after a login, so this takes one of our own.
-    async fn primary(&self) -> Option<Endpoint> {
-        if !self.conninfo.has_several_hosts() {
-            return None;
-        }
+    async fn primary(&self) -> Result<Endpoint> {
         let mut known = self.primary.lock().await;
-        if known.as_ref().is_none_or(|(found, _)| found.elapsed() > PRIMARY_HOLDS) {
-            let primary = self.conninfo.connect(&[]).await.ok().map(|connection| connection.endpoint.clone());
-            *known = Some((Instant::now(), primary));
+        if let Some((_, primary)) = known.as_ref().filter(|(found, _)| found.elapsed() < PRIMARY_HOLDS) {
+            return primary.clone();
         }
-        known.as_ref().and_then(|(_, primary)| primary.clone())
+        let primary = self.conninfo.connect(&[]).await.map(|connection| connection.endpoint.clone());
+        known.insert((Instant::now(), primary)).1.clone()
     }
 }

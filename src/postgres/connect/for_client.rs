@@ -4,11 +4,11 @@ use std::net::{SocketAddr, ToSocketAddrs};
 
 use tokio::net::lookup_host;
 
-use super::conninfo::{Conninfo, Host};
+use super::conninfo::Conninfo;
 use super::security::Mode;
 use super::transport::{Endpoint, Transport};
 use crate::error::Result;
-use crate::net::{self, Address};
+use crate::net::Address;
 
 impl Conninfo {
     /// Whether one of its hosts is a socket that listens at `listen` on this machine.
@@ -18,15 +18,11 @@ impl Conninfo {
         addresses.flatten().any(|at| at == listen || at.ip().is_loopback() && listen.ip().is_unspecified())
     }
 
-    /// To the first host that answers.
-    pub async fn open_any_for_client(&self) -> Result<(Endpoint, Transport)> {
-        let endpoint = |host: &Host| Endpoint {
-            host: host.clone(),
-            encrypted: host.address.host().is_some() && self.security.mode >= Mode::Prefer,
-            has_transaction_timeout: false,
-        };
-        let attempts = self.hosts.iter().map(|host| self.open_for_client(endpoint(host)));
-        net::first_success(attempts.collect()).await.map_err(net::summarise)
+    /// `None` if there are several hosts.
+    pub fn only_endpoint(&self) -> Option<Endpoint> {
+        let [host] = &self.hosts[..] else { return None };
+        let encrypted = host.address.host().is_some() && self.security.mode >= Mode::Prefer;
+        Some(Endpoint { host: host.clone(), encrypted, has_transaction_timeout: false })
     }
 
     /// It shows no certificate, since ours would log the client in.
