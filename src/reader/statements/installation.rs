@@ -50,11 +50,24 @@ impl Keyspace {
         let (database, read) = (servers.database.clone(), current.clone());
         tokio::spawn(async move {
             let Some(schema) = &database.schema else { return };
+            let mut is_warned = false;
             while doubted.recv().await.is_some() {
-                match manifest::read(&database.pool, schema, Some(&[])).await {
-                    Ok(manifest) => read.store(manifest.as_ref().and_then(Installation::of)),
-                    Err(error) if error.definite => read.store(None),
-                    Err(error) => tracing::debug!("the manifest could not be read: {error}"),
+                let outcome = manifest::read(&database.pool, schema, Some(&[])).await;
+                if !outcome.as_ref().is_err_and(|error| !error.definite) {
+                    read.store(outcome.as_ref().ok().and_then(Option::as_ref).and_then(Installation::of));
+                }
+                let was_warned = std::mem::replace(&mut is_warned, read.load().is_none());
+                match outcome {
+                    Err(error) if is_warned && !was_warned => {
+                        tracing::warn!("no statement is cached until the manifest can be read: {error}")
+                    }
+                    Ok(_) if is_warned && !was_warned => tracing::warn!(
+                        "no statement is cached until a daemon of this version has set up the schema {schema}: run one, or correct the name"
+                    ),
+                    _ if was_warned && !is_warned => {
+                        tracing::info!("statements are cached, now that the manifest has been read")
+                    }
+                    _ => {}
                 }
                 sleep(BETWEEN_READS).await;
             }
