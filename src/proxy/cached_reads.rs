@@ -23,13 +23,15 @@ const SILENCES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(
 /// More columns for the session's question. They have no operator and no bare name, which a client could replace.
 const SETTINGS: &str = ", pg_catalog.current_setting('default_transaction_isolation'), \
     pg_catalog.current_setting('idle_session_timeout'), \
-    pg_catalog.current_setting('idle_in_transaction_session_timeout')";
+    pg_catalog.current_setting('idle_in_transaction_session_timeout'), pg_catalog.pg_backend_pid()";
 /// A function can deallocate a statement and prepare another under its name, and no command tag shows it.
 const HAS_SQL_PREPARED: &str = ", EXISTS (SELECT FROM pg_catalog.pg_prepared_statements WHERE from_sql)";
 
 pub(super) struct CachedReads<'a> {
     shared: &'a Shared,
     described: Option<statements::Session>,
+    /// The session's question and answer, if a pooler may give each transaction another session.
+    pooled: Option<(String, String)>,
     /// The last epoch that the session was described in, and a number for it.
     epoch: (Option<Arc<Epoch>>, u64),
     /// A read that Postgres is answering, and when it was sent.
@@ -52,6 +54,7 @@ impl<'a> CachedReads<'a> {
         Self {
             shared,
             described: None,
+            pooled: None,
             epoch: (None, 0),
             running: None,
             wrote_at: None,
@@ -183,7 +186,8 @@ impl<'a> CachedReads<'a> {
         let answer = self.answer(sockets).await?;
         self.shared.metrics.session_questions.inc();
         let row = answer.as_ref().and_then(Answer::row).unwrap_or_default();
-        let [Some(json), level, idle, idle_in_transaction, ref has_sql_prepared @ ..] = row[..] else {
+        let [Some(json), level, idle, idle_in_transaction, Some(pid), ref has_sql_prepared @ ..] = row[..]
+        else {
             (self.described, self.failed_at) = (None, Some(Instant::now()));
             return Ok(());
         };
@@ -191,6 +195,9 @@ impl<'a> CachedReads<'a> {
             sockets.session.forget_named_statements();
         }
         self.longest_silence = SILENCES[usize::from([idle, idle_in_transaction] == [Some("0"); 2])];
+        self.pooled = (!sockets.registration.has_backend(pid)).then(|| {
+            (format!("SELECT WHERE ({}) OPERATOR(pg_catalog.=) $1", question.sql()), json.to_owned())
+        });
         let described = self.described.insert(question.answer(Some(json)));
         if self.epoch.0.as_ref() != Some(described.epoch()) {
             self.epoch = (Some(described.epoch().clone()), self.epoch.1 + 1);
@@ -208,7 +215,10 @@ impl<'a> CachedReads<'a> {
         let Some(context) = sockets.session.context().cloned() else { return Ok(false) };
         let types = match prepared.standing(&context) {
             Standing::Current => return Ok(true),
-            Standing::Unverified => Box::pin(self.compare(sockets, name, read)).await?,
+            Standing::Unverified => match Box::pin(self.compare(sockets, name, read)).await? {
+                Some(answer) => answer.agreed_types(),
+                None => return Ok(false),
+            },
             Standing::Outdated => None,
         };
         match types {
@@ -223,9 +233,9 @@ impl<'a> CachedReads<'a> {
         sockets: &mut Sockets<'_>,
         name: &[u8],
         read: &Read,
-    ) -> Result<Option<Vec<u32>>, Closed> {
+    ) -> Result<Option<Answer>, Closed> {
         sockets.session.compare(name, &read.prepared.source);
-        Ok(self.answer(sockets).await?.as_ref().and_then(Answer::agreed_types))
+        self.answer(sockets).await
     }
 
     async fn miss(&mut self, sockets: &mut Sockets<'_>, read: Read, ticket: Ticket) -> Result<Route, Closed> {
@@ -238,8 +248,9 @@ impl<'a> CachedReads<'a> {
         if let Origin::Earlier(name) = &read.origin
             && read.prepared.types.get().is_none()
             && arguments.has_untyped_binary()
+            && let Some(answer) = self.compare(sockets, name, &read).await?
         {
-            let _ = read.prepared.types.set(self.compare(sockets, name, &read).await?.unwrap_or_default());
+            let _ = read.prepared.types.set(answer.agreed_types().unwrap_or_default());
         }
         let mut marks = None;
         if let Some(call) = ticket.read_set() {
@@ -251,6 +262,7 @@ impl<'a> CachedReads<'a> {
         // A reload of Postgres's configuration may have been reported meanwhile.
         if sockets.session.context().is_some() {
             sockets.session.collect(read, ticket.max_size());
+            self.pooled.iter().for_each(|(sql, answer)| sockets.session.verify(sql, &[answer]));
             self.running = Some((Running::Miss(ticket, marks), Instant::now()));
         } else {
             sockets.session.pass(read, false);

@@ -12,8 +12,10 @@ use tokio::time::sleep;
 use super::link::Link;
 use super::session::Session;
 use super::upstream::Upstream;
+use super::wire::message::CANCEL;
 use super::wire::pipe::Pipe;
-use crate::postgres::connect::Endpoint;
+use crate::error::Result;
+use crate::postgres::connect::{Endpoint, Transport};
 
 /// Long enough for Postgres to begin a statement that has just been sent.
 const PAUSE: Duration = Duration::from_millis(10);
@@ -57,13 +59,29 @@ impl Cancellable {
             Some(target) => upstream.open_at(target.endpoint.clone()).await,
             None => upstream.open().await,
         };
-        let mut server = Link::new(opened.map_err(io::Error::other)?.1.socket);
-        server.send(request).await?;
-        server.read(&mut Pipe::default()).await
+        send(request, opened).await
     }
 }
 
+async fn send(request: &[u8], opened: Result<(Endpoint, Transport)>) -> io::Result<()> {
+    let mut server = Link::new(opened.map_err(io::Error::other)?.1.socket);
+    server.send(request).await?;
+    server.read(&mut Pipe::default()).await
+}
+
 impl Registration<'_> {
+    /// Cancels this session's own statement.
+    pub async fn cancel(&self, upstream: &Upstream) {
+        let length = ((KEY_START + self.key.len()) as u32).to_be_bytes();
+        let request = [&length[..], &CANCEL, &self.key].concat();
+        let _ = send(&request, upstream.open_at(self.target.endpoint.clone()).await).await;
+    }
+
+    /// Whether the client's key names that backend. A pooler gives keys of its own.
+    pub fn has_backend(&self, pid: &str) -> bool {
+        pid.parse().is_ok_and(|pid: u32| self.key.starts_with(&pid.to_be_bytes()))
+    }
+
     pub fn follow(&mut self, session: &mut Session) {
         self.target.is_delaying.set(session.is_delaying());
         if let Some(key) = session.take_cancel_key().filter(|_| self.key.is_empty()) {

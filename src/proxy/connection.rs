@@ -83,13 +83,8 @@ impl<'a> Connection<'a> {
             let is_stopping = shared.stopping.initialized();
             match need {
                 Some(Need::Read(read)) => reads.serve(sockets, read).await?,
-                _ if is_stopping && sockets.session.is_idle() => {
-                    let _ = timeout(
-                        CLOSING_PATIENCE,
-                        sockets.server.close(&mut sockets.session.upstream, TERMINATE),
-                    )
-                    .await;
-                    return Ok(fatal("57P01", "terminating connection because the proxy is stopping"));
+                _ if is_stopping && (sockets.session.is_idle() || shared.overdue.initialized()) => {
+                    return timeout(CLOSING_PATIENCE, sockets.stop(shared)).await.map_err(|_| Closed)?;
                 }
                 _ => {
                     let is_stuck = !sockets.session.upstream.unread().is_empty();
@@ -99,6 +94,7 @@ impl<'a> Connection<'a> {
                         biased;
                         moved = sockets.exchange() => moved?,
                         _ = &mut stopped, if !is_stopping => {}
+                        _ = shared.overdue.wait(), if is_stopping => {}
                         () = until(deadline), if deadline.is_some() => match rest_deadline {
                             Some(_) => sockets.session.release(),
                             None => return Err(Closed),
@@ -120,6 +116,18 @@ async fn until(deadline: Option<Instant>) {
 }
 
 impl Sockets<'_> {
+    /// Gives the last message for the client.
+    async fn stop(&mut self, shared: &Shared) -> Result<Bytes, Closed> {
+        if self.session.is_answered() {
+            let _ = self.server.close(&mut self.session.upstream, TERMINATE).await;
+        } else {
+            // Postgres would notice the closed connection only after the statement, which may commit.
+            self.registration.cancel(&shared.upstream).await;
+        }
+        let message = fatal("57P01", "terminating connection because the proxy is stopping");
+        self.session.is_between_replies().then_some(message).ok_or(Closed)
+    }
+
     /// Completes when the session may be able to go on.
     pub async fn exchange(&mut self) -> Result<(), Closed> {
         poll_fn(|cx| self.poll_exchange(cx)).await

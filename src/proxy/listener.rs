@@ -18,6 +18,8 @@ use crate::error::{Error, Kind, Result};
 const BACKLOG: i32 = 1024;
 /// Sockets beyond `max_connections`, so that a full proxy can still cancel a query, or say that it is full.
 const SPARE: usize = 256;
+/// For cancelling what still runs at the end of a shutdown.
+const LAST_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) fn bind(address: SocketAddr) -> Result<std::net::TcpListener> {
     let bound = Socket::new(Domain::for_address(address), Type::STREAM, None).and_then(|socket| {
@@ -55,10 +57,15 @@ pub(super) async fn serve(listener: TcpListener, shared: Rc<Shared>, stop: impl 
     drop(listener);
     shared.metrics.set_ready(false);
     let _ = shared.stopping.set(());
-    let all_ended = async { while clients.join_next().await.is_some() {} };
-    if timeout(shared.settings.shutdown_timeout, all_ended).await.is_err() {
+    if !all_end_within(shared.settings.shutdown_timeout, &mut clients).await {
         tracing::warn!(connections = clients.len(), "closing connections that are still in a transaction");
+        let _ = shared.overdue.set(());
+        all_end_within(LAST_PATIENCE, &mut clients).await;
     }
+}
+
+async fn all_end_within(patience: Duration, clients: &mut JoinSet<()>) -> bool {
+    timeout(patience, async { while clients.join_next().await.is_some() {} }).await.is_ok()
 }
 
 async fn serve_client(socket: TcpStream, address: SocketAddr, shared: Rc<Shared>) {

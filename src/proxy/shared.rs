@@ -35,6 +35,8 @@ pub(super) struct Shared {
     /// One for each client that has sent its startup message.
     pub sessions: Semaphore,
     pub stopping: SetOnce<()>,
+    /// The time for transactions to end has run out.
+    pub overdue: SetOnce<()>,
 }
 
 impl Shared {
@@ -51,6 +53,7 @@ impl Shared {
             sessions: Semaphore::new(settings.max_connections),
             cancellable: Cancellable::default(),
             stopping: SetOnce::new(),
+            overdue: SetOnce::new(),
             settings,
             certificate,
             metrics,

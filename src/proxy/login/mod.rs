@@ -4,11 +4,13 @@ mod authentication;
 mod certificate;
 mod startup;
 
+use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 
 use tokio::net::TcpStream;
 use tokio::sync::SemaphorePermit;
+use tokio::time::timeout;
 
 use self::authentication::{Exchange, Side};
 pub(super) use self::certificate::Certificate;
@@ -51,6 +53,12 @@ struct Failure(Outcome, Option<(&'static str, String)>);
 impl Failure {
     fn new(outcome: Outcome, sqlstate: &'static str, text: impl Into<String>) -> Self {
         Self(outcome, Some((sqlstate, text.into())))
+    }
+
+    /// The cause names hosts and files, which are not for someone who has not logged in.
+    fn postgres_down(cause: impl Display) -> Self {
+        tracing::warn!("the proxy cannot connect for a client: {cause}");
+        Self::new(Outcome::PostgresDown, "08006", "the proxy cannot reach Postgres: see its log")
     }
 }
 
@@ -111,7 +119,10 @@ async fn authenticate<'a>(
             format!("the proxy has its {most} clients already: close some, or raise its max_connections"),
         )
     })?;
-    let (mut server, endpoint) = start(packet, shared).await?;
+    // Well within the whole login's time, so that the client can still be told why.
+    let patience = shared.settings.login_timeout / 2;
+    let silent = |_| Failure::postgres_down(format!("Postgres did not answer within {patience:?}"));
+    let (mut server, endpoint) = timeout(patience, start(packet, shared)).await.map_err(silent)??;
     let was_challenged = Exchange { client, server: &mut server }.relay().await?;
     if !(was_challenged || (is_local && endpoint.is_loopback_tcp().await)) {
         let why = "Postgres asked for no password, so it was trusting the proxy and not this client: \
@@ -125,11 +136,7 @@ async fn authenticate<'a>(
 async fn start(packet: &[u8], shared: &Shared) -> Result<(Side, Endpoint), Failure> {
     let (mut opened, mut may_retry) = (shared.upstream.open().await, true);
     loop {
-        let (endpoint, transport) = opened.map_err(|error| {
-            tracing::warn!("the proxy cannot connect for a client: {error}");
-            // The cause names hosts and files, which are not for someone who has not logged in.
-            Failure::new(Outcome::PostgresDown, "08006", "the proxy cannot reach Postgres: see its log")
-        })?;
+        let (endpoint, transport) = opened.map_err(Failure::postgres_down)?;
         let mut server = Side::new(transport.socket, transport.encrypted);
         server.link.send(packet).await?;
         let (kind, body) = server.peek().await?;

@@ -7,11 +7,10 @@ use tokio::net::TcpStream;
 
 use super::certificate::Certificate;
 use crate::net::Socket;
-use crate::proxy::wire::message::Fields;
+use crate::proxy::wire::message::{CANCEL, Fields};
 
 /// Postgres's own limit.
 const LONGEST_PACKET: usize = 10_004;
-const CANCEL: [u8; 4] = 80_877_102_u32.to_be_bytes();
 const TLS: [u8; 4] = 80_877_103_u32.to_be_bytes();
 const GSS_ENCRYPTION: [u8; 4] = 80_877_104_u32.to_be_bytes();
 const TLS_HANDSHAKE: u8 = 0x16;

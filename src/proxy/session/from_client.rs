@@ -27,6 +27,8 @@ pub(super) struct State {
     pub is_split: bool,
     /// The first part failed, so Postgres would have ignored the rest.
     pub is_discarding: bool,
+    /// The next message comes after a check of ours, with no Sync between.
+    pub follows_verify: bool,
 }
 
 #[derive(Default)]
@@ -146,8 +148,15 @@ impl Session {
         self.upstream = pipe;
         self.client.remaining = size;
         self.is_busy |= request != Some(Request::CopyEnd);
+        let follows_verify = std::mem::take(&mut self.client.follows_verify);
         match request {
             Some(Request::Bind) if self.bind_stand_in(size) => self.client.remaining = 0,
+            // If the check fails, Postgres ignores the query and all else up to a Sync.
+            Some(query @ Request::Query { .. }) if follows_verify => {
+                self.upstream.pass(std::mem::take(&mut self.client.remaining));
+                self.pending.push(Owner::Client, query);
+                self.send(Owner::Silent, Batch::default().sync());
+            }
             Some(request) => self.pending.push(Owner::Client, request),
             None => self.pending.lose(),
         }

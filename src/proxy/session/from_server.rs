@@ -106,6 +106,13 @@ impl Session {
                     if owner == Owner::Question && !ends_connection { Sink::Nowhere } else { Sink::Client };
                 self.note_error(owner);
             }
+            b'C' if self.pending.running() == Some(&Request::Verify) => {
+                if body != b"SELECT 1\0" {
+                    self.stop_collecting(Collected::Unfit);
+                    self.doubt();
+                }
+                self.pending.note_reply(kind);
+            }
             b'C' => {
                 if !self.pending.is_running_harmless() {
                     // A simple query describes whatever gives rows.

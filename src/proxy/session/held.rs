@@ -93,10 +93,23 @@ impl Session {
 
     /// Asks for [`Answer::agreed_types`] of a named statement.
     pub fn compare(&mut self, name: &[u8], source: &[u8]) {
-        let owed = self.owed.statement.clone().filter(|_| name.is_empty());
+        let (owed, is_in_transaction) =
+            (self.owed.statement.clone().filter(|_| name.is_empty()), self.is_in_transaction());
         self.begin_question(|batch| {
-            owed.iter().fold(batch, |batch, owed| batch.parse_unnamed(&owed.source)).compare(source, name)
+            // Only the client's own statement may wait for a lock, since that is what its cancel and timeouts end.
+            let batch = batch.run("SELECT pg_catalog.set_config('lock_timeout', '20ms', true)", &[]);
+            let batch = owed
+                .iter()
+                .fold(batch, |batch, owed| batch.parse_unnamed(&owed.source))
+                .compare(source, name);
+            if is_in_transaction { batch.run(r#"ROLLBACK TO "walcache.proxy""#, &[]) } else { batch }
         });
+    }
+
+    /// Keeps the reply that is being collected only if `sql`, run just before it in the same transaction, gives a row.
+    pub fn verify(&mut self, sql: &str, parameters: &[&str]) {
+        self.send(Owner::Silent, Batch::default().verify(sql, parameters));
+        self.client.follows_verify = true;
     }
 
     /// `Some(None)` if the question has failed.

@@ -147,10 +147,11 @@ impl Session {
 
     /// Closing now would interrupt nothing.
     pub fn is_idle(&self) -> bool {
-        !self.is_busy
-            && self.status == IDLE
-            && self.upstream.unread().is_empty()
-            && self.server.is_between_messages()
+        !self.is_busy && self.status == IDLE && self.upstream.unread().is_empty() && self.is_between_replies()
+    }
+
+    pub fn is_between_replies(&self) -> bool {
+        self.server.is_between_messages()
     }
 
     /// Nothing of the client's is unanswered.

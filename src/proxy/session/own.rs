@@ -65,6 +65,14 @@ impl Batch {
 
     /// Parameters and results are text.
     pub fn run(self, sql: &str, parameters: &[&str]) -> Self {
+        self.run_as(Request::Execute { is_harmless: true }, sql, parameters)
+    }
+
+    pub fn verify(self, sql: &str, parameters: &[&str]) -> Self {
+        self.run_as(Request::Verify, sql, parameters)
+    }
+
+    fn run_as(self, request: Request, sql: &str, parameters: &[&str]) -> Self {
         let count = (parameters.len() as u16).to_be_bytes();
         let types = TEXT.to_be_bytes().repeat(parameters.len());
         let mut values = Vec::new();
@@ -75,7 +83,7 @@ impl Batch {
         self.parse(&[sql.as_bytes(), b"\0", &count, &types].concat())
             .add(Request::Close, b'C', &[b"P", OURS])
             .add(Request::Bind, b'B', &[OURS, OURS, &[0; 2], &count, &values, &[0; 2]])
-            .add(Request::Execute { is_harmless: true }, b'E', &[OURS, &[0; 4]])
+            .add(request, b'E', &[OURS, &[0; 4]])
             .add(Request::Close, b'C', &[b"P", OURS])
             .close()
     }

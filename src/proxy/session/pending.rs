@@ -26,6 +26,8 @@ pub(super) enum Request {
     Execute {
         is_harmless: bool,
     },
+    /// An Execute that gives a row if the next reply may be stored.
+    Verify,
     /// A simple query, or a function call.
     Query {
         is_harmless: bool,
@@ -107,17 +109,20 @@ impl Pending {
 
     /// Takes a reply of this type. It must not be one that can come at any time, such as a notice.
     pub fn note_reply(&mut self, kind: u8) {
-        use Request::{Bind, Checkpoint, Close, Describe, Execute, Parse, Query, Sync};
+        use Request::{Bind, Checkpoint, Close, Describe, Execute, Parse, Query, Sync, Verify};
         if self.is_copying && matches!(kind, b'C' | b'E') {
             self.end_copy(kind == b'C');
         }
         let Some((_, first)) = self.queue.front() else { return self.clear() };
         match (first, kind) {
-            (Execute { .. } | Query { .. }, b'D' | b'd' | b'c' | b'H') | (Describe, b't') => {}
+            (Execute { .. } | Query { .. }, b'D' | b'd' | b'c' | b'H')
+            | (Describe, b't')
+            | (Verify, b'D') => {}
             (Execute { .. } | Query { .. }, b'G') => self.is_copying = true,
             (Query { .. }, b'T' | b'C' | b'I' | b'V' | b'E') | (Sync, b'E') => {}
             (Parse(_), b'1')
             | (Bind, b'2')
+            | (Verify, b'C')
             | (Close | Checkpoint, b'3')
             | (Describe, b'T' | b'n')
             | (Execute { .. }, b'C' | b'I' | b's')
@@ -134,9 +139,14 @@ impl Pending {
 
     fn skip_to_sync(&mut self) {
         while self.queue.front().is_some_and(|(_, request)| *request != Request::Sync) {
-            if let Some(request) = self.remove(0) {
-                self.note_failure(request);
+            let Some(request) = self.remove(0) else { break };
+            // The client waits for the end of its query.
+            if let (Request::Query { .. }, Some((owner @ Owner::Silent, Request::Sync))) =
+                (&request, self.queue.front_mut())
+            {
+                (*owner, self.of_client) = (Owner::Client, self.of_client + 1);
             }
+            self.note_failure(request);
         }
         self.is_skipping = self.queue.is_empty();
     }

@@ -3,6 +3,8 @@
 use bytes::{BufMut, Bytes};
 
 pub(crate) const HEADER: usize = 5;
+/// What a cancel request has in the place of a protocol version.
+pub(crate) const CANCEL: [u8; 4] = 80_877_102_u32.to_be_bytes();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {

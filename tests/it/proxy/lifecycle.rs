@@ -18,7 +18,10 @@ async fn sigterm_lets_transactions_end_but_not_for_ever() {
     let scene = Scene::with(&["--proxy-shutdown-timeout", "5s"]).await;
     let (mut idle, mut writing, mut stuck) = (scene.wire().await, scene.wire().await, scene.wire().await);
     writing.sql("begin; update items set name = 'kept'").await;
-    stuck.sql("begin").await;
+    stuck.send(&query("insert into items select 10 from pg_sleep(60)")).await;
+    let sleeping =
+        || scene.rig.pg.number("select count(*) from pg_stat_activity where wait_event = 'PgSleep'");
+    until_eq(1, sleeping).await;
     scene.proxy.process.signal(Signal::SIGTERM);
     assert_eq!(idle.replies(b"Z").await.value(), "57P01");
     assert!(!scene.proxy.process.is_ready().await);
@@ -27,7 +30,41 @@ async fn sigterm_lets_transactions_end_but_not_for_ever() {
     assert_eq!(writing.replies(b"Z").await.value(), "57P01");
     assert_eq!(scene.rig.pg.one(NAME).await, "kept");
     assert!(scene.proxy.process.exited().await.success());
-    assert_eq!(stuck.next().await, None);
+    assert_eq!(stuck.replies(b"Z").await.value(), "57P01");
+    until_eq(0, sleeping).await;
+}
+
+#[tokio::test]
+async fn with_several_hosts_a_client_gets_none_that_is_not_known_to_be_the_primary() {
+    let scene = Scene::new().await;
+    let port = scene.rig.pg.port;
+    let url = format!("postgres://nobody@127.0.0.1:{port},localhost:{port}/postgres");
+    let proxy = scene.rig.proxy(&["--postgres", &url]).await;
+    assert_eq!(Wire::open(proxy.port).await.ask(&startup(&["user", "app"])).await.value(), "08006");
+    proxy.process.until_logged("cannot connect for a client").await;
+}
+
+#[tokio::test]
+async fn the_log_says_why_nothing_is_cached() {
+    let scene = Scene::new().await;
+    let url = scene.rig.postgres_url.replace("postgres@", "nobody@");
+    for (flags, cause) in
+        [(["--postgres", &url], "\"nobody\" does not exist"), (["--name", "other"], "the schema other")]
+    {
+        let proxy = scene.rig.proxy(&flags).await;
+        assert_eq!(Wire::connect(proxy.port, "app").await.value(NAME).await, "n1");
+        proxy.process.until_logged(cause).await;
+    }
+}
+
+#[tokio::test]
+async fn a_client_is_told_when_postgres_does_not_answer_its_login() {
+    let scene = Scene::new().await;
+    let postgres = Proxy::to(scene.rig.pg.port).await;
+    let url = scene.rig.pg.url_via(postgres.port) + "?sslmode=disable";
+    let proxy = scene.rig.proxy(&["--postgres", &url, "--proxy-login-timeout", "4s"]).await;
+    postgres.silence();
+    assert_eq!(Wire::open(proxy.port).await.ask(&startup(&["user", "app"])).await.value(), "08006");
 }
 
 #[tokio::test]

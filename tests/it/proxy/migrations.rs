@@ -1,7 +1,5 @@
 //! Changes to the catalog that the daemon has not seen yet, or that were undone before it could.
 
-use nix::sys::signal::Signal;
-
 use super::*;
 
 const DENIED: &str = "42501";

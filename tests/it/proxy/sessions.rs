@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::*;
+use crate::reader::pooler::PgBouncer;
 
 const BY_ID: &str = "select name from items where id = $1";
 
@@ -223,4 +224,42 @@ async fn a_read_that_waits_for_anothers_miss_can_be_cancelled() {
     first.sql("listen news").await;
     scene.rig.pg.sql("notify news, 'hello'").await;
     assert!(first.next().await.unwrap().1.ends_with(b"news\0hello\0"));
+}
+
+#[tokio::test]
+async fn a_statement_that_waits_for_a_lock_can_be_cancelled_although_it_was_to_be_compared() {
+    let scene = Scene::new().await;
+    let (mut wire, locker) = (scene.wire().await, scene.rig.pg.connect().await);
+    wire.prepare("s", BY_ID).await;
+    scene.until_hit(&mut wire, &call("s", &["1"])).await;
+    wire.sql("set extra_float_digits = 2").await;
+    locker.sql("begin; lock items").await;
+    wire.send(&call("s", &["1"])).await;
+    let waiting = "select count(*) from pg_locks where not granted and waitstart < now() - interval '200 ms'";
+    until_eq(1, || scene.rig.pg.number(waiting)).await;
+    cancel(scene.proxy.port, &wire.key.clone()).await;
+    assert_eq!(wire.replies(b"Z").await.value(), "57014");
+    locker.sql("rollback").await;
+    wire.sql("begin").await;
+    scene.until_hit(&mut wire, &call("s", &["1"])).await;
+    assert_eq!(wire.value("show lock_timeout").await, "0");
+}
+
+#[tokio::test]
+async fn behind_a_pooler_a_result_from_anothers_session_is_not_stored() {
+    let scene = Scene::new().await;
+    let pooler = PgBouncer::start(&scene.rig, "app").await;
+    let scene = Scene { proxy: scene.rig.proxy(&["--postgres", &pooler.url]).await, ..scene };
+    let (mut wire, mut careless) = (scene.wire().await, scene.wire().await);
+    let read = |group: u8| query(&format!("select min(name) from items where g = {group}"));
+    scene.until_hit(&mut wire, &read(0)).await;
+    careless.sql("set search_path = other").await;
+    assert_eq!(wire.ask(&read(1)).await.value(), "theirs");
+    careless.sql("reset search_path").await;
+    assert_eq!(scene.until_hit(&mut wire, &read(1)).await.value(), "n1");
+
+    scene.daemon.signal(Signal::SIGSTOP);
+    scene.rig.pg.sql("revoke execute on function walcache.session from public").await;
+    assert_eq!(wire.ask(&read(2)).await.value(), "42501", "a check that fails still ends the query");
+    assert_eq!(wire.ask(&read(2)).await.value(), "n2");
 }
