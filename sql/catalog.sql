@@ -7,7 +7,8 @@ WITH RECURSIVE wanted AS (
     SELECT c.oid, n.nspname, c.relname, c.relkind, c.relrowsecurity, c.relnamespace, c.relispartition
     FROM unnest($1::text[], $2::text[]) w (nspname, relname)
     JOIN pg_namespace n ON n.nspname = w.nspname::name
-    JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = w.relname::name
+    -- With a schema for each tenant, a join by the name first would pair every table with every other.
+    CROSS JOIN LATERAL (SELECT * FROM pg_class WHERE relnamespace = n.oid AND relname = w.relname::name OFFSET 0) c
 ), publication AS (
     SELECT p.oid, p.xmin, p.puballtables,
         p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate AND p.pubviaroot AS complete
@@ -83,7 +84,8 @@ WITH RECURSIVE wanted AS (
                         'definition', concat_ws(' ', i.indclass, i.indcollation, i.indexprs, i.indpred))
                     FROM pg_index i WHERE i.indrelid = w.oid AND i.indisunique AND i.indisvalid
                     ORDER BY i.indexrelid))
-            FROM wanted w JOIN member_lists l ON l.root = w.oid ORDER BY w.oid),
+            -- Each side has every table. A full join only rules out a nested loop.
+            FROM wanted w FULL JOIN member_lists l ON l.root = w.oid ORDER BY w.oid),
         'types', (
             SELECT coalesce(json_object_agg(t.oid, json_build_object(
                 'name', json_build_object('schema', n.nspname, 'name', t.typname),
