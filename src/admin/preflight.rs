@@ -88,16 +88,22 @@ impl Preflight {
                 self.wait(wanted, catalog::no_such_table(session, &wanted.typed).await.message);
                 continue;
             };
-            let options = wanted.options(name.clone());
-            self.labels.insert(wanted.typed.clone(), name.to_string());
-            if self
-                .desired
-                .tables
-                .insert(name.to_string(), options.clone())
-                .is_some_and(|other| other != options)
+            if self.waiting.contains_key(&wanted.typed) {
+                continue;
+            }
+            let (label, options) = (name.to_string(), wanted.options(name.clone()));
+            self.labels.insert(wanted.typed.clone(), label.clone());
+            if self.desired.tables.insert(label.clone(), options.clone()).is_none_or(|other| other == options)
             {
-                self.refusals
-                    .push(format!("{name} is configured twice, under two spellings or patterns: keep one"));
+                continue;
+            }
+            let twice = format!("{name} is configured twice, under two spellings or patterns: keep one");
+            // A schema can appear at any time, and must not stop the others.
+            if self.matched.contains(&wanted.typed) && self.entry(&label).is_none() {
+                self.desired.tables.remove(&label);
+                self.wait(wanted, twice);
+            } else {
+                self.refusals.push(twice);
             }
         }
         Ok(())

@@ -57,3 +57,38 @@ async fn a_pattern_takes_no_key_template() {
     rig.configure(Config::new().table("*.users", "key = 'user:{id}'"));
     rig.cli(&["setup"]).await.failure(2, &["*.users", "take `key` out"]);
 }
+
+#[tokio::test]
+async fn a_schema_that_fits_two_patterns_stops_no_other() {
+    let rig = Rig::new().await;
+    let config = Config::new().table("tenant_*.users", "ttl = '1h'").table("*_eu.users", "ttl = '2h'");
+    let daemon = rig.start(config.clone()).await;
+    add_tenant(&rig, "tenant_eu").await;
+    add_tenant(&rig, "tenant_b").await;
+    until_streamed(&rig, "tenant_b.users").await;
+    daemon.terminate().await;
+    let _restarted = rig.start(config).await;
+    until_status_says(&rig, "tenant_eu.users", "configured twice").await;
+}
+
+#[tokio::test]
+async fn reading_the_catalog_takes_a_few_rows_for_each_table_of_one_name() {
+    let rig = Rig::new().await;
+    let tenants = (0..500).map(|n| format!("create schema s{n}; create table s{n}.u (id int);"));
+    rig.pg.sql(&tenants.chain(["analyze".to_owned()]).collect::<String>()).await;
+    let session = rig.pg.connect().await;
+    let catalog = include_str!("../../../sql/catalog.sql");
+    session.sql("set plan_cache_mode = force_generic_plan; set jit = off").await;
+    session.sql(&format!("prepare described (text[], text[], text, text, bool) as {catalog}")).await;
+    let schemas = Vec::from_iter((0..500).map(|n| format!("s{n}"))).join(",");
+    let call =
+        format!("execute described ('{{{schemas}}}', array_fill('u'::text, '{{500}}'), 'p', null, false)");
+    let plan = session.one(&format!("explain (analyze, format json) {call}")).await;
+    assert!(most_rows(&plan.parse::<Value>().unwrap()[0]["Plan"]) < 50_000.0);
+}
+
+/// That any step of the plan has given.
+fn most_rows(step: &Value) -> f64 {
+    let own = step["Actual Rows"].as_f64().unwrap() * step["Actual Loops"].as_f64().unwrap();
+    step["Plans"].as_array().into_iter().flatten().map(most_rows).fold(own, f64::max)
+}
