@@ -3,6 +3,8 @@
 //! Nothing tells an old file from a new one, and a daemon can be restarted with an old one by no one's decision.
 //! So whatever a start would show stays hidden, and is recorded for `status`, until a person runs `setup`.
 
+use tokio_postgres::types::Type;
+
 use super::desired::Desired;
 use super::shape::shape_of;
 use crate::config::Config;
@@ -36,6 +38,9 @@ pub(crate) async fn apply(
             *options = without_what_needs_them(merged, options, &catalog);
         }
     }
+    let oids: Vec<_> = restricted.iter().map(|(_, entry)| entry.definition.shape.oid).collect();
+    let sql = "SELECT ARRAY(SELECT oid FROM pg_class WHERE oid = ANY ($1))";
+    let existing: Vec<u32> = postgres.value(sql, &[(&oids, Type::OID_ARRAY)]).await?;
     for (label, entry) in restricted {
         let old = &entry.definition;
         // A renamed table takes its secrets along.
@@ -48,10 +53,11 @@ pub(crate) async fn apply(
             let merged = merge(old, options, catalog.table(&options.table));
             *options = without_what_needs_them(merged, options, &catalog);
         }
-        // With no entry, readers would select every column.
+        // With no entry, readers would select every column, and a later start would know of nothing to hide.
+        let mut present = desired.tables.values().filter_map(|options| catalog.table(&options.table));
         if !desired.tables.contains_key(label)
-            && catalog.table(&old.options.table).is_some()
-            && old.options.hides_columns()
+            && (catalog.table(&old.options.table).is_some()
+                || existing.contains(&old.shape.oid) && present.all(|table| table.oid != old.shape.oid))
         {
             desired.tables.insert(label.clone(), Options { removed: true, ..old.options.clone() });
         }
@@ -89,7 +95,12 @@ fn merge(old: &Definition, wanted: &Options, table: Option<&Table>) -> Options {
             let shown = table.allowed(&old.options, Some(&old.shape));
             let hidden =
                 table.columns.iter().filter(|column| shown.iter().all(|other| other.number != column.number));
-            hidden.map(|column| column.name.clone()).collect()
+            // One that is missing, and was not renamed, may be on its way in a migration.
+            let is_renamed = |name: &String| {
+                old.shape.columns.iter().any(|it| it.name == *name && table.column(it.number).is_some())
+            };
+            let awaited = old.options.exclude.iter().filter(|name| !exists(name) && !is_renamed(name));
+            hidden.map(|column| &column.name).chain(awaited).cloned().collect()
         }
         None => old.options.exclude.clone(),
     };

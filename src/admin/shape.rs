@@ -235,7 +235,9 @@ fn cached_columns<'a>(
     let name = &table.table;
     let (setting, named) =
         options.columns.as_ref().map_or(("exclude", &options.exclude), |listed| ("columns", listed));
-    if let Some(missing) = named.iter().find(|named| !table.has_column(named)) {
+    if let Some(missing) =
+        named.iter().find(|named| !table.has_column(named) && !options.kept_hidden.contains(named))
+    {
         let nearest = suggestion(missing, table.columns.iter().map(|column| &column.name));
         return Err(format!(
             "{name} has no column {missing:?}{nearest}: correct `{setting}` if it was renamed or dropped"

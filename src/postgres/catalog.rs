@@ -268,7 +268,8 @@ impl Table {
     /// shape was `known`: while one is missing, only columns known to be allowed are; and one that is
     /// still there under another name stays out.
     pub fn allowed(&self, options: &Options, known: Option<&Shape>) -> Vec<&Attribute> {
-        let none_missing = options.exclude.iter().all(|name| self.has_column(name));
+        let none_missing =
+            options.exclude.iter().all(|name| self.has_column(name) || options.kept_hidden.contains(name));
         let known_columns = || known.iter().flat_map(|shape| &shape.columns);
         let same_table = known.is_some_and(|shape| shape.oid == self.oid);
         let allowed = |column: &&Attribute| match &options.columns {
@@ -295,6 +296,8 @@ pub(crate) async fn no_such_table(postgres: &impl Query, typed: &str) -> Error {
     let nearest = suggestion(elsewhere.unwrap_or(&typed), &names);
     Error::new(
         Kind::Table,
-        format!("table {typed} does not exist in this database{nearest}: correct the name, or create it"),
+        format!(
+            "table {typed} does not exist in this database{nearest}: correct the name, or create it. For a view, name the tables that it reads"
+        ),
     )
 }

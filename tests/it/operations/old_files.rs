@@ -100,3 +100,37 @@ async fn a_backup_from_before_a_column_was_hidden_does_not_show_it() {
     write(&rig, "restored").await;
     assert!(rig.pg.holds(is_hidden).await && !holds(&rig, "classified").await);
 }
+
+#[tokio::test]
+async fn a_column_that_was_excluded_before_its_migration_stays_so() {
+    let rig = Rig::new().await;
+    rig.pg.sql("create table people (id int primary key, name text)").await;
+    rig.start(["people"]).await.terminate().await;
+    let newer = rig.spawn(Config::new().table("people", "exclude = ['card']"));
+    until_status_says(&rig, "people", "has no column").await;
+    newer.terminate().await;
+
+    let _older = rig.start(["people"]).await;
+    rig.until_fresh("people").await;
+    rig.pg.sql("alter table people add card text").await;
+    write(&rig, "migrated").await;
+    assert!(!holds(&rig, "classified").await);
+}
+
+#[tokio::test]
+async fn a_start_without_the_table_forgets_nothing_that_it_hid() {
+    let rig = Rig::new().await;
+    rig.pg.sql(PEOPLE).await;
+    for (settings, secret, away) in
+        [("hash_key = true", "people:777", "people"), ("exclude = ['card']", "classified", "away")]
+    {
+        rig.start(Config::new().table("people", settings)).await.terminate().await;
+        let _ = rig.pg.try_sql(&format!("alter table people rename to {away}")).await;
+        rig.start(["t"]).await.terminate().await;
+        let _ = rig.pg.try_sql(&format!("alter table {away} rename to people")).await;
+        let daemon = rig.start(["people"]).await;
+        write(&rig, away).await;
+        assert!(!holds(&rig, secret).await, "{settings}");
+        daemon.terminate().await;
+    }
+}
