@@ -8,10 +8,12 @@ use tokio::time::{Instant, sleep};
 use super::say;
 use crate::admin;
 use crate::admin::slot::{IN_USE, MISSING, Slot};
+use crate::admin::store::Store;
 use crate::admin::stray_slots::StraySlot;
 use crate::admin::uninstall::Uninstall;
 use crate::config::Config;
 use crate::daemon::context::REDIS_TIMEOUT;
+use crate::daemon::other_database::OtherDatabase;
 use crate::error::{Error, Result};
 use crate::postgres::manifest;
 use crate::postgres::session::Session;
@@ -76,7 +78,7 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
         stray.drop().await?;
     }
     let keys = match &manifest {
-        Some(manifest) => delete_keys(config, manifest).await.map_err(|error| {
+        Some(manifest) => delete_keys(config, &session, manifest).await.map_err(|error| {
             error.reword(|cause| {
                 format!("the slot is gone, but the rest needs Redis; run this again when it answers: {cause}")
             })
@@ -128,9 +130,14 @@ async fn drop_slot(session: &Session, name: &str) -> Result<()> {
     Ok(())
 }
 
-async fn delete_keys(config: &Config, manifest: &Manifest) -> Result<usize> {
+async fn delete_keys(config: &Config, session: &Session, manifest: &Manifest) -> Result<usize> {
     let redis = Redis::connect(&config.redis, REDIS_TIMEOUT).await?.with_sharded(manifest.settings.sharded);
     let internal_keys = InternalKeys::new(&manifest.settings.prefix);
+    let store = Store { session, schema: &config.schema };
+    if OtherDatabase::default().is_writing(&store, &redis, &internal_keys).await? {
+        tracing::warn!("the keys stay, since another database's daemon is writing them");
+        return Ok(0);
+    }
     let current = manifest.tables.values().map(|entry| &entry.definition.shape.pattern);
     let patterns: Vec<_> = current.chain(&manifest.retired).collect();
     // Without these no reader can add a key behind the scan.

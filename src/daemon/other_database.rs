@@ -77,7 +77,12 @@ impl OtherDatabase {
         }
     }
 
-    async fn is_writing(&mut self, store: &Store<'_>, redis: &Redis, keys: &InternalKeys) -> Result<bool> {
+    pub async fn is_writing(
+        &mut self,
+        store: &Store<'_>,
+        redis: &Redis,
+        keys: &InternalKeys,
+    ) -> Result<bool> {
         // Every renewal writes every bucket.
         let Some(&bucket) = Bucket::all(redis.has_tags()).first() else { return Ok(false) };
         let Some(first) = self.foreign_state(store, redis, keys, bucket).await? else { return Ok(false) };

@@ -14,6 +14,10 @@ async fn the_second_waits_for_as_long_as_the_first_is_alive() {
     assert_mentions(&staging.cli(&["check"]).await.failure(1, &[]).stdout, &["another database's daemon"]);
     production.cli(&["check"]).await.success();
 
+    staging.cli(&["setup"]).await.success();
+    assert_mentions(&staging.cli(&["teardown", "--yes"]).await.success(), &["0 keys"]);
+    assert_eq!(production.row("t:1").await["v"], "production");
+
     let second = staging.spawn(["t"]);
     second.until_logged("another database's daemon").await;
     let written_by = || async {
