@@ -3,13 +3,14 @@
 //! In most tables a column is shown unless its name gives it away. In a table of credentials it is the other
 //! way round, since the secret there goes by any name: `key`, `code`, `data`.
 
-const WORDS: [&str; 24] = [
+const WORDS: [&str; 25] = [
     "credential",
     "cvc",
     "cvv",
     "digest",
     "dsn",
     "encrypted",
+    "hashed",
     "hmac",
     "jwt",
     "otp",
@@ -30,7 +31,7 @@ const WORDS: [&str; 24] = [
     "totp",
 ];
 /// Found with or without a separator inside.
-const COMPOUNDS: [&str; 22] = [
+const COMPOUNDS: [&str; 25] = [
     "password",
     "accesskey",
     "activationcode",
@@ -43,15 +44,18 @@ const COMPOUNDS: [&str; 22] = [
     "confirmationcode",
     "connectionstring",
     "encryptionkey",
+    "invitecode",
     "keyhash",
     "privatekey",
     "recoverycode",
     "resetcode",
+    "resetkey",
     "securityanswer",
     "securitystamp",
     "sessiondata",
     "sessionkey",
     "signingkey",
+    "twofactor",
     "verificationcode",
 ];
 /// A last word that makes it a fact about a secret, as in `token_id`.
@@ -60,13 +64,34 @@ const ABOUT: [&str; 4] = ["id", "kind", "name", "type"];
 const NUMBERS: [&str; 8] = ["code", "cvc", "cvv", "number", "otp", "passcode", "pin", "ssn"];
 
 /// Beside [`WORDS`] and [`COMPOUNDS`], the marks of a table of credentials.
-const TABLE_WORDS: [&str; 9] =
-    ["authenticator", "identities", "invitation", "invite", "key", "mfa", "oauth", "session", "verification"];
-const TABLE_COMPOUNDS: [&str; 7] =
-    ["authtoken", "emailconfirmation", "magiclink", "socialaccount", "socialauth", "twofactor", "webhook"];
+const TABLE_WORDS: [&str; 10] = [
+    "authenticator",
+    "cache",
+    "identities",
+    "invitation",
+    "invite",
+    "key",
+    "mfa",
+    "oauth",
+    "session",
+    "verification",
+];
+const TABLE_COMPOUNDS: [&str; 6] =
+    ["authtoken", "emailconfirmation", "magiclink", "socialaccount", "socialauth", "webhook"];
 /// Beside [`ABOUT`], the last words of what even such a table may show.
 const HARMLESS: [&str; 8] =
     ["description", "email", "label", "provider", "scope", "status", "title", "username"];
+
+/// Tables, and the last words of their columns, that hold a secret under an ordinary name. An audit trail copies
+/// other tables' rows, and a job's arguments carry the link that it is to mail.
+const BY_TABLE: [(&[&str], &[&str]); 3] = [
+    (&["account", "user"], &["hash"]),
+    (&["audit", "history", "version"], &["change", "data", "object", "value"]),
+    (
+        &["job", "queue", "task", "taskresult"],
+        &["arg", "argument", "data", "handler", "kwarg", "payload", "result"],
+    ),
+];
 
 /// What a column's type can hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,8 +111,13 @@ pub(super) fn is_secret(table: &str, column: &str, content: Content, is_whole_ke
         Content::Plain => false,
         Content::Number => ends_in(&NUMBERS) && (of_credentials || names_a_secret(column)),
         // Knowing such a table's key may be enough to act as someone.
-        Content::Any if of_credentials => is_whole_key || !(ends_in(&ABOUT) || ends_in(&HARMLESS)),
-        Content::Any => names_a_secret(column),
+        Content::Any if of_credentials => {
+            is_whole_key || words == ["session", "id"] || !(ends_in(&ABOUT) || ends_in(&HARMLESS))
+        }
+        Content::Any => {
+            names_a_secret(column)
+                || BY_TABLE.iter().any(|(tables, columns)| ends_in(columns) && mentions(table, tables, &[]))
+        }
     }
 }
 
@@ -149,6 +179,19 @@ mod tests {
         assert_eq!(judged(Content::Any, "api_keys.name sessions.user_id password_resets.email"), [false; 3]);
         assert!(
             is_secret("sessions", "id", Content::Any, true) && !is_secret("orders", "id", Content::Any, true)
+        );
+    }
+
+    #[test]
+    fn sessions_audit_trails_jobs_and_caches_keep_their_contents() {
+        let secrets = "sessions.session_id versions.object versions.object_changes audits.audited_changes
+            delayed_jobs.handler solid_queue_jobs.arguments django_celery_results_taskresult.task_kwargs
+            django_cache.value solid_cache_entries.key User.hash User.hashedRt User.twoFactorCode User.resetKey
+            User.inviteCode";
+        assert_eq!(judged(Content::Any, secrets), [true; 14]);
+        assert_eq!(
+            judged(Content::Any, "versions.name jobs.title commits.hash messages.session_id"),
+            [false; 4]
         );
     }
 
