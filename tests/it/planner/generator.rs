@@ -26,9 +26,10 @@ const COLUMNS: [(&str, &str); 14] = [
 /// read set takes.
 pub fn schema() -> String {
     let columns = "i bigint, n numeric, t text, v varchar(3), ch char(3), ci citext, nd text collate caseless, u uuid, e mood, big text";
+    let caseless = include_str!("caseless.sql");
     format!(
         "create extension citext; create type mood as enum ('low', 'high');
-        create collation caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        {caseless}
         create table a (id int primary key, {columns});
         alter table a alter big set storage external;
         create table b (id numeric primary key, {columns});

@@ -9,7 +9,7 @@ async fn shop() -> Database {
             .table("sessions", "hash_key = true\nttl = '7s'")
             .table("listed", "columns = ['id']")
             .table("notes", "lists = ['author']");
-    Database::new(include_str!("shop.sql"), config).await
+    Database::new(concat!(include_str!("caseless.sql"), include_str!("shop.sql")), config).await
 }
 
 /// A plan in the notation of `plans.txt`.

@@ -1,7 +1,6 @@
 create extension citext;
 create extension pgcrypto;
 create extension pg_trgm;
-create collation caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 create type role as enum ('user', 'admin');
 create type visit as (day date, note text);
 create domain day as date;
