@@ -37,7 +37,7 @@ pub(crate) fn advice(name: &str, catalog: &Catalog, table: &TableName) -> String
     steps.extend(catalog.table(table).into_iter().flat_map(|table| ancestor_removals(name, catalog, table)));
     let sql: Vec<_> = steps.iter().map(|step| format!("{};", step.sql)).collect();
     format!(
-        "{table} is not in the publication under its own name; if walcache's role may not publish it, run: {}",
+        "{table} is not in the publication under its own name; if no lock is in the way, walcache's role may not publish it, so run: {}",
         sql.join(" ")
     )
 }

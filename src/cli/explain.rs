@@ -8,6 +8,7 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::planner::{self, Access, Planned, ScanSummary};
 use crate::protocol::lexer::lex;
+use crate::protocol::manifest::Manifest;
 use crate::protocol::plan::{Cacheable, Decision, Reason, Refusal, ValueNumber};
 
 #[derive(clap::Args)]
@@ -42,11 +43,11 @@ pub(super) async fn run(config: &Config, arguments: Arguments) -> Result<()> {
         Decision::Refused(refusal) => {
             say(format!("Not cached ({}): {}", refusal.reason.name(), refusal.detail))
         }
-        Decision::Cacheable(plan) => say(describe(&plan, &scans).join("\n")),
+        Decision::Cacheable(plan) => say(describe(&plan, &scans, &manifest).join("\n")),
     }
 }
 
-fn describe(plan: &Cacheable, scans: &[ScanSummary]) -> Vec<String> {
+fn describe(plan: &Cacheable, scans: &[ScanSummary], manifest: &Manifest) -> Vec<String> {
     let place = if plan.shared {
         "in Redis and in the process"
     } else {
@@ -61,10 +62,16 @@ fn describe(plan: &Cacheable, scans: &[ScanSummary]) -> Vec<String> {
     lines.push(match &whole[..] {
         [] => "Only a change to those rows outdates it.".to_owned(),
         _ => format!(
-            "Any change to {} outdates it. An equality with a value would narrow that.",
+            "Any change to {} outdates it. An equality with a value would narrow that, on a column such as an integer, a text or a UUID.",
             whole.join(" or ")
         ),
     });
+    for (table, entry) in plan.tables.iter().filter_map(|table| manifest.tables.get_key_value(table)) {
+        if entry.definition.shape.primary_key.is_empty() && !is_whole(&table) {
+            lines.push(format!("So does any update or delete in {table}, which has no primary key."));
+        }
+        lines.extend(entry.paused.then(|| format!("Not cached while {table} is paused.")));
+    }
     if !plan.times.is_empty() {
         let values: Vec<_> = plan.times.iter().copied().map(value_name).collect();
         lines.push(format!("Not cached while {} has a word such as now or today.", values.join(" or ")));

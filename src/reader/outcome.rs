@@ -37,7 +37,9 @@ impl fmt::Display for Outcome {
             Route::Miss => "no result was cached for these values",
             Route::Outdated => "the catalog, the configuration or the daemon has changed since it was cached",
             Route::RedisDown => "Redis failed, or is slower than Postgres",
-            Route::NotFresh => "no daemon keeps its tables fresh: see `walcache status`",
+            Route::NotFresh => {
+                "a table is paused or suspended, or no daemon keeps it fresh: see `walcache status`"
+            }
             Route::Token => "the daemon has not reached the read's token",
             Route::NoToken => "Postgres did not give its position, which an exact read needs",
             Route::Unmanaged => "no daemon of this version has set the database up",

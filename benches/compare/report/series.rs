@@ -11,7 +11,7 @@ impl Series {
         self.0.push(reading);
     }
 
-    /// Divides run by run, so that a slow spell of the machine touches both sides of a ratio.
+    /// Divides run by run, so that a slow period of the machine touches both sides of a ratio.
     pub fn over(&self, other: &Self) -> Self {
         self.0.iter().zip(&other.0).map(|(this, that)| this / that).collect()
     }
