@@ -61,7 +61,7 @@ soak: ## Run the fault test for SOAK (30m)
 	@scripts/install compiler postgres redis
 	WALCACHE_SOAK=$(SOAK) cargo test --release --test it chaos::soak -- --ignored --nocapture
 
-fuzz: ## Fuzz each parser for FUZZ_SECONDS (600); needs a nightly toolchain
+fuzz: ## Fuzz each parser for FUZZ_SECONDS (600)
 	@scripts/fuzz $(FUZZ_SECONDS)
 
 lint: ## Check formatting, lints, types, documentation, scripts and deployment files

@@ -16,6 +16,7 @@ mod protocol {
 mod planner {
     mod analysis;
     mod facts;
+    mod keys;
     mod refusal;
     mod scans;
     mod syntax;
@@ -30,13 +31,19 @@ mod planner {
         LazyLock::new(|| FACTS.views().map(|(oid, text)| (oid, syntax::parse_view(text))).collect());
 
     pub fn check(text: &str) {
-        let table =
-            |label: &str| Configured { label: label.into(), hidden: vec!["s".into()], listed: vec![] };
+        let table = |label: &str| Configured {
+            label: label.into(),
+            key: Some("id".into()),
+            hidden: vec!["s".into()],
+            may_gain_hidden: true,
+            listed: vec![],
+        };
         let configured = BTreeMap::from([(20001, table("a")), (20002, table("b"))]);
         let schemas = ["pg_catalog", "public"].map(String::from);
         let analyze = |statement| analysis::analyze(&statement, &VIEWS, &FACTS, &configured, &schemas);
         let Ok(findings) = syntax::parse_statement(text).and_then(analyze) else { return };
-        let Some(read_set) = scans::arrange(&findings.scans, &|_, _| true).read_set else { return };
+        let keys = keys::key_ranges(&findings.scans, &|_, _| true);
+        let Some(read_set) = scans::arrange(&findings.scans, &keys, &|_, _| true).read_set else { return };
         let mut filled = BTreeSet::new();
         for step in read_set.scans.as_array().unwrap() {
             let slots =

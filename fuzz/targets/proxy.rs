@@ -69,7 +69,8 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u8, &[u8])>)| {
         while let Some(need) = session.advance(&|_| choice > 127) {
             match (need, if passes_all { 0 } else { choice >> 3 & 7 }) {
                 (Need::Read(read), 1 | 2) => session.hit(read, build(b'C', &[b"SELECT 0\0"])),
-                (Need::Read(read), 3) => session.collect(read, 20),
+                (Need::Read(read), 3) => session.collect(read, 20, None),
+                (Need::Read(read), 7) => session.collect(read, 20, Some("select".into())),
                 (Need::Read(_), 4) => session.ask("select", &["a"]),
                 (Need::Read(read), decision) => session.pass(read, decision == 5),
                 (Need::Rest, 1) => break,
