@@ -126,6 +126,9 @@ impl Analysis<'_> {
             let gives = types.traits(routine.result);
             let holds = if gives.is_polymorphic && !has_names && arguments.len() >= routine.parameters.len() {
                 common(polymorphic().map(|(_, argument)| argument).collect::<Vec<_>>().into_iter())
+            } else if gives.is_pseudo && routine.is_built_in() && routine.parameters == [routine.result] {
+                // From Postgres 18 on, `min` and `max` also take a record, and give it back.
+                common(arguments.iter())
             } else {
                 gives.holds
             };
