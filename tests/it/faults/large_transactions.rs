@@ -84,7 +84,7 @@ async fn a_successor_sweeps_the_table_whose_rows_were_still_to_come() {
 #[tokio::test]
 async fn near_the_memory_limit_it_only_refreshes_what_is_cached() {
     let (scene, daemon, _proxy) = scene().await;
-    scene.redis.limit_memory("allkeys-lru", 3 << 20).await;
+    scene.redis.limit_memory("allkeys-lru", 4 << 20).await;
     scene.pg.sql(&large_transaction()).await;
     until_eq(row(2, "Final"), || scene.row("big:2")).await;
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::KeyWrite;
+use super::{KeyWrite, MOST_BYTES};
 use crate::redis::connect::{Node, Redis};
 
 /// So many rows of one table in one write are a bulk change, as any part of a large transaction is.
 const BULK_ROWS: usize = 500;
-/// The share of `maxmemory` that a bulk change may fill, in percent.
-const FULL_AT: u64 = 90;
+/// A bulk change leaves a tenth of `maxmemory` free, and at least what Redis needs to take in one call.
+const LEAST_FREE: u64 = 2 * MOST_BYTES as u64;
 /// What Redis takes for a key beyond its name and value.
 const OVERHEAD: usize = 120;
 const BELIEVED_FOR: Duration = Duration::from_millis(100);
@@ -55,7 +55,9 @@ async fn room(node: &Node) -> u64 {
     let info = node.query::<redis::InfoDict>(redis::cmd("INFO").arg("memory")).await.ok();
     let field = |name| info.as_ref()?.get::<u64>(name);
     match (field("maxmemory"), field("used_memory")) {
-        (Some(limit @ 1..), Some(used)) => (limit / 100 * FULL_AT).saturating_sub(used),
+        (Some(limit @ 1..), Some(used)) => {
+            limit.saturating_sub(used).saturating_sub(LEAST_FREE.max(limit / 10))
+        }
         _ => u64::MAX,
     }
 }
