@@ -1,5 +1,6 @@
 //! Takes one connection's reads to the statement cache, and asks Postgres what the cache needs to know.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,8 +31,8 @@ const HAS_SQL_PREPARED: &str = ", EXISTS (SELECT FROM pg_catalog.pg_prepared_sta
 pub(super) struct CachedReads<'a> {
     shared: &'a Shared,
     described: Option<statements::Session>,
-    /// The session's question and answer, if a pooler may give each transaction another session.
-    pooled: Option<(String, String)>,
+    /// Gives a row in a session like the one described. Only a pooler may give a transaction another.
+    check: Option<Rc<str>>,
     /// The last epoch that the session was described in, and a number for it.
     epoch: (Option<Arc<Epoch>>, u64),
     /// A read that Postgres is answering, and when it was sent.
@@ -54,7 +55,7 @@ impl<'a> CachedReads<'a> {
         Self {
             shared,
             described: None,
-            pooled: None,
+            check: None,
             epoch: (None, 0),
             running: None,
             wrote_at: None,
@@ -195,8 +196,10 @@ impl<'a> CachedReads<'a> {
             sockets.session.forget_named_statements();
         }
         self.longest_silence = SILENCES[usize::from([idle, idle_in_transaction] == [Some("0"); 2])];
-        self.pooled = (!sockets.registration.has_backend(pid)).then(|| {
-            (format!("SELECT WHERE ({}) OPERATOR(pg_catalog.=) $1", question.sql()), json.to_owned())
+        self.check = (!sockets.registration.has_backend(pid)).then(|| {
+            let (answer, same) =
+                (format!("pg_catalog.convert_to(({}), 'UTF8')", question.sql()), hex::encode(json));
+            format!("SELECT WHERE {answer} OPERATOR(pg_catalog.=) pg_catalog.decode('{same}', 'hex')").into()
         });
         let described = self.described.insert(question.answer(Some(json)));
         if self.epoch.0.as_ref() != Some(described.epoch()) {
@@ -261,8 +264,7 @@ impl<'a> CachedReads<'a> {
         let route = ticket.route();
         // A reload of Postgres's configuration may have been reported meanwhile.
         if sockets.session.context().is_some() {
-            sockets.session.collect(read, ticket.max_size());
-            self.pooled.iter().for_each(|(sql, answer)| sockets.session.verify(sql, &[answer]));
+            sockets.session.collect(read, ticket.max_size(), self.check.clone());
             self.running = Some((Running::Miss(ticket, marks), Instant::now()));
         } else {
             sockets.session.pass(read, false);

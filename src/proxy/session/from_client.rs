@@ -7,7 +7,7 @@ use super::pending::{Owner, Request};
 use super::prepared::Prepared;
 use super::read::{Found, LONGEST_READ, Read};
 use super::{IDLE, IN_TRANSACTION, IsPlanned, Need, Session};
-use crate::proxy::wire::message::{Fields, HEADER, Header};
+use crate::proxy::wire::message::{self, Fields, HEADER, Header};
 
 /// Enough of a message to hold its names.
 const NAMES: usize = 1024;
@@ -27,8 +27,8 @@ pub(super) struct State {
     pub is_split: bool,
     /// The first part failed, so Postgres would have ignored the rest.
     pub is_discarding: bool,
-    /// The next message comes after a check of ours, with no Sync between.
-    pub follows_verify: bool,
+    /// A statement of ours, to go at the end of the simple query that comes next.
+    pub check: Option<Rc<str>>,
 }
 
 #[derive(Default)]
@@ -148,15 +148,9 @@ impl Session {
         self.upstream = pipe;
         self.client.remaining = size;
         self.is_busy |= request != Some(Request::CopyEnd);
-        let follows_verify = std::mem::take(&mut self.client.follows_verify);
         match request {
             Some(Request::Bind) if self.bind_stand_in(size) => self.client.remaining = 0,
-            // If the check fails, Postgres ignores the query and all else up to a Sync.
-            Some(query @ Request::Query { .. }) if follows_verify => {
-                self.upstream.pass(std::mem::take(&mut self.client.remaining));
-                self.pending.push(Owner::Client, query);
-                self.send(Owner::Silent, Batch::default().sync());
-            }
+            Some(Request::Query { .. }) if self.append_check(size) => self.client.remaining = 0,
             Some(request) => self.pending.push(Owner::Client, request),
             None => self.pending.lose(),
         }
@@ -179,6 +173,21 @@ impl Session {
         self.send(Owner::Silent, stand_in);
         self.send(Owner::Client, bind);
         self.send(Owner::Silent, Batch::default().close());
+        true
+    }
+
+    /// Sends the simple query that comes next with our check after its statement, if it is to have one.
+    fn append_check(&mut self, size: usize) -> bool {
+        let Some(check) = self.client.check.take() else { return false };
+        let (text, mut bytes) = (Fields(&self.upstream.unread()[HEADER..size]).text(), Vec::new());
+        // The line break ends any comment.
+        message::put(&mut bytes, b'Q', &[text.unwrap_or_default(), b"\n;", check.as_bytes(), b"\0"]);
+        self.upstream.discard(size);
+        self.upstream.insert(bytes.into());
+        // The replies are those of a batch with these requests.
+        self.pending.push(Owner::Client, Request::Execute { is_harmless: true });
+        self.pending.push(Owner::Silent, Request::Verify);
+        self.pending.push(Owner::Client, Request::Sync);
         true
     }
 

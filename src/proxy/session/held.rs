@@ -1,5 +1,7 @@
 //! What the caller can do while a read is held.
 
+use std::rc::Rc;
+
 use bytes::Bytes;
 
 use super::from_client::Released;
@@ -40,7 +42,14 @@ impl Session {
     }
 
     /// Passes a planned read on, and keeps its reply for [`take_collected`](Self::take_collected).
-    pub fn collect(&mut self, read: Read, most_bytes: usize) {
+    /// With a `check`, only if that statement gives a row in the same transaction.
+    pub fn collect(&mut self, read: Read, most_bytes: usize, check: Option<Rc<str>>) {
+        match check {
+            // Postgres 18 fails on a simple query that follows other messages with no Sync between.
+            Some(check) if read.origin == Origin::Simple => self.client.check = Some(check),
+            Some(check) => self.send(Owner::Silent, Batch::default().verify(&check)),
+            None => {}
+        }
         // Others will get this reply, so it must not depend on the settings under which Postgres last read the constants.
         let needs_stand_in =
             matches!(read.origin, Origin::Earlier(_)) && read.prepared.has_settled_constants();
@@ -104,12 +113,6 @@ impl Session {
                 .compare(source, name);
             if is_in_transaction { batch.run(r#"ROLLBACK TO "walcache.proxy""#, &[]) } else { batch }
         });
-    }
-
-    /// Keeps the reply that is being collected only if `sql`, run just before it in the same transaction, gives a row.
-    pub fn verify(&mut self, sql: &str, parameters: &[&str]) {
-        self.send(Owner::Silent, Batch::default().verify(sql, parameters));
-        self.client.follows_verify = true;
     }
 
     /// `Some(None)` if the question has failed.

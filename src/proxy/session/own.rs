@@ -68,8 +68,8 @@ impl Batch {
         self.run_as(Request::Execute { is_harmless: true }, sql, parameters)
     }
 
-    pub fn verify(self, sql: &str, parameters: &[&str]) -> Self {
-        self.run_as(Request::Verify, sql, parameters)
+    pub fn verify(self, sql: &str) -> Self {
+        self.run_as(Request::Verify, sql, &[])
     }
 
     fn run_as(self, request: Request, sql: &str, parameters: &[&str]) -> Self {

@@ -26,7 +26,7 @@ pub(super) enum Request {
     Execute {
         is_harmless: bool,
     },
-    /// An Execute that gives a row if the next reply may be stored.
+    /// An Execute that gives a row if the reply that is being collected may be stored.
     Verify,
     /// A simple query, or a function call.
     Query {
@@ -115,9 +115,8 @@ impl Pending {
         }
         let Some((_, first)) = self.queue.front() else { return self.clear() };
         match (first, kind) {
-            (Execute { .. } | Query { .. }, b'D' | b'd' | b'c' | b'H')
-            | (Describe, b't')
-            | (Verify, b'D') => {}
+            (Execute { .. } | Query { .. }, b'D' | b'd' | b'c' | b'H') | (Describe, b't') => {}
+            (Verify, b'T' | b'D') | (Execute { .. }, b'T') => {}
             (Execute { .. } | Query { .. }, b'G') => self.is_copying = true,
             (Query { .. }, b'T' | b'C' | b'I' | b'V' | b'E') | (Sync, b'E') => {}
             (Parse(_), b'1')
@@ -139,14 +138,9 @@ impl Pending {
 
     fn skip_to_sync(&mut self) {
         while self.queue.front().is_some_and(|(_, request)| *request != Request::Sync) {
-            let Some(request) = self.remove(0) else { break };
-            // The client waits for the end of its query.
-            if let (Request::Query { .. }, Some((owner @ Owner::Silent, Request::Sync))) =
-                (&request, self.queue.front_mut())
-            {
-                (*owner, self.of_client) = (Owner::Client, self.of_client + 1);
+            if let Some(request) = self.remove(0) {
+                self.note_failure(request);
             }
-            self.note_failure(request);
         }
         self.is_skipping = self.queue.is_empty();
     }

@@ -60,7 +60,7 @@ fn a_reply_is_collected_whole_however_it_is_cut() {
         for part in request.chunks(size) {
             session.upstream.room().extend_from_slice(part);
             if let Some(Need::Read(read)) = advance(&mut session) {
-                session.collect(read, 100);
+                session.collect(read, 100, None);
                 advance(&mut session);
             }
         }
@@ -81,7 +81,7 @@ fn a_reply_with_a_notice_an_error_or_a_new_setting_is_not_kept() {
         let mut session = logged_in();
         session.upstream.room().extend_from_slice(&messages("Q select 1\0"));
         let Some(Need::Read(read)) = advance(&mut session) else { panic!("the read was not held") };
-        session.collect(read, 100);
+        session.collect(read, 100, None);
         exchange(&mut session, "H", &format!("T|D row|{odd}|Z I"));
         assert_eq!(session.take_collected(), Some(Collected::Unfit), "{odd:?}");
     }

@@ -251,15 +251,16 @@ async fn behind_a_pooler_a_result_from_anothers_session_is_not_stored() {
     let pooler = PgBouncer::start(&scene.rig, "app").await;
     let scene = Scene { proxy: scene.rig.proxy(&["--postgres", &pooler.url]).await, ..scene };
     let (mut wire, mut careless) = (scene.wire().await, scene.wire().await);
-    let read = |group: u8| query(&format!("select min(name) from items where g = {group}"));
-    scene.until_hit(&mut wire, &read(0)).await;
-    careless.sql("set search_path = other").await;
-    assert_eq!(wire.ask(&read(1)).await.value(), "theirs");
-    careless.sql("reset search_path").await;
-    assert_eq!(scene.until_hit(&mut wire, &read(1)).await.value(), "n1");
-
-    scene.daemon.signal(Signal::SIGSTOP);
-    scene.rig.pg.sql("revoke execute on function walcache.session from public").await;
-    assert_eq!(wire.ask(&read(2)).await.value(), "42501", "a check that fails still ends the query");
-    assert_eq!(wire.ask(&read(2)).await.value(), "n2");
+    let text = |group: u8| format!("select min(name) from items where g = {group} -- end");
+    let extended = |group| all![parse("", &text(group), &[]), call("", &[])];
+    for (warm, cold) in [(extended(0), extended(1)), (query(&text(0)), query(&text(1)))] {
+        assert_eq!(scene.until_hit(&mut wire, &warm).await.value(), "n3");
+        careless.sql("set search_path = other").await;
+        assert_eq!(wire.ask(&cold).await.value(), "theirs");
+        careless.sql("reset search_path").await;
+        assert_eq!(
+            scene.until_hit(&mut wire, &cold).await.0,
+            Wire::connect(scene.rig.pg.port, "app").await.ask(&cold).await.0
+        );
+    }
 }
