@@ -16,6 +16,7 @@ use super::plans::KnownPlan;
 use super::session::{Epoch, Session, SessionQuestion, Standing};
 use super::statement::{Statement, StatementState, States};
 use super::store::{EntryName, Store};
+use crate::protocol::lsn::Lsn;
 use crate::protocol::manifest::Manifest;
 use crate::protocol::name::quote;
 use crate::protocol::want;
@@ -34,7 +35,8 @@ pub(super) struct Shared {
     pub fresh_keys: FreshKeys,
     pub change_sets: ChangeSets,
     pub outbox: Outbox,
-    pub probe_wanted_at: Mutex<Option<Instant>>,
+    /// The position after which a probe was last asked for, and when.
+    pub probe_wanted: Mutex<Option<(Lsn, Instant)>>,
     pub read_set_sql: Arc<str>,
     session_sql: Arc<str>,
     states: States,
@@ -61,7 +63,7 @@ impl StatementCache {
             change_sets: ChangeSets::start(keyspace.clone(), patience),
             outbox: Outbox::start(keyspace.clone()),
             keyspace,
-            probe_wanted_at: Mutex::default(),
+            probe_wanted: Mutex::default(),
             read_set_sql: format!(
                 "SELECT {schema}.read_set($1::pg_catalog.text, $2::pg_catalog.text, $3::pg_catalog.text)"
             )

@@ -182,11 +182,11 @@ impl Planned<'_> {
     }
 
     fn want_probe(&self, after: Lsn) {
-        let mut wanted_at = lock(&self.shared.probe_wanted_at);
-        if wanted_at.is_none_or(|at| at.elapsed() >= BETWEEN_PROBE_WANTS)
+        let mut wanted = lock(&self.shared.probe_wanted);
+        if wanted.is_none_or(|(last, at)| last < after || at.elapsed() >= BETWEEN_PROBE_WANTS)
             && let Ok(json) = serde_json::to_vec(&Report::Probe(after.to_string()))
         {
-            *wanted_at = Some(Instant::now());
+            *wanted = Some((after, Instant::now()));
             self.shared.outbox.post(Letter::Want(json));
         }
     }

@@ -29,8 +29,6 @@ use crate::protocol::key::InternalKeys;
 use crate::protocol::want::LARGEST;
 use crate::redis::connect::{DENIED, Message, Redis, Subscription};
 
-/// Readers can hurry a probe at most this often.
-const HURRY_INTERVAL: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 /// The listener lets the stream run after about this many bytes of wants.
@@ -45,8 +43,8 @@ pub(crate) async fn run(
     signals: Arc<Signals>,
 ) -> Result<()> {
     let answerer = Answerer::new(&context, &redis)?;
-    let (queue, arrived, hurried_at) = Default::default();
-    let wants = Wants { context: &context, redis: &redis, probes, signals, queue, arrived, hurried_at };
+    let (queue, arrived) = Default::default();
+    let wants = Wants { context: &context, redis: &redis, probes, signals, queue, arrived };
     tokio::join!(wants.listen(), wants.answer(answerer));
     Ok(())
 }
@@ -58,7 +56,6 @@ struct Wants<'a> {
     signals: Arc<Signals>,
     queue: Mutex<Queue>,
     arrived: Notify,
-    hurried_at: Mutex<Option<Instant>>,
 }
 
 impl Wants<'_> {
@@ -127,11 +124,7 @@ impl Wants<'_> {
             }
             Some(Want::Probe(position)) => {
                 self.signals.awaited.fetch_max(position.0, Relaxed);
-                let mut hurried_at = lock(&self.hurried_at);
-                if hurried_at.is_none_or(|at| at.elapsed() >= HURRY_INTERVAL) {
-                    *hurried_at = Some(Instant::now());
-                    self.signals.hurry.notify_one();
-                }
+                self.signals.wanted.notify_one();
             }
             Some(Want::Counts(all)) => {
                 for counts in all {

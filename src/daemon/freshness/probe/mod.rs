@@ -48,6 +48,8 @@ pub(crate) struct Probe {
 pub(crate) struct Signals {
     /// Asks for the next probe soon.
     pub hurry: Notify,
+    /// The same from a reader. Anyone who may publish can ask, so such probes take a fifth of the time at most.
+    pub wanted: Notify,
     /// A reader waits for a probe that begins after this position.
     pub awaited: AtomicU64,
     /// Says that a table must be put into the publication, or taken out.
@@ -102,9 +104,15 @@ impl Prober {
             let due = ended + pause(took, Group::General.bound(&self.watch.manifest));
             let own_due = Instant::now() + pause(own_took, Group::OwnBound.bound(&self.watch.manifest));
             let own_due = Some(own_due).filter(|own_due| *own_due < due && self.has_own_bounds());
+            let after = async |pause: Duration, signal: &Notify| {
+                sleep_until(ended + pause.max(SHORTEST_PAUSE)).await;
+                signal.notified().await;
+            };
             let hurry = async {
-                sleep_until(ended + took.max(SHORTEST_PAUSE)).await;
-                self.signals.hurry.notified().await;
+                tokio::select! {
+                    () = after(took, &self.signals.hurry) => {}
+                    () = after(4 * took, &self.signals.wanted) => {}
+                }
             };
             if timeout_at(own_due.unwrap_or(due), hurry).await.is_err()
                 && own_due.is_some()
@@ -182,7 +190,8 @@ impl Prober {
     async fn position(&mut self) -> Result<Lsn> {
         // On an idle database every probe begins at the same position, which would tell the reader nothing.
         if Lsn(self.signals.awaited.swap(0, Relaxed)) >= self.last_position.max(Lsn(1)) {
-            self.nudge().await?;
+            // With a commit, which is flushed at once and so lets the stream pass.
+            self.session.execute("SELECT pg_logical_emit_message(true, 'walcache', '')").await?;
         }
         let sql = "SELECT {schema}.wal_position(), (pg_current_wal_flush_lsn() - '0/0')::bigint";
         let row = self.session.row(&in_schema(sql, &self.context.config.schema), &[]).await?;
