@@ -21,9 +21,9 @@ const TURNS: u32 = 2;
 fn schema(customers: u32) -> String {
     format!(
         "CREATE TABLE customers (id int PRIMARY KEY, note text);
-        CREATE TABLE orders (id int PRIMARY KEY, customer_id int);
-        CREATE TABLE lines (id int PRIMARY KEY, order_id int, product_id int, quantity int);
-        CREATE TABLE products (id int PRIMARY KEY, name text);
+        CREATE TABLE orders (id int PRIMARY KEY, customer_id int, note text);
+        CREATE TABLE lines (id int PRIMARY KEY, order_id int, product_id int, quantity int, note text);
+        CREATE TABLE products (id int PRIMARY KEY, name text, note text);
         INSERT INTO customers SELECT n, md5(n::text) FROM generate_series(0, {customers}) n;
         INSERT INTO orders SELECT n, n / 3 FROM generate_series(0, 3 * {customers} + 2) n;
         INSERT INTO lines SELECT n, n / 3, n * 7 % 5000, 1 + n % 4 FROM generate_series(0, 9 * {customers} + 8) n;
@@ -45,7 +45,10 @@ pub async fn read_set(plan: &Plan, report: &mut Report) -> Result {
     let outlives = async |customer: u32| {
         hits(&cache, cache.query::<Value>(JOIN, (customer,)).after(cache.token().await?)).await
     };
-    until_it_outlives(&rig, (TABLES[0], 0), async || outlives(1).await).await?;
+    // Marks are taken only of tables that are written.
+    for table in TABLES {
+        until_it_outlives(&rig, (table, 0), async || outlives(1).await).await?;
+    }
 
     let cpu = || usage::server_cpu_seconds(rig.postgres_server.process.as_ref());
     let (mut missed, mut alone, mut first) = (Series::default(), Series::default(), 2);
@@ -63,7 +66,9 @@ pub async fn read_set(plan: &Plan, report: &mut Report) -> Result {
             }
             seconds = [seconds[0] + between - began, seconds[1] + cpu()? - between];
             demand("misses", misses, per_turn.into())?;
-            change_row(&rig, TABLES[0], 0).await?;
+            for table in TABLES {
+                change_row(&rig, table, 0).await?;
+            }
             demand("stored with a read set", outlives(first).await?.into(), 1)?;
             first += per_turn;
         }
