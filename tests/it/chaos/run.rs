@@ -56,7 +56,7 @@ impl<T: Topology> Run<T> {
         rig.pg.sql(&shop::schema()).await;
         let endpoints =
             [Proxy::to(rig.pg.port).await, Proxy::to(rig.pg.port).await, Proxy::to(rig.pg.port).await];
-        endpoints[2].delay_replies(DELAY);
+        endpoints[2].delay_replies(Duration::ZERO, DELAY);
         rig.postgres_url = rig.pg.url_via(endpoints[0].port);
         let leader = rig.start(shop::config().set("max_staleness", format!("{BOUND:?}"))).await;
 

@@ -123,11 +123,11 @@ async fn a_redis_that_is_slower_than_postgres_is_left_out_until_it_is_not() {
     until("the row is a hit", is_hit).await;
     until_hit(|| cache.query(BY_ID, (1,))).await;
 
-    redis.delay_replies(Duration::from_millis(300));
+    redis.delay_replies(Duration::from_millis(250), Duration::from_millis(300));
     until_eq("redis_down", || reason(cache.query(BY_ID, (1,)))).await;
     let looks = redis.count_requests("MGET");
     stays(Duration::from_secs(1), "reads go to Postgres", || async { !is_hit().await }).await;
     assert_eq!(looks.get(), 0);
-    redis.delay_replies(Duration::ZERO);
+    redis.delay_replies(Duration::ZERO, Duration::ZERO);
     until("the row is a hit again", is_hit).await;
 }

@@ -35,7 +35,8 @@ struct State {
     accepted: usize,
     connections: JoinSet<io::Result<()>>,
     traps: Vec<Trap>,
-    longest_delay: Duration,
+    /// The shortest and the longest.
+    delays: (Duration, Duration),
     counters: Vec<(Vec<u8>, Counter)>,
 }
 
@@ -104,9 +105,9 @@ impl Proxy {
         self.shared.silent_below.send_replace(0);
     }
 
-    /// Holds each chunk that the server sends for a random time, up to `longest`.
-    pub fn delay_replies(&self, longest: Duration) {
-        self.shared.state.lock().unwrap().longest_delay = longest;
+    /// Holds each chunk that the server sends for a random time between these.
+    pub fn delay_replies(&self, shortest: Duration, longest: Duration) {
+        self.shared.state.lock().unwrap().delays = (shortest, longest);
     }
 
     /// Holds the next chunk from a client that contains `needle`, and with it the rest of that connection's requests.
@@ -205,9 +206,9 @@ impl Shared {
                 trap.reached.send(()).ok();
                 trap.released.await.ok();
             }
-            let longest_delay = self.state.lock().unwrap().longest_delay;
-            if direction == Direction::Reply && !longest_delay.is_zero() {
-                tokio::time::sleep(longest_delay.mul_f64(fastrand::f64())).await;
+            let (shortest, longest) = self.state.lock().unwrap().delays;
+            if direction == Direction::Reply && !longest.is_zero() {
+                tokio::time::sleep(shortest + (longest - shortest).mul_f64(fastrand::f64())).await;
             }
             sink.write_all(&buffer[..length]).await?;
         }
