@@ -116,7 +116,7 @@ fn configured(manifest: &Manifest, facts: &Facts) -> BTreeMap<u32, Configured> {
         };
         let hidden = relation.columns.iter().filter(is_hidden).map(|column| column.name.clone()).collect();
         let key = if let [only] = &shape.primary_key[..] { Some(only.clone()) } else { None };
-        let may_gain_hidden = options.columns.is_some() || !options.exclude.is_empty();
+        let may_gain_hidden = options.hides_columns();
         let table = Configured { label, key, hidden, may_gain_hidden, listed: options.lists.concat() };
         (shape.oid == relation.oid).then_some((relation.oid, table))
     };
