@@ -1,6 +1,6 @@
 // The read set of a table that a statement reads by its primary key alone, which takes no query.
 
-import { hash } from "node:crypto";
+import { sha256 } from "./digest.js";
 import { isString } from "./json.js";
 import { type KeyRanges, valueAt, type Values } from "./plan.js";
 
@@ -21,7 +21,7 @@ export function keyMarks({ column, ranges }: KeyRanges, values: Values, salt: st
     if (first === undefined || last === undefined || last - first >= MOST_KEYS - keys.length) return undefined;
     for (let key = first; key <= last; key++) keys.push(key);
   }
-  const mark = (name: string, key: bigint): string => hash("sha256", `${salt} ${name} ${key}`).slice(0, 16);
+  const mark = (name: string, key: bigint): string => sha256(`${salt} ${name} ${key}`).slice(0, 16);
   // An update or a delete leaves the old key under no column's name.
   return [`from:${column}`, ...keys.flatMap((key) => [mark(column, key), mark("", key)])];
 }

@@ -21,6 +21,10 @@ function isFound(result: object | string): result is Found<unknown> {
   return typeof result === "object" && "value" in result;
 }
 
+function followOwnDdl(freshes: readonly Fresh[], token: OwnToken): boolean {
+  return freshes.every(({ probed }) => probed > token.alteredAt);
+}
+
 export class Consistency {
   /** The token of a wait that failed. Nobody waits again until the daemon has passed it. */
   #awaited?: { token: Token; since: number; checkedAt: number };
@@ -64,7 +68,7 @@ export class Consistency {
 
     const waitUntil = performance.now() + Math.min(Math.max(found.postgresMs, SHORTEST_WAIT_MS), LONGEST_WAIT_MS);
     for (let looks = 0; isFound(found); looks++) {
-      const isProbed = found.freshes.every(({ probed }) => probed > token.alteredAt);
+      const isProbed = followOwnDdl(found.freshes, token);
       if (isProbed && isCovered(found, token)) return found;
       if (looks > 0) {
         if (found.freshes[0]?.marker !== token.marker || this.#isBehind()) return "token";
@@ -82,7 +86,7 @@ export class Consistency {
     if (alteredAt === -Infinity) return true;
     const token = await this.tokens.after(alteredAt);
     if (!token) return false;
-    const isProbed = freshes.every(({ probed }) => probed > token.alteredAt);
+    const isProbed = followOwnDdl(freshes, token);
     if (!isProbed) this.#giveUp(token, isProbed);
     return isProbed;
   }
